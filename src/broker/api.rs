@@ -1,0 +1,132 @@
+//! What a client connection says to the broker and hears from it, in no protocol's terms.
+
+use std::sync::Arc;
+
+use smol_str::SmolStr;
+
+use crate::message::{Message, MessageId, Pattern};
+
+/// The [`Command::cost`] that a connection may have sent and not yet heard [`Output::Taken`] for.
+/// At or beyond it, the connection stops reading: that is how a producer is made to wait.
+pub(crate) const COMMAND_WINDOW: u64 = 1 << 20;
+
+/// One client connection. Never reused while the node runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct SessionId(pub(crate) u64);
+
+/// One subscription, numbered by its connection and never reused there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct ConsumerId(pub(crate) u64);
+
+/// One delivery. Tags rise along a session's output.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Tag(pub(crate) u64);
+
+/// Whatever the protocol needs in order to answer a request. The broker only hands it back.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Token(pub(crate) SmolStr);
+
+#[derive(Debug)]
+pub(crate) struct Command {
+    pub(crate) action: Action,
+    /// Asks for [`Output::Confirmed`] once the action has taken effect, durably.
+    pub(crate) confirm: Option<Token>,
+}
+
+#[derive(Debug)]
+pub(crate) enum Action {
+    /// The first action of a session. A client id serves one connection at a time.
+    Connect {
+        client_id: Option<SmolStr>,
+    },
+    Send(Arc<Message>),
+    Subscribe(ConsumerId, Box<Subscription>),
+    /// What the consumer has not acknowledged goes back to its queue.
+    Unsubscribe(ConsumerId),
+    /// One that names no delivery held by this session is counted and ignored.
+    Settle(Settlement),
+    /// Every delivery up to this one has been written to the socket. Until then it takes up the session's window.
+    Flushed(Tag),
+    /// Confirmed once everything before it has taken effect. [`Output::Closed`] follows.
+    Disconnect,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Subscription {
+    /// One or more.
+    pub(crate) patterns: Vec<Pattern>,
+    pub(crate) mode: AckMode,
+    /// The most deliveries that may be unacknowledged.
+    pub(crate) prefetch: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum AckMode {
+    /// A delivery is consumed when it is flushed.
+    Auto,
+    /// A settlement covers the consumer's earlier deliveries too.
+    Cumulative,
+    Individual,
+}
+
+#[derive(Debug)]
+pub(crate) struct Settlement {
+    pub(crate) delivery: DeliveryRef,
+    pub(crate) outcome: Outcome,
+}
+
+#[derive(Debug)]
+pub(crate) enum DeliveryRef {
+    Tag(ConsumerId, Tag),
+    /// Without a consumer, it counts only if just one of the session's holds the message.
+    Message(Option<ConsumerId>, MessageId),
+    /// Names nothing that this session was given.
+    Stale,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Outcome {
+    Consumed,
+    /// The message comes again after a delay, or is dead-lettered.
+    Refused,
+}
+
+#[derive(Debug)]
+pub(crate) enum Output {
+    Confirmed(Token),
+    /// The action had no effect. The session goes on, unless its protocol ends it.
+    Refused(Option<Token>, Refusal),
+    Deliver(Delivery),
+    /// This much [`Command::cost`] has left the [`COMMAND_WINDOW`].
+    Taken(u64),
+    /// The last output of a session that disconnected.
+    Closed,
+}
+
+#[derive(Debug)]
+pub(crate) struct Delivery {
+    pub(crate) consumer: ConsumerId,
+    pub(crate) tag: Tag,
+    pub(crate) message: Arc<Message>,
+    /// How often the message may have been delivered before.
+    pub(crate) redeliveries: u16,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum Refusal {
+    #[error("client id {0:?} is in use on another connection")]
+    ClientIdInUse(SmolStr),
+    #[error("the limit of {limit} {what} is reached")]
+    Limit { what: &'static str, limit: usize },
+}
+
+impl Command {
+    /// What the command takes of the [`COMMAND_WINDOW`].
+    pub(crate) fn cost(&self) -> u64 {
+        let token = self.confirm.as_ref().map_or(0, |token| size_of::<Self>() + token.0.len()) as u64;
+        match &self.action {
+            Action::Send(message) => message.cost() + token,
+            _ => token,
+        }
+    }
+}

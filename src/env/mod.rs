@@ -1,0 +1,65 @@
+//! The one seam to the world: sockets, disk, wall clock and randomness.
+//!
+//! `ferrymq` runs on the real environment and `ferrymq-sim` on a simulated one. Code behind the seam takes
+//! monotonic time from `tokio::time`, which the simulator drives, writes `biased;` in every `select!`, and lets no
+//! randomly keyed map's order decide anything.
+
+mod disk;
+
+use std::io;
+use std::net::SocketAddr;
+use std::pin::Pin;
+use std::sync::Arc;
+
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::oneshot;
+
+pub(crate) use self::disk::{Disk, DiskFile, DiskLock};
+use crate::time::Timestamp;
+
+pub(crate) type Env = Arc<dyn Environment>;
+pub(crate) type BoxFuture<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
+
+pub(crate) trait Environment: Send + Sync + 'static {
+    fn wall_clock(&self) -> Timestamp;
+
+    fn fill_random(&self, bytes: &mut [u8]);
+
+    /// TLS's algorithms, and its source of randomness.
+    fn crypto(&self) -> Arc<rustls::crypto::CryptoProvider>;
+
+    fn resolve<'a>(&'a self, host: &'a str, port: u16) -> BoxFuture<'a, io::Result<Vec<SocketAddr>>>;
+
+    fn listen(&self, address: SocketAddr) -> BoxFuture<'_, io::Result<Box<dyn Listener>>>;
+
+    fn bind_udp(&self, address: SocketAddr) -> BoxFuture<'_, io::Result<Arc<dyn quinn::AsyncUdpSocket>>>;
+
+    fn disk(&self) -> Arc<dyn Disk>;
+
+    /// Runs `work`, which may wait for the disk, without holding up other tasks. It is done when this returns.
+    fn run_blocking(&self, work: Box<dyn FnOnce() + Send>) -> BoxFuture<'_, ()>;
+}
+
+pub(crate) trait Listener: Send {
+    /// Safe to cancel.
+    fn accept(&mut self) -> BoxFuture<'_, io::Result<(Box<dyn Stream>, SocketAddr)>>;
+}
+
+pub(crate) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
+
+impl dyn Environment {
+    pub(crate) fn random<const N: usize>(&self) -> [u8; N] {
+        let mut bytes = [0; N];
+        self.fill_random(&mut bytes);
+        bytes
+    }
+
+    /// [`Environment::run_blocking`] for work with a result.
+    pub(crate) async fn blocking<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
+        let (sender, result) = oneshot::channel();
+        self.run_blocking(Box::new(move || drop(sender.send(work())))).await;
+        result.await.expect("blocking work runs to its end")
+    }
+}

@@ -1,0 +1,24 @@
+//! FerryMQ, a federation mesh of message brokers.
+//!
+//! The library's public face is the entry points of its two programs.
+
+mod admin;
+mod broker;
+pub mod cli;
+mod encoding;
+mod env;
+mod identity;
+mod link;
+mod mesh;
+mod message;
+mod protocol;
+mod security;
+mod status;
+mod store;
+mod time;
+mod topology;
+
+// Inside the library, so that the seam which it plugs into need not be public.
+#[cfg(feature = "sim")]
+#[path = "../sim/mod.rs"]
+pub mod sim;

@@ -1,0 +1,119 @@
+//! The names of queues and topics.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+use smol_str::SmolStr;
+
+pub(super) const MAX_NAME_BYTES: usize = 1024;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(crate) enum Kind {
+    Queue,
+    Topic,
+}
+
+/// One queue or topic: never a wildcard. Written `queue://orders.eu`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(crate) struct Destination {
+    kind: Kind,
+    name: SmolStr,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum NameError {
+    #[error("a destination starts with queue:// or topic://")]
+    Scheme,
+    #[error("a destination needs a name")]
+    Empty,
+    #[error("a destination's name is at most {MAX_NAME_BYTES} bytes")]
+    TooLong,
+    #[error("a destination's name cannot hold a comma or a control character")]
+    Character,
+    #[error("a wildcard can be consumed from, but not sent to")]
+    Wildcard,
+    #[error("`>` must be the last part of a pattern")]
+    Misplaced,
+}
+
+impl Kind {
+    const ALL: [Self; 2] = [Self::Queue, Self::Topic];
+
+    pub(crate) fn scheme(self) -> &'static str {
+        match self {
+            Self::Queue => "queue://",
+            Self::Topic => "topic://",
+        }
+    }
+
+    pub(super) fn split(text: &str) -> Result<(Self, &str), NameError> {
+        Self::ALL.into_iter().find_map(|kind| Some((kind, text.strip_prefix(kind.scheme())?))).ok_or(NameError::Scheme)
+    }
+}
+
+pub(super) fn check_name(name: &str) -> Result<(), NameError> {
+    match name.len() {
+        0 => Err(NameError::Empty),
+        length if length > MAX_NAME_BYTES => Err(NameError::TooLong),
+        _ if name.chars().any(|character| character == ',' || character.is_control()) => Err(NameError::Character),
+        _ => Ok(()),
+    }
+}
+
+pub(super) fn has_wildcard(name: &str) -> bool {
+    name.split('.').any(|part| part == "*" || part == ">")
+}
+
+impl Destination {
+    pub(crate) fn new(kind: Kind, name: &str) -> Result<Self, NameError> {
+        check_name(name)?;
+        if has_wildcard(name) {
+            return Err(NameError::Wildcard);
+        }
+        Ok(Self { kind, name: name.into() })
+    }
+
+    pub(crate) fn kind(&self) -> Kind {
+        self.kind
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        &self.name
+    }
+}
+
+impl FromStr for Destination {
+    type Err = NameError;
+
+    fn from_str(text: &str) -> Result<Self, NameError> {
+        let (kind, name) = Kind::split(text)?;
+        Self::new(kind, name)
+    }
+}
+
+impl fmt::Display for Destination {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}{}", self.kind.scheme(), self.name)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bad_name_gets_its_cause() {
+        let long = format!("queue://{}", "x".repeat(1025));
+        for (text, cause) in [
+            ("orders", NameError::Scheme),
+            ("queue://", NameError::Empty),
+            (&long, NameError::TooLong),
+            ("queue://a\nb", NameError::Character),
+            ("topic://a.*", NameError::Wildcard),
+        ] {
+            assert_eq!(text.parse::<Destination>(), Err(cause));
+        }
+        assert_eq!("queue://größe*".parse::<Destination>().unwrap().to_string(), "queue://größe*");
+    }
+}

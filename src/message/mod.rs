@@ -1,0 +1,243 @@
+//! The one message model, JMS's. Protocols translate to it at the edge.
+
+mod destination;
+mod pattern;
+
+use std::fmt;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use smol_str::SmolStr;
+
+pub(crate) use self::destination::{Destination, Kind, NameError};
+pub(crate) use self::pattern::{Pattern, PatternMap};
+use crate::time::Timestamp;
+
+pub(crate) const DEFAULT_PRIORITY: u8 = 4;
+pub(crate) const MAX_PRIORITY: u8 = 9;
+
+/// The most that a protocol lets a client put in one message's headers and properties.
+pub(crate) const MAX_HEAD_BYTES: usize = 256 << 10;
+
+/// What a message costs beside its text and body: about its structs and index entries.
+const FIXED_COST: usize = 320;
+const PROPERTY_COST: usize = 56;
+
+/// The first byte of an encoded message.
+const FORMAT: u8 = 1;
+
+/// A shorter body is copied out of the buffer that it was read in, or it would keep all of that alive.
+const SHARED_BODY_BYTES: usize = 128 << 10;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Message {
+    pub(crate) head: Head,
+    pub(crate) body: Bytes,
+}
+
+/// Everything but the body. The order of the fields is the stored format.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Head {
+    pub(crate) id: MessageId,
+    pub(crate) destination: Destination,
+    pub(crate) body_kind: BodyKind,
+    pub(crate) persistent: bool,
+    pub(crate) priority: u8,
+    pub(crate) timestamp: Timestamp,
+    pub(crate) expires: Option<Timestamp>,
+    pub(crate) properties: Vec<(SmolStr, Value)>,
+    pub(crate) extras: Option<Box<Extras>>,
+}
+
+/// The headers that most messages lack, kept apart so that those stay small.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Extras {
+    pub(crate) correlation_id: Option<SmolStr>,
+    pub(crate) reply_to: Option<Destination>,
+    pub(crate) jms_type: Option<SmolStr>,
+    pub(crate) group: Option<SmolStr>,
+    pub(crate) group_sequence: i32,
+    /// Where the message was sent, if it has since been moved or copied to another destination.
+    pub(crate) original_destination: Option<Destination>,
+}
+
+/// Unique in the mesh. Shown as `PRODUCER:SEQUENCE`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(crate) struct MessageId {
+    pub(crate) producer: SmolStr,
+    pub(crate) sequence: u64,
+}
+
+/// How a consumer should read the body. The broker never does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum BodyKind {
+    Empty,
+    Text,
+    Bytes,
+    Map,
+    Stream,
+    Object,
+}
+
+/// A typed property.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Value {
+    Null,
+    Bool(bool),
+    Byte(i8),
+    Short(i16),
+    Int(i32),
+    Long(i64),
+    Float(f32),
+    Double(f64),
+    String(SmolStr),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum DecodeError {
+    #[error("message format {0} is unknown to this version")]
+    Format(u8),
+    #[error("malformed message: {0}")]
+    Malformed(#[from] postcard::Error),
+}
+
+impl Head {
+    /// A non-persistent bytes message with no optional header.
+    pub(crate) fn new(id: MessageId, destination: Destination, timestamp: Timestamp) -> Self {
+        Self {
+            id,
+            destination,
+            body_kind: BodyKind::Bytes,
+            persistent: false,
+            priority: DEFAULT_PRIORITY,
+            timestamp,
+            expires: None,
+            properties: Vec::new(),
+            extras: None,
+        }
+    }
+
+    pub(crate) fn extras_mut(&mut self) -> &mut Extras {
+        self.extras.get_or_insert_default()
+    }
+
+    pub(crate) fn set_property(&mut self, name: &str, value: Value) {
+        self.properties.retain(|(key, _)| key != name);
+        self.properties.push((name.into(), value));
+    }
+}
+
+impl Message {
+    /// What the message counts for against limits and credit. Both ends of a link must get the same number.
+    pub(crate) fn cost(&self) -> u64 {
+        let head = &self.head;
+        let property = |(name, value): &(SmolStr, Value)| {
+            PROPERTY_COST + name.len() + if let Value::String(text) = value { text.len() } else { 0 }
+        };
+        let extras = head.extras.as_deref().map_or(0, |extras| {
+            let texts = [&extras.correlation_id, &extras.jms_type, &extras.group];
+            let places = [&extras.reply_to, &extras.original_destination];
+            size_of::<Extras>()
+                + texts.into_iter().flatten().map(SmolStr::len).sum::<usize>()
+                + places.into_iter().flatten().map(|place| place.name().len()).sum::<usize>()
+        });
+        let properties: usize = head.properties.iter().map(property).sum();
+        (FIXED_COST + head.destination.name().len() + properties + extras + self.body.len()) as u64
+    }
+
+    /// Appends the encoding up to the body. The body follows as it is, to the end of the record or frame.
+    pub(crate) fn encode_head(&self, output: &mut Vec<u8>) {
+        output.push(FORMAT);
+        crate::encoding::append(&self.head, output);
+    }
+
+    /// Reads what [`Self::encode_head`] wrote, and takes the rest of `encoded` as the body.
+    pub(crate) fn decode(encoded: &Bytes) -> Result<Self, DecodeError> {
+        let (&format, rest) = encoded.split_first().ok_or(postcard::Error::DeserializeUnexpectedEnd)?;
+        if format != FORMAT {
+            return Err(DecodeError::Format(format));
+        }
+        let (head, body) = postcard::take_from_bytes(rest)?;
+        Ok(Self { head, body: body_from(encoded, body) })
+    }
+}
+
+/// Makes a body of `part`, which lies within `buffer`.
+pub(crate) fn body_from(buffer: &Bytes, part: &[u8]) -> Bytes {
+    if part.len() < SHARED_BODY_BYTES { Bytes::copy_from_slice(part) } else { buffer.slice_ref(part) }
+}
+
+impl MessageId {
+    pub(crate) fn parse(text: &str) -> Option<Self> {
+        let (producer, sequence) = text.rsplit_once(':')?;
+        Some(Self { producer: producer.into(), sequence: sequence.parse().ok()? })
+    }
+}
+
+impl fmt::Display for MessageId {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}:{}", self.producer, self.sequence)
+    }
+}
+
+impl fmt::Display for Value {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Null => formatter.write_str("null"),
+            Self::Bool(value) => value.fmt(formatter),
+            Self::Byte(value) => value.fmt(formatter),
+            Self::Short(value) => value.fmt(formatter),
+            Self::Int(value) => value.fmt(formatter),
+            Self::Long(value) => value.fmt(formatter),
+            Self::Float(value) => write!(formatter, "{value:?}"),
+            Self::Double(value) => write!(formatter, "{value:?}"),
+            Self::String(value) => value.fmt(formatter),
+        }
+    }
+}
+
+#[cfg(test)]
+impl Message {
+    /// A persistent message for `destination`, such as `queue://orders`.
+    pub(crate) fn sample(destination: &str, sequence: u64, body: &[u8]) -> Self {
+        let id = MessageId { producer: "ID:test".into(), sequence };
+        let head = Head { persistent: true, ..Head::new(id, destination.parse().unwrap(), Timestamp(1)) };
+        Self { head, body: Bytes::copy_from_slice(body) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn encoded(message: &Message) -> Bytes {
+        let mut bytes = Vec::new();
+        message.encode_head(&mut bytes);
+        bytes.extend_from_slice(&message.body);
+        bytes.into()
+    }
+
+    #[test]
+    fn a_message_survives_encoding() {
+        let mut message = Message::sample("topic://prices.eu", 7, b"\0body");
+        message.head.set_property("weight", Value::Double(2.5));
+        message.head.extras_mut().reply_to = Some("queue://answers".parse().unwrap());
+        assert_eq!(Message::decode(&encoded(&message)).unwrap(), message);
+    }
+
+    #[test]
+    fn a_truncated_head_or_a_newer_format_is_an_error() {
+        let bytes = encoded(&Message::sample("queue://a", 1, b""));
+        for length in 0..bytes.len() {
+            assert!(Message::decode(&bytes.slice(..length)).is_err());
+        }
+        assert!(matches!(Message::decode(&Bytes::from_static(&[2])), Err(DecodeError::Format(2))));
+    }
+
+    #[test]
+    fn an_id_is_read_back_from_its_text() {
+        let id = MessageId { producer: "ID:a:1".into(), sequence: 42 };
+        assert_eq!(MessageId::parse(&id.to_string()), Some(id));
+        assert_eq!(MessageId::parse("nonsense"), None);
+    }
+}

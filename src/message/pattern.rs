@@ -1,0 +1,140 @@
+//! ActiveMQ's wildcards: `*` is one part of a dotted name, and a final `>` is any number of parts, or none.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+use smol_str::SmolStr;
+
+use super::destination::{Destination, Kind, NameError, check_name, has_wildcard};
+
+/// A set of destinations of one kind. Written `queue://orders.>`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(crate) struct Pattern {
+    kind: Kind,
+    name: SmolStr,
+}
+
+impl Pattern {
+    pub(crate) fn new(kind: Kind, name: &str) -> Result<Self, NameError> {
+        check_name(name)?;
+        if name.split('.').rev().skip(1).any(|part| part == ">") {
+            return Err(NameError::Misplaced);
+        }
+        Ok(Self { kind, name: name.into() })
+    }
+
+    pub(crate) fn kind(&self) -> Kind {
+        self.kind
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The one destination that this stands for, if it has no wildcard.
+    pub(crate) fn exact(&self) -> Option<Destination> {
+        Destination::new(self.kind, &self.name).ok()
+    }
+
+    pub(crate) fn matches(&self, destination: &Destination) -> bool {
+        if self.kind != destination.kind() {
+            return false;
+        }
+        let mut parts = destination.name().split('.');
+        for wanted in self.name.split('.') {
+            if wanted == ">" {
+                return true;
+            }
+            if !parts.next().is_some_and(|part| wanted == "*" || wanted == part) {
+                return false;
+            }
+        }
+        parts.next().is_none()
+    }
+}
+
+impl From<&Destination> for Pattern {
+    fn from(destination: &Destination) -> Self {
+        Self { kind: destination.kind(), name: destination.name().into() }
+    }
+}
+
+impl FromStr for Pattern {
+    type Err = NameError;
+
+    fn from_str(text: &str) -> Result<Self, NameError> {
+        let (kind, name) = Kind::split(text)?;
+        Self::new(kind, name)
+    }
+}
+
+impl fmt::Display for Pattern {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}{}", self.kind.scheme(), self.name)
+    }
+}
+
+/// Values by pattern, searched by destination. Only the wildcards are searched one by one.
+pub(crate) struct PatternMap<V> {
+    exact: BTreeMap<Pattern, V>,
+    wildcards: BTreeMap<Pattern, V>,
+}
+
+impl<V> Default for PatternMap<V> {
+    fn default() -> Self {
+        Self { exact: BTreeMap::new(), wildcards: BTreeMap::new() }
+    }
+}
+
+impl<V: Default + PartialEq> PatternMap<V> {
+    /// Edits the value at `pattern`. A value that is left empty is removed.
+    pub(crate) fn edit<R>(&mut self, pattern: &Pattern, edit: impl FnOnce(&mut V) -> R) -> R {
+        let map = if has_wildcard(&pattern.name) { &mut self.wildcards } else { &mut self.exact };
+        let value = map.entry(pattern.clone()).or_default();
+        let result = edit(value);
+        if *value == V::default() {
+            map.remove(pattern);
+        }
+        result
+    }
+
+    pub(crate) fn matching<'a>(&'a self, destination: &'a Destination) -> impl Iterator<Item = &'a V> {
+        let wildcards = self.wildcards.iter().filter(|(pattern, _)| pattern.matches(destination));
+        self.exact.get(&destination.into()).into_iter().chain(wildcards.map(|(_, value)| value))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn matches(pattern: &str, destination: &str) -> bool {
+        pattern.parse::<Pattern>().unwrap().matches(&destination.parse().unwrap())
+    }
+
+    #[test]
+    fn wildcards_match_as_in_activemq() {
+        assert!(matches("topic://eu.*", "topic://eu.de"));
+        assert!(!matches("topic://eu.*", "topic://eu.de.berlin"));
+        assert!(!matches("topic://eu.*", "topic://eu"));
+        assert!(matches("topic://eu.>", "topic://eu.de.berlin"));
+        assert!(matches("topic://eu.>", "topic://eu"));
+        assert!(!matches("topic://eu.>", "topic://europe.fr"));
+        assert!(!matches("topic://>", "queue://eu"));
+        assert_eq!("topic://>.eu".parse::<Pattern>(), Err(NameError::Misplaced));
+    }
+
+    #[test]
+    fn a_map_finds_exact_and_wildcard_entries_and_forgets_empty_ones() {
+        let mut map = PatternMap::<u32>::default();
+        for (pattern, value) in [("queue://a.b", 1), ("queue://a.*", 2), ("queue://c.>", 3)] {
+            map.edit(&pattern.parse().unwrap(), |slot| *slot = value);
+        }
+        let destination = "queue://a.b".parse().unwrap();
+        assert_eq!(map.matching(&destination).collect::<Vec<_>>(), [&1, &2]);
+        map.edit(&"queue://a.*".parse().unwrap(), |slot| *slot = 0);
+        assert_eq!(map.matching(&destination).collect::<Vec<_>>(), [&1]);
+    }
+}

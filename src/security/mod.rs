@@ -1,0 +1,1 @@
+//! Certificates and the identities that they prove.

@@ -1,0 +1,59 @@
+//! What a node reports of itself. The field names are the admin API's.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Status {
+    pub(crate) node: String,
+    /// Every node that this one has heard of, itself included.
+    pub(crate) nodes: Vec<NodeStatus>,
+    pub(crate) links: Vec<LinkStatus>,
+    pub(crate) destinations: Vec<DestinationStatus>,
+    pub(crate) usage: UsageStatus,
+    /// Acknowledgements that named no delivery held by their connection.
+    pub(crate) ignored_acks: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct NodeStatus {
+    pub(crate) name: String,
+    pub(crate) reachable: bool,
+    /// The neighbour through which it is reached.
+    pub(crate) via: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct LinkStatus {
+    pub(crate) peer: String,
+    pub(crate) state: LinkState,
+    pub(crate) sent: u64,
+    pub(crate) received: u64,
+    /// Transfers in doubt that the audit kept from crossing twice.
+    pub(crate) duplicates: u64,
+    pub(crate) in_doubt: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum LinkState {
+    Up,
+    Down,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct DestinationStatus {
+    pub(crate) name: String,
+    /// The messages that this node holds: waiting, unacknowledged or on their way to another node.
+    pub(crate) depth: u64,
+    /// On this node.
+    pub(crate) consumers: u64,
+    /// Messages or topic copies that were discarded here.
+    pub(crate) dropped: u64,
+}
+
+/// In bytes, as counted against the node's limits.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct UsageStatus {
+    pub(crate) memory: u64,
+    pub(crate) store: u64,
+}

@@ -1,0 +1,118 @@
+//! Where a node keeps what must outlive it: numbered queues of messages, and small keyed records.
+//!
+//! A store gives neither any meaning. It owns the index of messages, so a backlog costs the broker no memory.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+
+use crate::message::Message;
+
+/// A stored queue. It exists while it holds a message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(crate) struct QueueId(pub(crate) u64);
+
+/// A message's place in its queue's order. Mostly added in rising runs, and mostly removed from the front.
+pub(crate) type Position = u64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Place {
+    pub(crate) queue: QueueId,
+    pub(crate) position: Position,
+}
+
+/// The part of a queued message that changes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct History {
+    /// How often a consumer may have been given the message.
+    pub(crate) deliveries: u16,
+    /// How often the message has come to rest on another node.
+    pub(crate) moves: u8,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Op {
+    /// Queues one message at vacant places. Its body is stored once.
+    Add {
+        message: Arc<Message>,
+        history: History,
+        places: SmallVec<[Place; 1]>,
+    },
+    /// Does nothing to a vacant place.
+    Update {
+        place: Place,
+        history: History,
+    },
+    /// Does nothing to a vacant place.
+    Remove {
+        place: Place,
+    },
+    Put {
+        key: Bytes,
+        value: Bytes,
+    },
+    Delete {
+        key: Bytes,
+    },
+}
+
+#[derive(Debug)]
+pub(crate) struct Loaded {
+    pub(crate) position: Position,
+    pub(crate) history: History,
+    pub(crate) message: Message,
+}
+
+/// What a store held when it was opened. All of it is durable.
+#[derive(Debug, Default, PartialEq)]
+pub(crate) struct Recovered {
+    pub(crate) records: BTreeMap<Bytes, Bytes>,
+    pub(crate) queues: BTreeMap<QueueId, RecoveredQueue>,
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub(crate) struct RecoveredQueue {
+    /// The occupied positions, in order, as the longest runs possible.
+    pub(crate) positions: Vec<Range<Position>>,
+    /// The sum of [`Message::cost`] over them.
+    pub(crate) cost: u64,
+}
+
+/// What the broker must know in order to make producers wait in time.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Health {
+    /// The store is living on its reserve: it has room for removals, but should be given no new message.
+    pub(crate) low_on_space: bool,
+    /// The memory that the store's index takes.
+    pub(crate) index_bytes: u64,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum StoreError {
+    /// Nothing of the batch was applied. The same batch may be offered again.
+    #[error("{0}")]
+    Full(String),
+    /// The store cannot be opened, or be trusted any further. The text names the file and the cause.
+    #[error("{0}")]
+    Fatal(String),
+}
+
+/// Every call may block.
+pub(crate) trait Store: Send {
+    /// Applies `batch` in order: after a crash, all of it or none, and never without the batches before it.
+    /// It outlives the process when this returns. With `sync`, it and all before it outlive a power cut too.
+    fn write(&mut self, batch: &[Op], sync: bool) -> Result<(), StoreError>;
+
+    /// The first messages at `positions`, in order, until their cost reaches `budget`: at least one, if there is any.
+    fn read(&mut self, queue: QueueId, positions: Range<Position>, budget: u64) -> Result<Vec<Loaded>, StoreError>;
+
+    /// Does one short step of upkeep, such as freeing or preparing space, and says whether more is due at once.
+    /// `tick` is set about once a second, and is the store's only clock.
+    fn maintain(&mut self, tick: bool) -> Result<bool, StoreError>;
+
+    fn health(&self) -> Health;
+}
