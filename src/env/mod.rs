@@ -5,6 +5,7 @@
 //! randomly keyed map's order decide anything.
 
 mod disk;
+mod real_disk;
 
 use std::io;
 use std::net::SocketAddr;
@@ -15,6 +16,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::oneshot;
 
 pub(crate) use self::disk::{Disk, DiskFile, DiskLock};
+pub(crate) use self::real_disk::RealDisk;
 use crate::time::Timestamp;
 
 pub(crate) type Env = Arc<dyn Environment>;
