@@ -21,6 +21,9 @@ const TRANSFER: u8 = 0;
 /// The lanes in each direction of a connection. Each has a QUIC stream of its own.
 pub(crate) const LANES: usize = 24;
 
+/// The credit that a new flow may take without asking, so that a first message waits no round trip.
+pub(crate) const LOAN: u64 = 32 << 10;
+
 /// One connection between two nodes. Random, and never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) struct ConnectionId(pub(crate) u128);
@@ -40,8 +43,6 @@ pub(crate) type Marks = [u64; LANES];
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Target {
     pub(crate) node: NodeName,
-    /// The sender has consumers of its own, so it should be relieved only by a node with no backlog.
-    pub(crate) spill: bool,
 }
 
 /// What a flow's credit is for.
@@ -49,6 +50,10 @@ pub(crate) struct Target {
 pub(crate) struct FlowKey {
     pub(crate) destination: Destination,
     pub(crate) target: Target,
+    /// The flow starts with a balance of [`LOAN`], not 0.
+    pub(crate) loan: bool,
+    /// The sender has consumers of its own, so it should be relieved only by a node with no backlog.
+    pub(crate) spill: bool,
 }
 
 /// A message changing hands.
@@ -101,7 +106,7 @@ pub(crate) enum Control {
     Update(Update),
     /// Asks for a whole record, because a change to it did not fit.
     Fetch(NodeName),
-    /// The flow needs a balance of `need` in order to go on.
+    /// Announces a flow, or that it can go on only once its credit, from its start, adds up to `need`.
     Want {
         flow: FlowId,
         key: FlowKey,
