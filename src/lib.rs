@@ -11,12 +11,14 @@ mod identity;
 mod link;
 mod mesh;
 mod message;
+mod printable;
 mod protocol;
 mod security;
 mod status;
 mod store;
 mod time;
 mod topology;
+mod yaml;
 
 // Inside the library, so that the seam which it plugs into need not be public.
 #[cfg(feature = "sim")]

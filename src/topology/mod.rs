@@ -1,5 +1,13 @@
 //! The YAML file that describes a mesh.
 
+mod address;
+mod links;
+mod load;
 mod model;
+mod nodes;
+mod rules;
+#[cfg(test)]
+mod tests;
 
+pub(crate) use self::address::ClientUrl;
 pub(crate) use self::model::*;

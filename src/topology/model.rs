@@ -111,9 +111,17 @@ pub(crate) struct Rule {
     pub(crate) memory_limit: Option<u64>,
     pub(crate) store_limit: Option<u64>,
     pub(crate) prioritized: Option<bool>,
-    pub(crate) redelivery: Option<Redelivery>,
+    pub(crate) redelivery: Option<RedeliveryRule>,
     /// A queue.
     pub(crate) dead_letter: Option<Destination>,
+}
+
+/// The parts of a [`Redelivery`] that one rule sets.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct RedeliveryRule {
+    pub(crate) max: Option<u16>,
+    pub(crate) delay: Option<Duration>,
+    pub(crate) backoff: Option<f64>,
 }
 
 /// The settings of one destination.
@@ -143,11 +151,16 @@ impl Default for Redelivery {
 impl Policies {
     pub(crate) fn of(&self, destination: &Destination) -> Policy {
         let rules = || self.rules.iter().filter(|rule| rule.pattern.matches(destination));
+        let default = Redelivery::default();
         Policy {
             memory_limit: rules().find_map(|rule| rule.memory_limit),
             store_limit: rules().find_map(|rule| rule.store_limit),
             prioritized: rules().find_map(|rule| rule.prioritized).unwrap_or(false),
-            redelivery: rules().find_map(|rule| rule.redelivery).unwrap_or_default(),
+            redelivery: Redelivery {
+                max: rules().find_map(|rule| rule.redelivery?.max).unwrap_or(default.max),
+                delay: rules().find_map(|rule| rule.redelivery?.delay).unwrap_or(default.delay),
+                backoff: rules().find_map(|rule| rule.redelivery?.backoff).unwrap_or(default.backoff),
+            },
             dead_letter: rules()
                 .find_map(|rule| rule.dead_letter.clone())
                 .unwrap_or_else(|| "queue://ActiveMQ.DLQ".parse().expect("a valid name")),

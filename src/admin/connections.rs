@@ -1,0 +1,61 @@
+//! Accepts admin connections, and bounds how many there are and how long each may stay.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use axum::Router;
+use hyper::server::conn::http1;
+use hyper_util::rt::TokioIo;
+use hyper_util::service::TowerToHyperService;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+use crate::env::{Listener, Stream};
+
+/// Plenty for probes and operators, and too few to starve clients of file descriptors. More wait to be accepted.
+pub(super) const MAX_CONNECTIONS: usize = 128;
+/// After this long a connection is closed if idle, and otherwise once its request is answered.
+pub(super) const KEEP_ALIVE: Duration = Duration::from_secs(10);
+/// How much longer that last request may take to arrive and its answer to be read.
+pub(super) const LAST_REQUEST_TIME_LIMIT: Duration = Duration::from_secs(10);
+/// A node that takes longer to report is not serving.
+pub(super) const STATUS_TIME_LIMIT: Duration = Duration::from_secs(5);
+/// Bounds a request's head.
+const MAX_BUFFER_BYTES: usize = 64 << 10;
+/// Accepting fails while the process has no file descriptor left, and trying again at once would spin.
+const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+
+pub(super) async fn accept(mut listener: Box<dyn Listener>, routes: Router) {
+    let mut connections = JoinSet::new();
+    let mut failing = false;
+    loop {
+        tokio::select! {
+            biased;
+            Some(_) = connections.join_next() => {}
+            accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
+                Ok((stream, _)) => {
+                    failing = false;
+                    connections.spawn(converse(stream, routes.clone()));
+                }
+                Err(error) => {
+                    if !std::mem::replace(&mut failing, true) {
+                        tracing::warn!(%error, "cannot accept admin connections");
+                    }
+                    sleep(ACCEPT_RETRY).await;
+                }
+            },
+        }
+    }
+}
+
+async fn converse(stream: Box<dyn Stream>, routes: Router) {
+    let mut builder = http1::Builder::new();
+    // The date header would read the system clock, which is beyond the seam.
+    builder.auto_date_header(false).half_close(true).max_buf_size(MAX_BUFFER_BYTES);
+    let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes)));
+    if timeout(KEEP_ALIVE, &mut connection).await.is_err() {
+        connection.as_mut().graceful_shutdown();
+        // However it ends, there is nobody to tell.
+        let _ = timeout(LAST_REQUEST_TIME_LIMIT, connection).await;
+    }
+}

@@ -1,0 +1,87 @@
+//! `HOST:PORT`, and the URLs that clients connect to.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::str::FromStr;
+
+use super::Address;
+
+/// The longest name that DNS allows.
+const MAX_HOST_BYTES: usize = 253;
+/// ActiveMQ's names for plain TCP. They all mean the same here, since a listener detects the protocol.
+const PLAIN_SCHEMES: [&str; 6] = ["tcp", "stomp", "nio", "auto", "stomp+nio", "auto+nio"];
+
+/// `tcp://HOST:PORT`.
+#[derive(Clone, Debug)]
+pub(crate) struct ClientUrl(pub(crate) Address);
+
+impl Address {
+    /// Decided without DNS, so that a file is valid or not on every machine alike.
+    pub(crate) fn is_loopback(&self) -> bool {
+        self.host.eq_ignore_ascii_case("localhost") || self.ip().is_some_and(|ip| ip.to_canonical().is_loopback())
+    }
+
+    /// Whether it stands for every interface, as `0.0.0.0` does.
+    pub(crate) fn is_unspecified(&self) -> bool {
+        self.ip().is_some_and(|ip| ip.is_unspecified())
+    }
+
+    fn ip(&self) -> Option<IpAddr> {
+        self.host.parse().ok()
+    }
+}
+
+impl FromStr for Address {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if text.contains('@') {
+            // Not quoted: it may hold a password.
+            return Err("an address cannot hold a user or a password".into());
+        }
+        if let Some((scheme, _)) = text.split_once("://") {
+            return Err(format!("expected HOST:PORT, without `{scheme}://`"));
+        }
+        let Some((host, port)) = text.rsplit_once(':').filter(|_| !text.ends_with(']')) else {
+            return Err(format!("expected HOST:PORT, but found `{text}`"));
+        };
+        let port = port.parse().ok().filter(|&number| number != 0);
+        let port = port.ok_or_else(|| format!("the port of `{text}` must be a number from 1 to 65535"))?;
+        let bracketed = host.strip_prefix('[').and_then(|host| host.strip_suffix(']'));
+        let valid = match bracketed {
+            Some(inner) => inner.parse::<Ipv6Addr>().is_ok(),
+            None if host.contains(':') => return Err("an IPv6 address needs brackets, as in \"[::1]:7400\"".into()),
+            None if host.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.') => host.parse::<Ipv4Addr>().is_ok(),
+            None => is_host_name(host),
+        };
+        if !valid {
+            return Err(format!("`{text}` does not start with a host name or an IP address"));
+        }
+        Ok(Self { host: bracketed.unwrap_or(host).to_owned(), port })
+    }
+}
+
+fn is_host_name(host: &str) -> bool {
+    let is_label = |label: &str| {
+        !label.is_empty() && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_'))
+    };
+    host.len() <= MAX_HOST_BYTES && host.strip_suffix('.').unwrap_or(host).split('.').all(is_label)
+}
+
+impl FromStr for ClientUrl {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (scheme, rest) = text.split_once("://").unwrap_or(("tcp", text));
+        let scheme = scheme.to_ascii_lowercase();
+        if !PLAIN_SCHEMES.contains(&scheme.as_str()) {
+            return Err(format!("`{scheme}://` is not supported by this version; use tcp://HOST:PORT"));
+        }
+        match rest.split_once('?') {
+            Some((_, options)) if !rest.contains('@') => {
+                let option = options.split(['=', '&']).next().unwrap_or_default();
+                Err(format!("the URL option `{option}` is not supported by this version"))
+            }
+            _ => rest.trim_end_matches('/').parse().map(Self),
+        }
+    }
+}

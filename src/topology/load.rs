@@ -1,0 +1,113 @@
+//! From a file to a checked [`Topology`].
+
+use std::collections::BTreeMap;
+use std::path::{Component, Path, PathBuf};
+
+use serde::Deserialize;
+
+use super::Topology;
+use super::links::{self, LinkEntry};
+use super::nodes::{self, NodeEntry};
+use super::rules::{self, RuleEntry};
+use crate::yaml::{self, Error, FileError, Spanned, Unsupported, Variables};
+
+/// What `ferrymq run` runs when it is given no file.
+const STANDALONE: &str = "
+nodes:
+  local:
+    listen: [tcp://127.0.0.1:61616, tcp://127.0.0.1:61613]
+    admin: 127.0.0.1:8161
+    store: {path: data}
+";
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct File {
+    nodes: Spanned<BTreeMap<Spanned<String>, NodeEntry>>,
+    mesh: Option<Spanned<String>>,
+    certs: Option<Spanned<String>>,
+    anonymous: Option<bool>,
+    #[serde(default)]
+    defaults: NodeEntry,
+    #[serde(default)]
+    links: Vec<Spanned<LinkEntry>>,
+    #[serde(default)]
+    destinations: Vec<RuleEntry>,
+    #[serde(default, rename = "users")]
+    _users: Unsupported,
+    #[serde(default, rename = "access")]
+    _access: Unsupported,
+}
+
+impl Topology {
+    pub(crate) fn load(path: &Path) -> Result<Self, FileError> {
+        Self::parse(&yaml::read_text(path)?, path)
+    }
+
+    /// `path` names the file in errors, and paths in `text` are relative to it.
+    pub(crate) fn parse(text: &str, path: &Path) -> Result<Self, FileError> {
+        yaml::parse::<File>(text, path)?.resolve(path).map_err(|error| error.in_file(path))
+    }
+
+    /// Loads a production file with none of its secrets at hand. An address, a listener or a path that needs an
+    /// unset variable becomes a placeholder.
+    pub(crate) fn load_for_simulation(path: &Path) -> Result<Self, FileError> {
+        let file = yaml::parse_with::<File>(&yaml::read_text(path)?, &mut Placeholders { made: 0 });
+        file.and_then(|file| file.resolve(path)).map_err(|error| error.in_file(path))
+    }
+
+    /// One node on ActiveMQ's ports, on loopback, with its journal in `./data`.
+    pub(crate) fn standalone() -> Self {
+        Self::parse(STANDALONE, Path::new("")).expect("the built-in topology is valid")
+    }
+}
+
+impl File {
+    fn resolve(mut self, path: &Path) -> Result<Topology, Error> {
+        let folder = path.parent().unwrap_or(Path::new(""));
+        if let Some(mesh) = &self.mesh {
+            nodes::check_name("mesh", mesh)?;
+        }
+        if self.nodes.value.is_empty() {
+            return Err(self.nodes.error("`nodes` needs at least one node"));
+        }
+        self.defaults.anonymous = self.defaults.anonymous.or(self.anonymous);
+        let nodes = nodes::resolve(self.nodes.value, &self.defaults, folder)?;
+        Ok(Topology {
+            mesh: self.mesh.map_or_else(|| "ferrymq".to_owned(), |mesh| mesh.value),
+            certs: self.certs.map_or_else(|| Ok(folder.join("certs")), |certs| resolve_path(&certs, folder))?,
+            links: links::resolve(self.links, &nodes)?,
+            nodes: nodes.into_iter().map(|(name, node)| (name, node.value)).collect(),
+            policies: rules::resolve(self.destinations)?,
+        })
+    }
+}
+
+pub(super) fn resolve_path(path: &Spanned<String>, folder: &Path) -> Result<PathBuf, Error> {
+    if path.value.trim().is_empty() || path.value.contains(char::is_control) {
+        return Err(path.error("a path cannot be empty or hold a control character"));
+    }
+    if Path::new(&path.value).components().next() == Some(Component::Normal("~".as_ref())) {
+        return Err(path.error("`~` is not expanded; write ${HOME}"));
+    }
+    Ok(folder.join(&path.value))
+}
+
+struct Placeholders {
+    made: u16,
+}
+
+impl Variables for Placeholders {
+    /// Each is different, so that none clashes with another.
+    fn placeholder(&mut self, key: &str) -> Option<String> {
+        self.made = self.made.checked_add(1)?;
+        let number = self.made;
+        match key {
+            "address" | "bind" | "dial" => Some(format!("unset-{number}.invalid:7400")),
+            "listen" | "admin" => Some(format!("127.0.0.1:{number}")),
+            "mesh" | "certs" | "path" => Some(format!("unset-{number}")),
+            "anonymous" => Some("true".to_owned()),
+            _ => None,
+        }
+    }
+}

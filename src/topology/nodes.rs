@@ -1,0 +1,222 @@
+//! The `nodes` and `defaults` of a file.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+use std::path::Path;
+use std::str::FromStr;
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use super::load::resolve_path;
+use super::{Address, ClientUrl, Limits, NodeSettings, StoreSettings, SyncPolicy};
+use crate::identity::NodeName;
+use crate::yaml::{Error, Interval, OneOrMany, Parsed, Size, Spanned, Unsupported, did_you_mean};
+
+/// A name goes into file names and certificates, where this is the longest label.
+const MAX_NAME_BYTES: usize = 63;
+const DEFAULT_SEGMENT_SIZE: u64 = 32 << 20;
+const SEGMENT_SIZES: RangeInclusive<u64> = 64 << 10..=1 << 30;
+/// Lengths in frames and records have 32 bits.
+const MESSAGE_SIZES: RangeInclusive<u64> = 1..=2 << 30;
+/// The lower end catches a forgotten unit. The upper end leaves room to add sizes up.
+pub(super) const LIMIT_SIZES: RangeInclusive<u64> = 1 << 10..=1 << 60;
+const SYNC_INTERVALS: RangeInclusive<Duration> = Duration::from_millis(1)..=Duration::from_secs(3600);
+
+/// Each with the place of its name.
+pub(super) type Nodes = BTreeMap<NodeName, Spanned<NodeSettings>>;
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct NodeEntry {
+    address: Option<OneOrMany<Parsed<Address>>>,
+    bind: Option<Parsed<Address>>,
+    listen: Option<OneOrMany<Spanned<Parsed<ClientUrl>>>>,
+    admin: Option<Spanned<Parsed<Address>>>,
+    pub(super) anonymous: Option<bool>,
+    store: StoreEntry,
+    limits: LimitsEntry,
+    #[serde(rename = "tls")]
+    _tls: Unsupported,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct StoreEntry {
+    kind: Option<Parsed<StoreKind>>,
+    path: Option<Spanned<String>>,
+    sync: Option<Spanned<Parsed<SyncPolicy>>>,
+    segment_size: Option<Spanned<Size>>,
+    #[serde(rename = "url")]
+    _url: Unsupported,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum StoreKind {
+    Journal,
+    Memory,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct LimitsEntry {
+    memory: Option<Spanned<Size>>,
+    store: Option<Spanned<Size>>,
+    message_size: Option<Spanned<Size>>,
+}
+
+pub(super) fn resolve(
+    entries: BTreeMap<Spanned<String>, NodeEntry>,
+    defaults: &NodeEntry,
+    folder: &Path,
+) -> Result<Nodes, Error> {
+    // A bad default is an error even while every node overrides it.
+    defaults.limits.resolve(&LimitsEntry::default())?;
+    defaults.store.resolve(&StoreEntry::default(), "", folder)?;
+
+    let mut nodes = Nodes::new();
+    let mut folded_names = BTreeMap::new();
+    for (name, entry) in &entries {
+        check_name("node", name)?;
+        // Certificates, and some file systems, cannot tell such names apart.
+        if let Some(other) = folded_names.insert(name.value.to_ascii_lowercase(), &name.value) {
+            return Err(name.error(format_args!("the nodes `{other}` and `{}` differ only in case", name.value)));
+        }
+        let value = entry.resolve(defaults, &name.value, folder)?;
+        nodes.insert(NodeName::new(&name.value), Spanned { place: name.place, value });
+    }
+    Ok(nodes)
+}
+
+pub(super) fn check_name(of: &str, name: &Spanned<String>) -> Result<(), Error> {
+    let text = &name.value;
+    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_' | b'.');
+    if text.is_empty() || text.len() > MAX_NAME_BYTES || text.starts_with(['-', '.']) || !text.bytes().all(allowed) {
+        return Err(name.error(format_args!(
+            "`{text}` cannot name a {of}: use up to {MAX_NAME_BYTES} ASCII letters, digits, `-`, `_` and `.`, \
+             and do not start with `-` or `.`"
+        )));
+    }
+    Ok(())
+}
+
+pub(super) fn size_within(
+    key: &str,
+    size: Option<&Spanned<Size>>,
+    range: RangeInclusive<u64>,
+) -> Result<Option<u64>, Error> {
+    match size {
+        Some(size) if size.value.0 < *range.start() => {
+            Err(size.error(format_args!("`{key}` must be at least {}, but is {}", Size(*range.start()), size.value)))
+        }
+        Some(size) if size.value.0 > *range.end() => {
+            Err(size.error(format_args!("`{key}` must be at most {}", Size(*range.end()))))
+        }
+        size => Ok(size.map(|size| size.value.0)),
+    }
+}
+
+impl NodeEntry {
+    fn resolve(&self, defaults: &Self, name: &str, folder: &Path) -> Result<NodeSettings, Error> {
+        let address = self.address.as_ref().or(defaults.address.as_ref()).map_or(&[][..], |list| &list.0);
+        let listeners = self.listen.as_ref().or(defaults.listen.as_ref()).map_or(&[][..], |list| &list.0);
+        let admin = self.admin.as_ref().or(defaults.admin.as_ref());
+        let anonymous = self.anonymous.or(defaults.anonymous).unwrap_or(false);
+
+        let mut listen = Vec::new();
+        for listener in listeners {
+            let Parsed(ClientUrl(address)) = &listener.value;
+            if !address.is_loopback() && !anonymous {
+                return Err(listener.error(format_args!(
+                    "node `{name}` would let anyone who reaches {address} in without a login; \
+                     listen on 127.0.0.1, or allow it with `anonymous: true`"
+                )));
+            }
+            if listen.contains(address) {
+                return Err(listener.error(format_args!("node `{name}` already listens on {address}")));
+            }
+            listen.push(address.clone());
+        }
+        if let Some(admin) = admin.filter(|admin| listen.contains(&admin.value.0)) {
+            return Err(admin.error(format_args!("node `{name}` already listens for clients on {}", admin.value.0)));
+        }
+        Ok(NodeSettings {
+            address: address.iter().map(|address| address.0.clone()).collect(),
+            bind: self.bind.as_ref().or(defaults.bind.as_ref()).map(|bind| bind.0.clone()),
+            listen,
+            admin: admin.map(|admin| admin.value.0.clone()),
+            store: self.store.resolve(&defaults.store, name, folder)?,
+            limits: self.limits.resolve(&defaults.limits)?,
+        })
+    }
+}
+
+impl StoreEntry {
+    fn resolve(&self, defaults: &Self, node: &str, folder: &Path) -> Result<StoreSettings, Error> {
+        if self.kind.as_ref().or(defaults.kind.as_ref()).is_some_and(|kind| kind.0 == StoreKind::Memory) {
+            // A journal's defaults do not concern this node, but keys of its own would be ignored.
+            let journal_keys = [
+                self.path.as_ref().map(|path| ("path", path.place)),
+                self.sync.as_ref().map(|sync| ("sync", sync.place)),
+                self.segment_size.as_ref().map(|size| ("segment_size", size.place)),
+            ];
+            return match journal_keys.into_iter().flatten().next() {
+                Some((key, place)) => Err(place.error(format_args!("a `memory` store has no `{key}`"))),
+                None => Ok(StoreSettings::Memory),
+            };
+        }
+        let path = self.path.as_ref().or(defaults.path.as_ref());
+        let segment_size = self.segment_size.as_ref().or(defaults.segment_size.as_ref());
+        Ok(StoreSettings::Journal {
+            path: path.map_or_else(|| Ok(folder.join("data").join(node)), |path| resolve_path(path, folder))?,
+            sync: self.sync.as_ref().or(defaults.sync.as_ref()).map_or(SyncPolicy::Always, |sync| sync.value.0),
+            segment_size: size_within("segment_size", segment_size, SEGMENT_SIZES)?.unwrap_or(DEFAULT_SEGMENT_SIZE),
+        })
+    }
+}
+
+impl LimitsEntry {
+    fn resolve(&self, defaults: &Self) -> Result<Limits, Error> {
+        let built_in = Limits::default();
+        let memory = self.memory.as_ref().or(defaults.memory.as_ref());
+        let store = self.store.as_ref().or(defaults.store.as_ref());
+        let message_size = self.message_size.as_ref().or(defaults.message_size.as_ref());
+        Ok(Limits {
+            memory: size_within("memory", memory, LIMIT_SIZES)?.unwrap_or(built_in.memory),
+            store: size_within("store", store, LIMIT_SIZES)?.unwrap_or(built_in.store),
+            message_size: size_within("message_size", message_size, MESSAGE_SIZES)?.unwrap_or(built_in.message_size),
+        })
+    }
+}
+
+impl FromStr for StoreKind {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.to_ascii_lowercase().as_str() {
+            "journal" => Ok(Self::Journal),
+            "memory" => Ok(Self::Memory),
+            "sql" => Err("the `sql` store is not supported by this version".into()),
+            _ => {
+                let hint = did_you_mean(text, ["journal", "memory"]);
+                Err(format!("a store's `kind` is `journal` or `memory`, not `{text}`{hint}"))
+            }
+        }
+    }
+}
+
+impl FromStr for SyncPolicy {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match (text.to_ascii_lowercase().as_str(), text.parse()) {
+            ("always", _) => Ok(Self::Always),
+            ("never", _) => Ok(Self::Never),
+            (_, Ok(Interval(interval))) if SYNC_INTERVALS.contains(&interval) => Ok(Self::Every(interval)),
+            _ => {
+                let hint = did_you_mean(text, ["always", "never"]);
+                Err(format!("`sync` is `always`, `never` or a duration from 1ms to 1h, not `{text}`{hint}"))
+            }
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! Field types that ask more of the reader than serde's own can.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::str::FromStr;
+
+use serde::de::value::SeqAccessDeserializer;
+use serde::de::{Error as _, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+
+use super::{Error, Place};
+
+// The deserializer knows these types by the names that they give it.
+pub(super) const SPANNED: &str = "$Spanned";
+pub(super) const ONE_OR_MANY: &str = "$OneOrMany";
+pub(super) const UNSUPPORTED: &str = "$Unsupported";
+
+/// A value with its place, for checks that need the whole file.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Spanned<T> {
+    pub(crate) place: Place,
+    pub(crate) value: T,
+}
+
+/// A list, of which a single item needs no brackets.
+#[derive(Clone, Debug)]
+pub(crate) struct OneOrMany<T>(pub(crate) Vec<T>);
+
+/// A value that is read by its `FromStr`, such as a destination.
+#[derive(Clone, Debug)]
+pub(crate) struct Parsed<T>(pub(crate) T);
+
+/// A key that is known but refused. Its field needs `#[serde(default)]`.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Unsupported;
+
+impl<T> Spanned<T> {
+    pub(crate) fn error(&self, cause: impl fmt::Display) -> Error {
+        self.place.error(cause)
+    }
+}
+
+impl<'a, T: Deserialize<'a>> Deserialize<'a> for Spanned<T> {
+    fn deserialize<D: Deserializer<'a>>(deserializer: D) -> Result<Self, D::Error> {
+        let (line, column, value) = deserializer.deserialize_newtype_struct(SPANNED, FromSequence(PhantomData))?;
+        Ok(Self { place: Place { line, column }, value })
+    }
+}
+
+impl<'a, T: Deserialize<'a>> Deserialize<'a> for OneOrMany<T> {
+    fn deserialize<D: Deserializer<'a>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_newtype_struct(ONE_OR_MANY, FromSequence(PhantomData)).map(Self)
+    }
+}
+
+impl<'a, T: FromStr<Err: fmt::Display>> Deserialize<'a> for Parsed<T> {
+    fn deserialize<D: Deserializer<'a>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.trim().parse().map(Self).map_err(D::Error::custom)
+    }
+}
+
+impl<'a> Deserialize<'a> for Unsupported {
+    fn deserialize<D: Deserializer<'a>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_newtype_struct(UNSUPPORTED, FromSequence(PhantomData))
+    }
+}
+
+struct FromSequence<T>(PhantomData<T>);
+
+impl<'a, T: Deserialize<'a>> Visitor<'a> for FromSequence<T> {
+    type Value = T;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("a value that is read straight from a YAML file")
+    }
+
+    fn visit_seq<A: SeqAccess<'a>>(self, sequence: A) -> Result<T, A::Error> {
+        T::deserialize(SeqAccessDeserializer::new(sequence))
+    }
+}
