@@ -6,6 +6,8 @@
 
 mod disk;
 mod real_disk;
+#[cfg(any(test, feature = "sim"))]
+mod simulated_disk;
 
 use std::io;
 use std::net::SocketAddr;
@@ -17,6 +19,8 @@ use tokio::sync::oneshot;
 
 pub(crate) use self::disk::{Disk, DiskFile, DiskLock};
 pub(crate) use self::real_disk::RealDisk;
+#[cfg(any(test, feature = "sim"))]
+pub(crate) use self::simulated_disk::SimulatedDisk;
 use crate::time::Timestamp;
 
 pub(crate) type Env = Arc<dyn Environment>;

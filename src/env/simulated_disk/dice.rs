@@ -1,0 +1,31 @@
+//! The seeded choices of what survives a power cut.
+
+/// SplitMix64, so that a seed means the same whatever the versions of our dependencies.
+#[derive(Default)]
+pub(super) struct Dice(u64);
+
+/// The chance in a hundred that one unsynced change survives.
+#[derive(Clone, Copy)]
+pub(super) struct Luck(usize);
+
+impl Dice {
+    pub(super) fn new(seed: u64) -> Self {
+        Self(seed)
+    }
+
+    pub(super) fn below(&mut self, bound: usize) -> usize {
+        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
+        let mixed = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+        ((mixed ^ (mixed >> 31)) % bound as u64) as usize
+    }
+
+    /// A fair coin for each sector would almost never keep all, nothing, or all but one.
+    pub(super) fn luck(&mut self) -> Luck {
+        Luck([0, 50, 90, 100][self.below(4)])
+    }
+
+    pub(super) fn survives(&mut self, luck: Luck) -> bool {
+        self.below(100) < luck.0
+    }
+}
