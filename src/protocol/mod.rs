@@ -1,5 +1,8 @@
 //! Client connections: accepts them, detects their protocol, and translates it to the broker's commands.
 
+mod buffers;
+pub(crate) mod stomp;
+
 use tokio::sync::mpsc;
 
 use crate::broker::api::{Command, Output, SessionId};

@@ -1,0 +1,196 @@
+//! A connection's two buffers. Both start empty, grow with the traffic, and can give their memory back.
+
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::{Buf, BufMut, Bytes, BytesMut};
+use smallvec::SmallVec;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
+
+/// Room for a login, which is all that an idle connection ever reads.
+const MIN_READ_BYTES: usize = 512;
+
+/// The most that one read takes. It bounds a batch of commands, and how far one can overshoot the window.
+pub(super) const MAX_READ_BYTES: usize = 64 << 10;
+
+/// From this size on, one more slice in a vectored write is cheaper than a copy.
+const UNCOPIED_BODY_BYTES: usize = 16 << 10;
+
+/// The most slices in one vectored write. Systems allow 1,024.
+const MAX_SLICES: usize = 64;
+
+/// What has been read and not yet decoded.
+#[derive(Default)]
+pub(super) struct Inbox {
+    pub(super) bytes: BytesMut,
+    /// Doubles with every read that fills it.
+    read_size: usize,
+}
+
+impl Inbox {
+    /// Reads once, and returns 0 at the end of the stream. Safe to cancel.
+    pub(super) async fn read_from(&mut self, stream: &mut (impl AsyncRead + Unpin)) -> io::Result<usize> {
+        let size = self.read_size.clamp(MIN_READ_BYTES, MAX_READ_BYTES);
+        self.bytes.reserve(size);
+        let count = stream.read_buf(&mut (&mut self.bytes).limit(size)).await?;
+        if count == size {
+            self.read_size = size * 2;
+        }
+        Ok(count)
+    }
+
+    pub(super) fn shrink(&mut self) {
+        // Copying a long, unfinished frame at each pause would take quadratic time.
+        if self.bytes.len() <= MIN_READ_BYTES {
+            *self = Self { bytes: BytesMut::from(&self.bytes[..]), read_size: 0 };
+        }
+    }
+}
+
+/// What has been encoded and not yet written.
+#[derive(Default)]
+pub(super) struct Outbox {
+    /// Long bodies, and what came before each.
+    chunks: VecDeque<Bytes>,
+    chunk_bytes: usize,
+    tail: BytesMut,
+    written: u64,
+    /// The stream may hold bytes back, as TLS does.
+    unflushed: bool,
+}
+
+impl Outbox {
+    pub(super) fn put(&mut self, bytes: &[u8]) {
+        self.tail.extend_from_slice(bytes);
+    }
+
+    pub(super) fn put_number(&mut self, number: impl itoa::Integer) {
+        self.put(itoa::Buffer::new().format(number).as_bytes());
+    }
+
+    pub(super) fn put_body(&mut self, body: &Bytes) {
+        if body.len() < UNCOPIED_BODY_BYTES {
+            return self.put(body);
+        }
+        self.chunk_bytes += self.tail.len() + body.len();
+        self.chunks.extend([self.tail.split().freeze(), body.clone()]);
+    }
+
+    /// The bytes that wait.
+    pub(super) fn len(&self) -> usize {
+        self.chunk_bytes + self.tail.len()
+    }
+
+    pub(super) fn is_flushed(&self) -> bool {
+        self.len() == 0 && !self.unflushed
+    }
+
+    /// The bytes written so far.
+    pub(super) fn written(&self) -> u64 {
+        self.written
+    }
+
+    /// What [`Self::written`] will be once all that waits now has been written.
+    pub(super) fn end(&self) -> u64 {
+        self.written + self.len() as u64
+    }
+
+    /// Writes once, or flushes the stream if nothing waits. Safe to cancel.
+    pub(super) async fn write_to(&mut self, stream: &mut (impl AsyncWrite + Unpin)) -> io::Result<()> {
+        poll_fn(|context| self.poll_write(Pin::new(stream), context)).await
+    }
+
+    /// Safe to cancel.
+    pub(super) async fn flush_to(&mut self, stream: &mut (impl AsyncWrite + Unpin)) -> io::Result<()> {
+        while !self.is_flushed() {
+            self.write_to(stream).await?;
+        }
+        Ok(())
+    }
+
+    fn poll_write(&mut self, stream: Pin<&mut impl AsyncWrite>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        if self.len() == 0 {
+            ready!(stream.poll_flush(context))?;
+            self.unflushed = false;
+            return Poll::Ready(Ok(()));
+        }
+        let count = if self.chunks.is_empty() {
+            ready!(stream.poll_write(context, &self.tail))?
+        } else {
+            let parts = self.chunks.iter().map(|chunk| &chunk[..]).chain([&self.tail[..]]);
+            let slices: SmallVec<[_; MAX_SLICES]> = parts.take(MAX_SLICES).map(IoSlice::new).collect();
+            ready!(stream.poll_write_vectored(context, &slices))?
+        };
+        if count == 0 {
+            return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
+        }
+        self.advance(count);
+        Poll::Ready(Ok(()))
+    }
+
+    fn advance(&mut self, mut count: usize) {
+        self.written += count as u64;
+        self.unflushed = true;
+        while let Some(chunk) = self.chunks.front_mut() {
+            let taken = count.min(chunk.len());
+            chunk.advance(taken);
+            self.chunk_bytes -= taken;
+            count -= taken;
+            if !chunk.is_empty() {
+                break;
+            }
+            self.chunks.pop_front();
+        }
+        self.tail.advance(count);
+    }
+
+    /// Drops what waits, without counting it as written.
+    pub(super) fn discard(&mut self) {
+        *self = Self { written: self.written, ..Self::default() };
+    }
+
+    pub(super) fn shrink(&mut self) {
+        if self.is_flushed() {
+            self.discard();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn long_bodies_are_shared_and_written_in_order_through_a_narrow_stream() {
+        let (mut near, mut far) = tokio::io::duplex(1000);
+        let (mut outbox, mut expected) = (Outbox::default(), Vec::new());
+        for (byte, length) in [(1, UNCOPIED_BODY_BYTES), (2, 10), (3, 40_000), (4, 20_000)] {
+            let body = Bytes::from(vec![byte; length]);
+            outbox.put(b"head");
+            outbox.put_body(&body);
+            assert_eq!(body.is_unique(), length < UNCOPIED_BODY_BYTES);
+            expected.extend([b"head", &body[..]].concat());
+        }
+        let mut received = vec![0; expected.len()];
+        tokio::try_join!(outbox.flush_to(&mut near), far.read_exact(&mut received)).unwrap();
+        assert!(received == expected);
+        assert_eq!((outbox.written(), outbox.len()), (expected.len() as u64, 0));
+    }
+
+    #[tokio::test]
+    async fn reads_grow_with_the_traffic_and_start_small_again_after_shrinking() {
+        let (mut inbox, mut endless) = (Inbox::default(), tokio::io::repeat(0));
+        let mut sizes = Vec::new();
+        for _ in 0..10 {
+            sizes.push(inbox.read_from(&mut endless).await.unwrap());
+            inbox.bytes.clear();
+        }
+        assert_eq!((sizes[0], sizes[9]), (MIN_READ_BYTES, MAX_READ_BYTES));
+        inbox.shrink();
+        assert_eq!(inbox.bytes.capacity(), 0);
+        assert_eq!(inbox.read_from(&mut endless).await.unwrap(), MIN_READ_BYTES);
+    }
+}

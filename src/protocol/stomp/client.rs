@@ -1,0 +1,159 @@
+//! A small STOMP 1.2 client, for the command line and the simulator.
+//!
+//! Frames are only queued. [`Client::next_frame`] and [`Client::flush`] write them, so sends can be pipelined.
+
+use std::io;
+
+use bytes::Bytes;
+use smol_str::SmolStr;
+use tokio::io::{ReadHalf, WriteHalf};
+
+use super::decode::{Bounds, Decoder, FrameError};
+use super::encode::FrameWriter;
+pub(crate) use super::frame::Verb;
+use super::frame::Version;
+use super::names;
+use crate::broker::api::AckMode;
+use crate::env::Stream;
+use crate::message::{Destination, MAX_HEAD_BYTES, Pattern, body_from};
+use crate::protocol::buffers::{Inbox, Outbox};
+
+/// A node adds headers to those that it took, and escapes double their length. ActiveMQ's bodies end at 2 GiB.
+const BOUNDS: Bounds = Bounds { head: 8 * MAX_HEAD_BYTES, body: 2 << 30 };
+
+/// Extra headers, such as `("receipt", "7")` or `("persistent", "true")`.
+pub(crate) type Headers<'a> = &'a [(&'a str, &'a str)];
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ClientError {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("the broker closed the connection")]
+    Closed,
+    /// An ERROR frame, with control characters in its `message` replaced.
+    #[error("the broker refused: {0}")]
+    Refused(String),
+    #[error("the broker's answer is not STOMP: {0}")]
+    Malformed(#[from] FrameError),
+    #[error("the broker did not agree to STOMP 1.2")]
+    Handshake,
+}
+
+/// A frame from the broker.
+#[derive(Clone, Debug)]
+pub(crate) struct Frame {
+    pub(crate) verb: Verb,
+    pub(crate) headers: Vec<(SmolStr, SmolStr)>,
+    pub(crate) body: Bytes,
+}
+
+impl Frame {
+    pub(crate) fn header(&self, name: &str) -> Option<&str> {
+        self.headers.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
+    }
+}
+
+pub(crate) struct Client {
+    reader: ReadHalf<Box<dyn Stream>>,
+    writer: WriteHalf<Box<dyn Stream>>,
+    inbox: Inbox,
+    outbox: Outbox,
+    decoder: Decoder,
+}
+
+impl Client {
+    /// Logs in, without heart-beats.
+    pub(crate) async fn connect(stream: Box<dyn Stream>, headers: Headers<'_>) -> Result<Self, ClientError> {
+        let (reader, writer) = tokio::io::split(stream);
+        let mut client =
+            Self { reader, writer, inbox: Inbox::default(), outbox: Outbox::default(), decoder: Decoder::default() };
+        client.queue(Verb::Connect, &[headers, &[("accept-version", "1.2"), ("host", "/")]].concat());
+        let answer = client.next_frame().await?;
+        let agreed = answer.verb == Verb::Connected && answer.header("version") == Some("1.2");
+        if agreed { Ok(client) } else { Err(ClientError::Handshake) }
+    }
+
+    /// Queues any frame that has no body, such as DISCONNECT.
+    pub(crate) fn queue(&mut self, verb: Verb, headers: Headers<'_>) {
+        self.start(verb, headers).end();
+    }
+
+    /// Queues a bytes message. The header `amq-msg-type:text` makes it a text message.
+    pub(crate) fn send(&mut self, destination: &Destination, headers: Headers<'_>, body: &Bytes) {
+        let mut frame = self.start(Verb::Send, headers);
+        frame.name("destination").plain(names::prefix(destination.kind())).text(destination.name());
+        frame.name("content-length").number(body.len());
+        frame.end_with(body);
+    }
+
+    pub(crate) fn subscribe(&mut self, id: &str, pattern: &Pattern, mode: AckMode, headers: Headers<'_>) {
+        let mut frame = self.start(Verb::Subscribe, headers);
+        frame.name("id").text(id);
+        frame.name("destination").plain(names::prefix(pattern.kind())).text(pattern.name());
+        frame.name("ack").plain(names::ack_mode(mode));
+        frame.end();
+    }
+
+    pub(crate) fn ack(&mut self, message: &Frame, headers: Headers<'_>) {
+        self.settle(Verb::Ack, message, headers);
+    }
+
+    pub(crate) fn nack(&mut self, message: &Frame, headers: Headers<'_>) {
+        self.settle(Verb::Nack, message, headers);
+    }
+
+    fn settle(&mut self, verb: Verb, message: &Frame, headers: Headers<'_>) {
+        let mut frame = self.start(verb, headers);
+        // Without one, the broker's ERROR says what is missing.
+        if let Some(id) = message.header("ack") {
+            frame.name("id").text(id);
+        }
+        frame.end();
+    }
+
+    fn start(&mut self, verb: Verb, headers: Headers<'_>) -> FrameWriter<'_> {
+        let mut frame = FrameWriter::start(&mut self.outbox, verb, Version::V1_2);
+        for (name, value) in headers {
+            frame.header(name, value);
+        }
+        frame
+    }
+
+    /// Writes all that is queued, and reads nothing: a broker stops reading from a client that leaves thousands
+    /// of receipts unread. Safe to cancel.
+    pub(crate) async fn flush(&mut self) -> Result<(), ClientError> {
+        Ok(self.outbox.flush_to(&mut self.writer).await?)
+    }
+
+    /// The next MESSAGE or RECEIPT. Writes what is queued while it waits. Safe to cancel.
+    pub(crate) async fn next_frame(&mut self) -> Result<Frame, ClientError> {
+        // A broker that hung up may have said why, so reading goes on after a failed write.
+        let mut written = Ok(());
+        loop {
+            if let Some(frame) = self.buffered_frame()? {
+                return Ok(frame);
+            }
+            tokio::select! {
+                biased;
+                result = self.outbox.write_to(&mut self.writer), if written.is_ok() && !self.outbox.is_flushed() => {
+                    written = result;
+                }
+                count = self.inbox.read_from(&mut self.reader) => if count? == 0 {
+                    return Err(ClientError::Closed);
+                }
+            }
+        }
+    }
+
+    /// The next frame, if it has been read already.
+    pub(crate) fn buffered_frame(&mut self) -> Result<Option<Frame>, ClientError> {
+        let Some(raw) = self.decoder.decode(&mut self.inbox.bytes, BOUNDS)? else { return Ok(None) };
+        let frame = raw.parse(Version::V1_2)?;
+        if frame.verb == Verb::Error {
+            let cause = frame.header("message").unwrap_or("no cause given");
+            return Err(ClientError::Refused(cause.replace(char::is_control, " ")));
+        }
+        let headers = frame.headers.iter().map(|(name, value)| (SmolStr::new(name), SmolStr::new(value))).collect();
+        Ok(Some(Frame { verb: frame.verb, headers, body: body_from(frame.buffer, frame.body) }))
+    }
+}

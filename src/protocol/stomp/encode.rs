@@ -1,0 +1,77 @@
+//! Writes frames, escaping headers as the reader's version asks.
+
+use bytes::Bytes;
+
+use super::frame::{Verb, Version};
+use crate::protocol::buffers::Outbox;
+
+/// One frame, written straight into an outbox.
+#[must_use = "a frame must be ended"]
+pub(super) struct FrameWriter<'a> {
+    outbox: &'a mut Outbox,
+    syntax: Version,
+}
+
+impl<'a> FrameWriter<'a> {
+    pub(super) fn start(outbox: &'a mut Outbox, verb: Verb, version: Version) -> Self {
+        outbox.put(verb.name().as_bytes());
+        Self { outbox, syntax: verb.syntax(version) }
+    }
+
+    /// Starts a header of our own, whose name needs no escape. Its value follows, in any number of parts.
+    #[inline]
+    pub(super) fn name(&mut self, name: &'static str) -> &mut Self {
+        self.plain("\n").plain(name).plain(":")
+    }
+
+    pub(super) fn header(&mut self, name: &str, value: &str) -> &mut Self {
+        self.plain("\n").escaped(name, true).plain(":").text(value)
+    }
+
+    /// Text that is known to need no escape.
+    #[inline]
+    pub(super) fn plain(&mut self, text: &str) -> &mut Self {
+        self.outbox.put(text.as_bytes());
+        self
+    }
+
+    pub(super) fn text(&mut self, text: &str) -> &mut Self {
+        self.escaped(text, self.syntax != Version::V1_0)
+    }
+
+    pub(super) fn number(&mut self, number: impl itoa::Integer) -> &mut Self {
+        self.outbox.put_number(number);
+        self
+    }
+
+    /// What would end a line or a frame is escaped even where the reader has no such escape, so that no text can
+    /// forge a header.
+    fn escaped(&mut self, text: &str, colons: bool) -> &mut Self {
+        let (bytes, mut start) = (text.as_bytes(), 0);
+        for (index, byte) in bytes.iter().enumerate() {
+            let escape = match byte {
+                b':' if colons => b"\\c",
+                b'\\' if self.syntax != Version::V1_0 => b"\\\\",
+                b'\r' if self.syntax != Version::V1_1 => b"\\r",
+                b'\n' => b"\\n",
+                0 => b"\\0",
+                _ => continue,
+            };
+            self.outbox.put(&bytes[start..index]);
+            self.outbox.put(escape);
+            start = index + 1;
+        }
+        self.outbox.put(&bytes[start..]);
+        self
+    }
+
+    pub(super) fn end(self) {
+        self.outbox.put(b"\n\n\0\n");
+    }
+
+    pub(super) fn end_with(self, body: &Bytes) {
+        self.outbox.put(b"\n\n");
+        self.outbox.put_body(body);
+        self.outbox.put(b"\0\n");
+    }
+}

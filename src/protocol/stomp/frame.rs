@@ -1,0 +1,145 @@
+//! The vocabulary of STOMP frames.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use bytes::Bytes;
+use smallvec::SmallVec;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Version {
+    V1_0,
+    V1_1,
+    V1_2,
+}
+
+impl Version {
+    pub(super) const ALL: [Self; 3] = [Self::V1_0, Self::V1_1, Self::V1_2];
+
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::V1_0 => "1.0",
+            Self::V1_1 => "1.1",
+            Self::V1_2 => "1.2",
+        }
+    }
+}
+
+/// A frame's first line, which the specification calls its command.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Verb {
+    Connect,
+    Send,
+    Subscribe,
+    Unsubscribe,
+    Ack,
+    Nack,
+    Begin,
+    Commit,
+    Abort,
+    Disconnect,
+    Connected,
+    Message,
+    Receipt,
+    Error,
+}
+
+impl Verb {
+    /// The most frequent first.
+    const ALL: [Self; 14] = [
+        Self::Send,
+        Self::Ack,
+        Self::Message,
+        Self::Receipt,
+        Self::Nack,
+        Self::Begin,
+        Self::Commit,
+        Self::Abort,
+        Self::Subscribe,
+        Self::Unsubscribe,
+        Self::Connect,
+        Self::Connected,
+        Self::Disconnect,
+        Self::Error,
+    ];
+
+    pub(super) fn parse(line: &[u8]) -> Option<Self> {
+        let alias = || (line == b"STOMP").then_some(Self::Connect);
+        Self::ALL.into_iter().find(|verb| verb.name().as_bytes() == line).or_else(alias)
+    }
+
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Connect => "CONNECT",
+            Self::Send => "SEND",
+            Self::Subscribe => "SUBSCRIBE",
+            Self::Unsubscribe => "UNSUBSCRIBE",
+            Self::Ack => "ACK",
+            Self::Nack => "NACK",
+            Self::Begin => "BEGIN",
+            Self::Commit => "COMMIT",
+            Self::Abort => "ABORT",
+            Self::Disconnect => "DISCONNECT",
+            Self::Connected => "CONNECTED",
+            Self::Message => "MESSAGE",
+            Self::Receipt => "RECEIPT",
+            Self::Error => "ERROR",
+        }
+    }
+
+    /// On other frames `content-length` means nothing: some clients copy a message's headers into its ACK.
+    pub(super) fn has_body(self) -> bool {
+        matches!(self, Self::Send | Self::Message | Self::Error)
+    }
+
+    /// The version whose rules this frame's headers follow. The handshake keeps to 1.0's, which has no escapes.
+    pub(super) fn syntax(self, version: Version) -> Version {
+        if matches!(self, Self::Connect | Self::Connected) { Version::V1_0 } else { version }
+    }
+}
+
+impl fmt::Display for Verb {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(self.name())
+    }
+}
+
+/// A name and a value, unescaped.
+pub(super) type Header<'a> = (Cow<'a, str>, Cow<'a, str>);
+
+/// A frame that borrows from the bytes that it came in.
+pub(super) struct Frame<'a> {
+    pub(super) verb: Verb,
+    /// In the order sent, with repeats.
+    pub(super) headers: SmallVec<[Header<'a>; 8]>,
+    pub(super) body: &'a [u8],
+    /// What `body` lies in.
+    pub(super) buffer: &'a Bytes,
+}
+
+impl Frame<'_> {
+    /// Of repeated headers, the first counts.
+    pub(super) fn header(&self, name: &str) -> Option<&str> {
+        self.headers.iter().find(|(key, _)| key == name).map(|(_, value)| &**value)
+    }
+}
+
+/// A peer's text, made fit for an error message: short, quoted and free of control characters.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Excerpt(String);
+
+impl Excerpt {
+    const MAX_BYTES: usize = 80;
+
+    pub(super) fn of(text: impl AsRef<[u8]>) -> Self {
+        let text = text.as_ref();
+        let (shown, more) = text.get(..Self::MAX_BYTES).map_or((text, ""), |start| (start, "..."));
+        Self(format!("{:?}{more}", String::from_utf8_lossy(shown)))
+    }
+}
+
+impl fmt::Display for Excerpt {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.0)
+    }
+}
