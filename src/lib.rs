@@ -14,6 +14,7 @@ mod message;
 mod printable;
 mod protocol;
 mod security;
+mod selector;
 mod status;
 mod store;
 mod time;
