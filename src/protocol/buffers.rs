@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::io::{self, IoSlice};
+use std::mem;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
@@ -16,6 +17,9 @@ const MIN_READ_BYTES: usize = 512;
 /// The most that one read takes. It bounds a batch of commands, and how far one can overshoot the window.
 pub(super) const MAX_READ_BYTES: usize = 64 << 10;
 
+/// The room that a longer frame took is given back at once, even on a busy connection.
+const LONG_FRAME_BYTES: usize = 1 << 20;
+
 /// From this size on, one more slice in a vectored write is cheaper than a copy.
 const UNCOPIED_BODY_BYTES: usize = 16 << 10;
 
@@ -28,12 +32,18 @@ pub(super) struct Inbox {
     pub(super) bytes: BytesMut,
     /// Doubles with every read that fills it.
     read_size: usize,
+    /// `bytes` lies in an allocation that was made for one long frame.
+    stretched: bool,
 }
 
 impl Inbox {
     /// Reads once, and returns 0 at the end of the stream. Safe to cancel.
     pub(super) async fn read_from(&mut self, stream: &mut (impl AsyncRead + Unpin)) -> io::Result<usize> {
         let size = self.read_size.clamp(MIN_READ_BYTES, MAX_READ_BYTES);
+        let long = self.bytes.len() > LONG_FRAME_BYTES;
+        if mem::replace(&mut self.stretched, long) && !long {
+            self.bytes = BytesMut::from(&self.bytes[..]);
+        }
         self.bytes.reserve(size);
         let count = stream.read_buf(&mut (&mut self.bytes).limit(size)).await?;
         if count == size {
@@ -45,7 +55,7 @@ impl Inbox {
     pub(super) fn shrink(&mut self) {
         // Copying a long, unfinished frame at each pause would take quadratic time.
         if self.bytes.len() <= MIN_READ_BYTES {
-            *self = Self { bytes: BytesMut::from(&self.bytes[..]), read_size: 0 };
+            *self = Self { bytes: BytesMut::from(&self.bytes[..]), ..Self::default() };
         }
     }
 }

@@ -1,10 +1,15 @@
 //! Client connections: accepts them, detects their protocol, and translates it to the broker's commands.
 
 mod buffers;
+mod connection;
+mod dialect;
+mod driver;
+mod server;
 pub(crate) mod stomp;
 
 use tokio::sync::mpsc;
 
+pub(crate) use self::server::serve;
 use crate::broker::api::{Command, Output, SessionId};
 
 /// What connections tell the node. For each session: `Opened`, any number of `Commands`, then `Ended`.

@@ -3,5 +3,13 @@
 pub(crate) mod client;
 mod decode;
 mod encode;
+mod error;
 mod frame;
+mod handshake;
+mod message;
 mod names;
+mod session;
+mod subscriptions;
+mod unsupported;
+
+pub(super) use self::session::Session;

@@ -1,0 +1,310 @@
+//! The state of one client connection, in any protocol: flow control, heart-beats and an orderly close.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+use std::{io, mem};
+
+use tokio::time::Instant;
+use tracing::debug;
+
+use super::buffers::{Inbox, MAX_READ_BYTES, Outbox};
+use super::dialect::{Dialect, Fault, HeartBeats, Phase};
+use crate::broker::api::{Action, COMMAND_WINDOW, Command, Output, Tag};
+use crate::env::Env;
+
+pub(super) const LOGIN_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// How long a connection that is ending waits for the broker's confirmations, and then for the client to read them.
+pub(super) const CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Beyond this many bytes of unread answers, a client's requests are left unread too. The broker bounds deliveries.
+pub(super) const MAX_UNREAD_ANSWERS: usize = 256 << 10;
+
+/// A paused connection still reads this far, to see the end of the stream if it is near.
+const READ_AHEAD_BYTES: usize = MAX_READ_BYTES;
+
+/// Where the end of the stream is out of sight, only a write shows that the client is gone.
+const PROBE_INTERVAL: Duration = Duration::from_secs(2);
+
+/// After this long without traffic, buffers give their memory back.
+const IDLE_AFTER: Duration = Duration::from_secs(1);
+
+/// A read this short is no traffic.
+const HEART_BEAT_BYTES: usize = 2;
+
+/// A client is given up after this many of its heart-beat intervals.
+const MISSED_BEATS: u32 = 2;
+
+/// A delivery in the outbox.
+struct Unwritten {
+    tag: Tag,
+    length: usize,
+    /// Its end, as [`Outbox::written`] counts.
+    end: u64,
+}
+
+pub(super) struct Connection<D> {
+    dialect: D,
+    pub(super) inbox: Inbox,
+    pub(super) outbox: Outbox,
+    /// The next batch for the broker.
+    pub(super) commands: Vec<Command>,
+    /// What is in use of the [`COMMAND_WINDOW`].
+    untaken: u64,
+    /// The commands whose answers the client awaits.
+    unanswered: usize,
+    deliveries: VecDeque<Unwritten>,
+    delivery_bytes: usize,
+
+    /// No more frames are taken or delivered. What is left is to pass on the broker's answers.
+    leaving: bool,
+    input_ended: bool,
+    output_failed: bool,
+    fault: Option<Fault>,
+
+    login_deadline: Instant,
+    /// Set once the client has failed or gone.
+    close_deadline: Option<Instant>,
+    /// Time in which the client was made to wait counts as heard.
+    last_heard: Instant,
+    last_written: Instant,
+    /// When the buffers were last used, unless they have shrunk since.
+    last_busy: Option<Instant>,
+}
+
+impl<D: Dialect> Connection<D> {
+    pub(super) fn new(dialect: D, inbox: Inbox, login_deadline: Instant) -> Self {
+        Self {
+            dialect,
+            inbox,
+            outbox: Outbox::default(),
+            commands: Vec::new(),
+            untaken: 0,
+            unanswered: 0,
+            deliveries: VecDeque::new(),
+            delivery_bytes: 0,
+            leaving: false,
+            input_ended: false,
+            output_failed: false,
+            fault: None,
+            login_deadline,
+            close_deadline: None,
+            last_heard: Instant::now(),
+            last_written: Instant::now(),
+            last_busy: None,
+        }
+    }
+
+    /// Does whatever needs no waiting, and says whether the session goes on.
+    pub(super) fn advance(&mut self, env: &Env, now: Instant) -> bool {
+        let due = |deadline: Option<Instant>| deadline.is_some_and(|deadline| deadline <= now);
+        // After the end of the stream, what is left is one read-ahead at most, and must not be lost.
+        if !self.leaving && (self.input_ended || !self.is_paused()) {
+            self.translate(env, now);
+        }
+        if self.input_ended && self.dialect.phase() != Phase::Admitting {
+            self.leave();
+        }
+        if due(self.login_due()) {
+            self.fail(Fault::new(format_args!("no login within {} seconds", LOGIN_TIMEOUT.as_secs())), now);
+        }
+        if due(self.shrink_due()) {
+            self.shrink(now);
+        }
+        if due(self.beat_due()) {
+            self.dialect.heart_beat(&mut self.outbox);
+        }
+        if self.output_failed {
+            self.outbox.discard();
+        }
+        !(due(self.close_deadline) || self.leaving && self.unanswered == 0)
+    }
+
+    fn translate(&mut self, env: &Env, now: Instant) {
+        if self.inbox.bytes.is_empty() {
+            return;
+        }
+        let wall_clock = env.wall_clock();
+        while !self.leaving && self.dialect.phase() != Phase::Admitting {
+            match self.dialect.next_command(&mut self.inbox.bytes, wall_clock) {
+                Ok(Some(command)) => {
+                    self.untaken += command.cost();
+                    self.unanswered += usize::from(command.confirm.is_some());
+                    self.leaving = matches!(command.action, Action::Disconnect);
+                    self.commands.push(command);
+                }
+                Ok(None) => break,
+                Err(fault) => self.fail(fault, now),
+            }
+        }
+    }
+
+    /// Whether the client is being made to wait.
+    fn is_paused(&self) -> bool {
+        self.untaken >= COMMAND_WINDOW
+            || self.outbox.len() > self.delivery_bytes + MAX_UNREAD_ANSWERS
+            || self.dialect.phase() == Phase::Admitting
+    }
+
+    /// Whether reading must stop.
+    fn is_full(&self) -> bool {
+        !self.leaving && self.is_paused() && self.inbox.bytes.len() >= READ_AHEAD_BYTES
+    }
+
+    pub(super) fn wants_input(&self) -> bool {
+        !self.input_ended && self.commands.is_empty() && !self.is_full()
+    }
+
+    /// Whether silence is the client's own fault.
+    pub(super) fn is_listening(&self) -> bool {
+        !self.leaving && !self.is_paused() && self.wants_input()
+    }
+
+    pub(super) fn excuse_silence(&mut self, time: Duration) {
+        self.last_heard += time;
+    }
+
+    pub(super) fn read(&mut self, result: io::Result<usize>, now: Instant) {
+        self.last_heard = now;
+        if matches!(result, Ok(count) if count > HEART_BEAT_BYTES) {
+            self.last_busy = Some(now);
+        }
+        if self.leaving {
+            self.inbox.bytes.clear();
+        }
+        if !matches!(result, Ok(1..)) {
+            self.input_ended = true;
+            self.close_soon(now);
+        }
+    }
+
+    pub(super) fn wrote(&mut self, result: io::Result<()>, now: Instant) {
+        self.last_written = now;
+        if result.is_err() {
+            // The frames that the client sent before it went are still read.
+            self.output_failed = true;
+            return self.close_soon(now);
+        }
+        self.report_written();
+    }
+
+    /// Tells the broker of the deliveries that have left the outbox.
+    fn report_written(&mut self) {
+        let (written, mut last) = (self.outbox.written(), None);
+        while let Some(delivery) = self.deliveries.pop_front_if(|delivery| delivery.end <= written) {
+            self.delivery_bytes -= delivery.length;
+            last = Some(delivery.tag);
+        }
+        if let Some(tag) = last.filter(|_| !self.leaving) {
+            self.commands.push(Command { action: Action::Flushed(tag), confirm: None });
+        }
+    }
+
+    pub(super) fn handle(&mut self, output: Output, now: Instant) {
+        self.last_busy = Some(now);
+        match output {
+            Output::Confirmed(token) => {
+                self.unanswered = self.unanswered.saturating_sub(1);
+                self.dialect.confirmed(&token, &mut self.outbox);
+            }
+            Output::Refused(token, refusal) => {
+                self.unanswered = self.unanswered.saturating_sub(token.is_some().into());
+                if let Err(fault) = self.dialect.refused(token, &refusal, &mut self.outbox) {
+                    self.fail(fault, now);
+                }
+            }
+            // Never reported as flushed, so the broker takes it back.
+            Output::Deliver(_) if self.leaving || self.output_failed => {}
+            Output::Deliver(delivery) => {
+                let start = self.outbox.len();
+                self.dialect.deliver(&delivery, &mut self.outbox);
+                let length = self.outbox.len() - start;
+                self.delivery_bytes += length;
+                self.deliveries.push_back(Unwritten { tag: delivery.tag, length, end: self.outbox.end() });
+                if length == 0 {
+                    self.report_written();
+                }
+            }
+            Output::Taken(cost) => self.untaken = self.untaken.saturating_sub(cost),
+            Output::Closed => (self.leaving, self.unanswered) = (true, 0),
+        }
+    }
+
+    /// Called only once a read has found nothing: a node that was busy must not blame the client.
+    pub(super) fn check_silence(&mut self, now: Instant) {
+        if self.silence_due().is_some_and(|deadline| deadline <= now) {
+            let silence = (now - self.last_heard).as_millis();
+            self.fail(Fault::new(format_args!("no heart-beat for {silence} ms")), now);
+        }
+    }
+
+    fn fail(&mut self, fault: Fault, now: Instant) {
+        self.fault.get_or_insert(fault);
+        self.leave();
+        self.close_soon(now);
+    }
+
+    /// The node has dropped the session.
+    pub(super) fn dismiss(&mut self) {
+        if !self.leaving {
+            self.fault = Some(Fault::new("the node ended the session"));
+        }
+    }
+
+    pub(super) fn report_fault(&mut self) {
+        if let Some(fault) = &self.fault {
+            debug!("closed: {}", fault.cause);
+            self.dialect.report(fault, &mut self.outbox);
+        }
+    }
+
+    fn leave(&mut self) {
+        // The session stays open for its answers. Its consumers must not hold messages meanwhile.
+        if !mem::replace(&mut self.leaving, true) && self.unanswered > 0 {
+            self.commands.push(Command { action: Action::Disconnect, confirm: None });
+        }
+    }
+
+    fn close_soon(&mut self, now: Instant) {
+        self.close_deadline.get_or_insert(now + CLOSE_TIMEOUT);
+    }
+
+    fn shrink(&mut self, now: Instant) {
+        self.inbox.shrink();
+        self.outbox.shrink();
+        self.deliveries.shrink_to_fit();
+        // An outbox cannot shrink until it is empty.
+        self.last_busy = (!self.outbox.is_flushed()).then_some(now);
+    }
+
+    pub(super) fn next_deadline(&self) -> Option<Instant> {
+        let deadlines = [self.close_deadline, self.login_due(), self.beat_due(), self.silence_due(), self.shrink_due()];
+        deadlines.into_iter().flatten().min()
+    }
+
+    fn heart_beats(&self) -> HeartBeats {
+        if let Phase::Open(heart_beats) = self.dialect.phase() { heart_beats } else { HeartBeats::default() }
+    }
+
+    fn login_due(&self) -> Option<Instant> {
+        (!self.leaving && self.dialect.phase() == Phase::Greeting).then_some(self.login_deadline)
+    }
+
+    fn beat_due(&self) -> Option<Instant> {
+        // Half the interval, so that a late timer or a slow network does not make us miss it.
+        let beat = self.heart_beats().ours.map(|interval| interval / 2);
+        // A probe resets a client that has closed, which loses its unread frames. So only consumers get one.
+        let probe = (self.is_full() && self.dialect.has_consumers()).then_some(PROBE_INTERVAL);
+        let interval = beat.into_iter().chain(probe).min()?;
+        (self.outbox.is_flushed() && !self.output_failed).then(|| self.last_written + interval)
+    }
+
+    fn silence_due(&self) -> Option<Instant> {
+        let interval = self.heart_beats().theirs.filter(|_| self.is_listening())?;
+        Some(self.last_heard + interval * MISSED_BEATS)
+    }
+
+    fn shrink_due(&self) -> Option<Instant> {
+        Some(self.last_busy? + IDLE_AFTER)
+    }
+}

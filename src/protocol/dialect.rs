@@ -1,0 +1,63 @@
+//! What the connection loop needs of a protocol. A dialect does no I/O.
+
+use std::time::Duration;
+
+use bytes::BytesMut;
+
+use super::buffers::Outbox;
+use crate::broker::api::{Command, Delivery, Refusal, Token};
+use crate::time::Timestamp;
+
+pub(super) trait Dialect: Send {
+    fn phase(&self) -> Phase;
+
+    /// Translates the next frame, if `input` holds a whole one, and takes it out.
+    fn next_command(&mut self, input: &mut BytesMut, now: Timestamp) -> Result<Option<Command>, Fault>;
+
+    fn confirmed(&mut self, token: &Token, outbox: &mut Outbox);
+
+    /// Fails if the protocol cannot go on after a refusal.
+    fn refused(&mut self, token: Option<Token>, refusal: &Refusal, outbox: &mut Outbox) -> Result<(), Fault>;
+
+    /// Writes nothing if the consumer has since unsubscribed.
+    fn deliver(&mut self, delivery: &Delivery, outbox: &mut Outbox);
+
+    fn has_consumers(&self) -> bool;
+
+    /// Writes something that the client ignores.
+    fn heart_beat(&self, outbox: &mut Outbox);
+
+    /// Writes the connection's last words.
+    fn report(&self, fault: &Fault, outbox: &mut Outbox);
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Phase {
+    /// The client has yet to log in.
+    Greeting,
+    /// The broker has yet to admit the client. What the client sent ahead waits, as it may be refused.
+    Admitting,
+    Open(HeartBeats),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct HeartBeats {
+    /// The longest that the client will wait between two bytes.
+    pub(super) ours: Option<Duration>,
+    /// The longest pause that the client promised to make.
+    pub(super) theirs: Option<Duration>,
+}
+
+/// Why the node ends a connection.
+#[derive(Debug)]
+pub(super) struct Fault {
+    pub(super) cause: String,
+    /// The request at fault, if the client awaits its answer.
+    pub(super) request: Option<Token>,
+}
+
+impl Fault {
+    pub(super) fn new(cause: impl ToString) -> Self {
+        Self { cause: cause.to_string(), request: None }
+    }
+}

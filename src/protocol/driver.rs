@@ -1,0 +1,134 @@
+//! Drives one client connection, in any protocol: waits for the socket, the broker and the timer.
+
+use std::future::poll_fn;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::pin;
+use std::task::Poll;
+use std::{io, mem};
+
+use tokio::io::{AsyncWriteExt, ReadHalf, WriteHalf};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep_until, timeout};
+
+use super::ClientEvent;
+use super::buffers::Inbox;
+use super::connection::{CLOSE_TIMEOUT, Connection, LOGIN_TIMEOUT};
+use super::dialect::Dialect;
+use crate::broker::api::{Output, SessionId};
+use crate::env::{Env, Stream};
+
+pub(super) struct Accepted {
+    pub(super) stream: Box<dyn Stream>,
+    /// Holds the bytes that showed the protocol.
+    pub(super) inbox: Inbox,
+    pub(super) session: SessionId,
+    pub(super) login_deadline: Instant,
+}
+
+/// Serves one connection to its end.
+pub(super) async fn run(accepted: Accepted, dialect: impl Dialect, env: &Env, events: &mpsc::Sender<ClientEvent>) {
+    let Accepted { stream, inbox, session, login_deadline } = accepted;
+    let (sender, outputs) = mpsc::unbounded_channel();
+    if events.send(ClientEvent::Opened { session, outputs: sender }).await.is_err() {
+        return;
+    }
+    let (reader, writer) = tokio::io::split(stream);
+    let mut socket = Socket { reader, writer };
+    let mut connection = Connection::new(dialect, inbox, login_deadline);
+    {
+        let mut conversation = pin!(converse(&mut connection, &mut socket, session, outputs, env, events));
+        // A bug that one client runs into must not leave its session open, holding messages.
+        poll_fn(|context| {
+            catch_unwind(AssertUnwindSafe(|| conversation.as_mut().poll(context))).unwrap_or(Poll::Ready(()))
+        })
+        .await;
+    }
+    // If these fail, the node has stopped, and the client is still owed its last frames.
+    if !connection.commands.is_empty() {
+        let _ = events.send(ClientEvent::Commands { session, commands: mem::take(&mut connection.commands) }).await;
+    }
+    let _ = events.send(ClientEvent::Ended { session }).await;
+    // An error means that the client has gone, which is all that is being waited for.
+    let _ = timeout(CLOSE_TIMEOUT, linger(&mut connection, &mut socket)).await;
+}
+
+struct Socket {
+    reader: ReadHalf<Box<dyn Stream>>,
+    writer: WriteHalf<Box<dyn Stream>>,
+}
+
+async fn converse(
+    connection: &mut Connection<impl Dialect>,
+    socket: &mut Socket,
+    session: SessionId,
+    mut outputs: mpsc::UnboundedReceiver<Vec<Output>>,
+    env: &Env,
+    events: &mpsc::Sender<ClientEvent>,
+) {
+    let mut now = Instant::now();
+    let mut timer = pin!(sleep_until(now + LOGIN_TIMEOUT));
+    while connection.advance(env, now) {
+        // A timer that fires early does no harm, so a busy connection rarely needs to set it.
+        let deadline = connection.next_deadline();
+        if let Some(deadline) = deadline.filter(|&deadline| deadline < timer.deadline() || timer.is_elapsed()) {
+            timer.as_mut().reset(deadline);
+        }
+        let (writing, reading) = (!connection.outbox.is_flushed(), connection.wants_input());
+        let listening = connection.is_listening();
+        let step = tokio::select! {
+            biased;
+            permit = events.reserve(), if !connection.commands.is_empty() => {
+                let Ok(permit) = permit else { return };
+                permit.send(ClientEvent::Commands { session, commands: mem::take(&mut connection.commands) });
+                Step::Passed
+            }
+            result = connection.outbox.write_to(&mut socket.writer), if writing => Step::Wrote(result),
+            batch = outputs.recv() => Step::Outputs(batch),
+            result = connection.inbox.read_from(&mut socket.reader), if reading => Step::Read(result),
+            () = &mut timer, if deadline.is_some() => Step::Timer,
+        };
+        let before = mem::replace(&mut now, Instant::now());
+        if !listening {
+            connection.excuse_silence(now - before);
+        }
+        match step {
+            Step::Passed => {}
+            Step::Wrote(result) => connection.wrote(result, now),
+            Step::Outputs(Some(batch)) => {
+                let waiting = outputs.len();
+                let others = std::iter::from_fn(|| outputs.try_recv().ok()).take(waiting).flatten();
+                batch.into_iter().chain(others).for_each(|output| connection.handle(output, now));
+            }
+            Step::Outputs(None) => return connection.dismiss(),
+            Step::Read(result) => connection.read(result, now),
+            Step::Timer => connection.check_silence(now),
+        }
+    }
+}
+
+/// Writes the last frames. Closing a socket with unread input resets it, and the client might never see them,
+/// so this reads on until the client closes too.
+async fn linger(connection: &mut Connection<impl Dialect>, socket: &mut Socket) -> io::Result<()> {
+    connection.report_fault();
+    let Connection { inbox, outbox, .. } = connection;
+    *inbox = Inbox::default();
+    let write = async {
+        outbox.flush_to(&mut socket.writer).await?;
+        socket.writer.shutdown().await
+    };
+    let discard = async {
+        while inbox.read_from(&mut socket.reader).await? > 0 {
+            inbox.bytes.clear();
+        }
+        Ok(())
+    };
+    tokio::try_join!(biased; write, discard).map(drop)
+}
+
+enum Step {
+    Passed,
+    Wrote(io::Result<()>),
+    Outputs(Option<Vec<Output>>),
+    Read(io::Result<usize>),
+    Timer,
+}

@@ -1,0 +1,134 @@
+//! Accepts connections, and gives each to the protocol that its first bytes show.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::Duration;
+
+use tokio::sync::{Semaphore, mpsc};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, timeout_at};
+use tracing::{Instrument, debug, debug_span, warn};
+
+use super::ClientEvent;
+use super::buffers::Inbox;
+use super::connection::LOGIN_TIMEOUT;
+use super::driver::{self, Accepted};
+use super::stomp::Session;
+use crate::broker::api::SessionId;
+use crate::env::{Env, Listener, Stream};
+use crate::topology::Limits;
+
+/// Over all of a node's listeners. It bounds what connections' buffers can take.
+pub(super) const MAX_CONNECTIONS: usize = 10_000;
+
+/// An error such as "too many open files" lasts a while, and trying again at once would spin.
+const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+
+/// A failure that goes on is logged this often.
+const WARNING_INTERVAL: Duration = Duration::from_secs(600);
+
+/// OpenWire starts with a four-byte length, whose first byte is 0, and then this.
+const OPENWIRE_MAGIC: &[u8] = b"\x01ActiveMQ";
+const OPENWIRE_MAGIC_OFFSET: usize = 4;
+
+struct Server {
+    env: Env,
+    limits: Limits,
+    events: mpsc::Sender<ClientEvent>,
+    slots: Arc<Semaphore>,
+    next_session: AtomicU64,
+    warned_of_openwire: AtomicBool,
+}
+
+/// Serves clients until it is dropped, which ends their connections.
+pub(crate) async fn serve(
+    env: Env,
+    listeners: Vec<Box<dyn Listener>>,
+    limits: Limits,
+    events: mpsc::Sender<ClientEvent>,
+) {
+    let server = Arc::new(Server {
+        env,
+        limits,
+        events,
+        slots: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
+        next_session: AtomicU64::new(1),
+        warned_of_openwire: AtomicBool::new(false),
+    });
+    let accepting = listeners.into_iter().map(|listener| server.clone().accept(listener).in_current_span());
+    accepting.collect::<JoinSet<_>>().join_all().await;
+    std::future::pending().await
+}
+
+impl Server {
+    async fn accept(self: Arc<Self>, mut listener: Box<dyn Listener>) {
+        let mut connections = JoinSet::new();
+        let mut last_warning: Option<Instant> = None;
+        let mut turn_away = |cause: std::fmt::Arguments<'_>| {
+            if last_warning.is_none_or(|last| last.elapsed() >= WARNING_INTERVAL) {
+                warn!("cannot take new clients: {cause}");
+                last_warning = Some(Instant::now());
+            }
+        };
+        loop {
+            let accepted = tokio::select! {
+                biased;
+                Some(_) = connections.join_next() => continue,
+                accepted = listener.accept() => accepted,
+            };
+            match (accepted, self.slots.clone().try_acquire_owned()) {
+                (Ok((stream, peer)), Ok(slot)) => {
+                    let server = self.clone();
+                    let connection = async move {
+                        server.connect(stream, peer).await;
+                        drop(slot);
+                    };
+                    connections.spawn(connection.instrument(debug_span!("client", %peer)).in_current_span());
+                }
+                (Ok(_), Err(_)) => turn_away(format_args!("the limit of {MAX_CONNECTIONS} connections is reached")),
+                (Err(error), _) => {
+                    turn_away(format_args!("{error}"));
+                    sleep(ACCEPT_RETRY).await;
+                }
+            }
+        }
+    }
+
+    async fn connect(&self, mut stream: Box<dyn Stream>, peer: SocketAddr) {
+        let login_deadline = Instant::now() + LOGIN_TIMEOUT;
+        let mut inbox = Inbox::default();
+        match timeout_at(login_deadline, detect(&mut stream, &mut inbox)).await {
+            Ok(Some(Protocol::Stomp)) => {
+                let session = SessionId(self.next_session.fetch_add(1, Ordering::Relaxed));
+                let dialect = Session::new(u64::from_be_bytes(self.env.random()), self.limits.message_size);
+                let accepted = Accepted { stream, inbox, session, login_deadline };
+                driver::run(accepted, dialect, &self.env, &self.events).await;
+            }
+            Ok(Some(Protocol::OpenWire)) if !self.warned_of_openwire.swap(true, Ordering::Relaxed) => {
+                warn!("closed a connection from {peer}: OpenWire is not supported by this version");
+            }
+            Ok(Some(Protocol::OpenWire)) => debug!("closed: OpenWire is not supported by this version"),
+            Ok(None) | Err(_) => debug!("closed before it showed a protocol"),
+        }
+    }
+}
+
+enum Protocol {
+    Stomp,
+    OpenWire,
+}
+
+/// What is no other protocol counts as STOMP, whose ERROR frame tells a person what is wrong.
+async fn detect(stream: &mut Box<dyn Stream>, inbox: &mut Inbox) -> Option<Protocol> {
+    loop {
+        inbox.read_from(stream).await.ok().filter(|&count| count > 0)?;
+        let magic = inbox.bytes.get(OPENWIRE_MAGIC_OFFSET..).unwrap_or_default();
+        if inbox.bytes[0] != 0 || magic.iter().zip(OPENWIRE_MAGIC).any(|(got, wanted)| got != wanted) {
+            return Some(Protocol::Stomp);
+        }
+        if magic.len() >= OPENWIRE_MAGIC.len() {
+            return Some(Protocol::OpenWire);
+        }
+    }
+}

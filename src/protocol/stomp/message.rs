@@ -1,0 +1,154 @@
+//! Translates SEND frames to messages, and messages to the headers and body of MESSAGE frames.
+
+use memchr::memchr;
+use smol_str::SmolStr;
+
+use super::encode::FrameWriter;
+use super::error::{StompError, number, required};
+use super::frame::{Excerpt, Frame};
+use super::names;
+use crate::message::{BodyKind, Destination, Head, MAX_PRIORITY, Message, MessageId, Value, body_from};
+use crate::time::Timestamp;
+
+const A_TIME: &str = "a time in milliseconds since 1970";
+
+/// Makes the messages that one connection sends.
+pub(super) struct Producer {
+    id: SmolStr,
+    sent: u64,
+    /// The last `destination` header, and what it named. Most producers keep to one.
+    last_destination: Option<(SmolStr, Destination)>,
+}
+
+impl Producer {
+    pub(super) fn new(id: SmolStr) -> Self {
+        Self { id, sent: 0, last_destination: None }
+    }
+
+    pub(super) fn id(&self) -> &str {
+        &self.id
+    }
+
+    pub(super) fn message(&mut self, send: &Frame<'_>, now: Timestamp) -> Result<Message, StompError> {
+        let destination = self.destination(required(send, "destination")?)?;
+        self.sent += 1;
+        let mut head = Head::new(MessageId { producer: self.id.clone(), sequence: self.sent }, destination, now);
+        head.body_kind = body_kind(send)?;
+        // Backwards, so that the first of repeated headers has the last word.
+        for (name, value) in send.headers.iter().rev() {
+            set_header(&mut head, name, value)?;
+        }
+        head.properties.reverse();
+        head.properties.sort_by(|(one, _), (other, _)| one.cmp(other));
+        head.properties.dedup_by(|(later, _), (first, _)| later == first);
+        head.properties.shrink_to_fit();
+        Ok(Message { head, body: body_from(send.buffer, send.body) })
+    }
+
+    fn destination(&mut self, text: &str) -> Result<Destination, StompError> {
+        if let Some((_, destination)) = self.last_destination.as_ref().filter(|(last, _)| last == text) {
+            return Ok(destination.clone());
+        }
+        let (kind, name) = names::split(text);
+        let destination =
+            Destination::new(kind, name).map_err(|cause| StompError::Destination(Excerpt::of(text), cause))?;
+        self.last_destination = Some((text.into(), destination.clone()));
+        Ok(destination)
+    }
+}
+
+fn body_kind(send: &Frame<'_>) -> Result<BodyKind, StompError> {
+    match send.header("amq-msg-type") {
+        Some(kind) if kind.eq_ignore_ascii_case("text") => Ok(BodyKind::Text),
+        Some(kind) if kind.eq_ignore_ascii_case("bytes") => Ok(BodyKind::Bytes),
+        Some(kind) => Err(StompError::bad_header("amq-msg-type", kind, "text or bytes")),
+        None if send.header("content-length").is_some() => Ok(BodyKind::Bytes),
+        None => Ok(BodyKind::Text),
+    }
+}
+
+fn set_header(head: &mut Head, name: &str, value: &str) -> Result<(), StompError> {
+    match name {
+        "persistent" => head.persistent = value.trim_ascii().eq_ignore_ascii_case("true"),
+        "priority" => {
+            head.priority = number::<i32>("priority", value, "a number")?.clamp(0, MAX_PRIORITY.into()) as u8;
+        }
+        "timestamp" => head.timestamp = Timestamp(number("timestamp", value, A_TIME)?),
+        "expires" => head.expires = Some(Timestamp(number("expires", value, A_TIME)?)).filter(|time| time.0 > 0),
+        "correlation-id" => head.extras_mut().correlation_id = Some(value.into()),
+        "type" => head.extras_mut().jms_type = Some(value.into()),
+        "JMSXGroupID" => head.extras_mut().group = Some(value.into()),
+        "JMSXGroupSeq" => head.extras_mut().group_sequence = number("JMSXGroupSeq", value, "a number")?,
+        // As in ActiveMQ, a reply-to that names no destination is passed on as text.
+        "reply-to" if let Some(place) = reply_to(value) => head.extras_mut().reply_to = Some(place),
+        _ if is_reserved(name) => {}
+        _ => head.properties.push((name.into(), Value::String(value.into()))),
+    }
+    Ok(())
+}
+
+fn reply_to(text: &str) -> Option<Destination> {
+    let (kind, name) = names::split_prefixed(text)?;
+    Destination::new(kind, name).ok()
+}
+
+/// The headers that only the broker may set, or that belong to a frame and not to its message.
+fn is_reserved(name: &str) -> bool {
+    matches!(
+        name,
+        "destination"
+            | "content-length"
+            | "receipt"
+            | "message-id"
+            | "subscription"
+            | "ack"
+            | "redelivered"
+            | "JMSXUserID"
+    )
+}
+
+/// Ends a MESSAGE frame with all that comes from the message itself.
+pub(super) fn write_message(mut frame: FrameWriter<'_>, message: &Message) {
+    let Message { head, body } = message;
+    write_destination(&mut frame, "destination", &head.destination);
+    frame.name("message-id").text(&head.id.producer).text(":").number(head.id.sequence);
+    frame.name("timestamp").number(head.timestamp.0);
+    frame.name("expires").number(head.expires.map_or(0, |time| time.0));
+    frame.name("priority").number(head.priority);
+    if head.persistent {
+        frame.name("persistent").plain("true");
+    }
+    // Clients tell text by the lack of a length, but a text with a NUL in it cannot do without.
+    if !matches!(head.body_kind, BodyKind::Text | BodyKind::Empty) || memchr(0, body).is_some() {
+        frame.name("content-length").number(body.len());
+    }
+    if let Some(extras) = &head.extras {
+        let texts =
+            [("correlation-id", &extras.correlation_id), ("type", &extras.jms_type), ("JMSXGroupID", &extras.group)];
+        for (name, text) in texts {
+            if let Some(text) = text {
+                frame.name(name).text(text);
+            }
+        }
+        for (name, place) in [("reply-to", &extras.reply_to), ("original-destination", &extras.original_destination)] {
+            if let Some(place) = place {
+                write_destination(&mut frame, name, place);
+            }
+        }
+        if extras.group_sequence != 0 {
+            frame.name("JMSXGroupSeq").number(extras.group_sequence);
+        }
+    }
+    // Some clients trim a header's name.
+    for (name, value) in head.properties.iter().filter(|(name, _)| !is_reserved(name.trim())) {
+        match value {
+            Value::String(text) => frame.header(name, text),
+            other => frame.header(name, &other.to_string()),
+        };
+    }
+    frame.end_with(body);
+}
+
+fn write_destination(frame: &mut FrameWriter<'_>, header: &'static str, destination: &Destination) {
+    frame.name(header).plain(names::prefix(destination.kind())).text(destination.name());
+}

@@ -1,0 +1,143 @@
+//! One STOMP client's conversation: its frames become commands, and the broker's outputs become frames.
+
+use std::sync::Arc;
+
+use bytes::BytesMut;
+use smol_str::format_smolstr;
+
+use super::decode::{Bounds, Decoder, RawFrame, salvage_receipt, unescape};
+use super::encode::FrameWriter;
+use super::error::StompError;
+use super::frame::{Frame, Verb, Version};
+use super::message::Producer;
+use super::subscriptions::Subscriptions;
+use super::{handshake, unsupported};
+use crate::broker::api::{Action, Command, Delivery, Outcome, Refusal, Settlement, Token};
+use crate::message::MAX_HEAD_BYTES;
+use crate::protocol::buffers::Outbox;
+use crate::protocol::dialect::{Dialect, Fault, HeartBeats, Phase};
+use crate::time::Timestamp;
+
+/// A client that has not logged in gets room for a long password, and little more.
+const GREETING_BOUNDS: Bounds = Bounds { head: 64 << 10, body: 64 << 10 };
+
+pub(in crate::protocol) struct Session {
+    phase: Phase,
+    version: Version,
+    heart_beats: HeartBeats,
+    bounds: Bounds,
+    decoder: Decoder,
+    producer: Producer,
+    subscriptions: Subscriptions,
+}
+
+impl Session {
+    /// `nonce` is random: it makes the connection's message ids and `ack` values its own.
+    pub(in crate::protocol) fn new(nonce: u64, max_body_bytes: u64) -> Self {
+        Self {
+            phase: Phase::Greeting,
+            version: Version::V1_0,
+            heart_beats: HeartBeats::default(),
+            bounds: Bounds { head: MAX_HEAD_BYTES, body: max_body_bytes.try_into().unwrap_or(usize::MAX) },
+            decoder: Decoder::default(),
+            producer: Producer::new(format_smolstr!("ID:{nonce:016x}")),
+            subscriptions: Subscriptions::new(nonce),
+        }
+    }
+
+    fn translate(&mut self, raw: &RawFrame, now: Timestamp) -> Result<Command, StompError> {
+        let frame = raw.parse(self.version)?;
+        let confirm = frame.header("receipt").map(|receipt| Token(receipt.into()));
+        if self.phase == Phase::Greeting {
+            // CONNECTED waits for the broker, whether or not the client asked for a receipt.
+            return Ok(Command { action: self.connect(&frame)?, confirm: confirm.or(Some(Token("".into()))) });
+        }
+        unsupported::check(&frame)?;
+        let action = match frame.verb {
+            Verb::Send => Action::Send(Arc::new(self.producer.message(&frame, now)?)),
+            Verb::Ack => self.settle(&frame, Outcome::Consumed)?,
+            Verb::Nack => self.settle(&frame, Outcome::Refused)?,
+            Verb::Subscribe => self.subscriptions.subscribe(&frame, self.version)?,
+            Verb::Unsubscribe => self.subscriptions.unsubscribe(&frame, self.version)?,
+            Verb::Disconnect => Action::Disconnect,
+            Verb::Connect => return Err(StompError::AlreadyConnected),
+            verb => return Err(StompError::NotForBroker(verb)),
+        };
+        Ok(Command { action, confirm })
+    }
+
+    fn connect(&mut self, frame: &Frame<'_>) -> Result<Action, StompError> {
+        if frame.verb != Verb::Connect {
+            return Err(StompError::NotConnected(frame.verb));
+        }
+        self.version = handshake::agree_version(frame)?;
+        self.heart_beats = handshake::agree_heart_beats(frame)?;
+        self.phase = Phase::Admitting;
+        // CONNECT has no escapes, but many clients write them there, and ActiveMQ reads them.
+        let client_id = frame.header("client-id").filter(|id| !id.is_empty());
+        Ok(Action::Connect { client_id: client_id.map(|id| unescape(id, self.version).into()) })
+    }
+
+    fn settle(&self, frame: &Frame<'_>, outcome: Outcome) -> Result<Action, StompError> {
+        Ok(Action::Settle(Settlement { delivery: self.subscriptions.named_delivery(frame, self.version)?, outcome }))
+    }
+
+    fn fault(&self, error: StompError, frame: &[u8]) -> Fault {
+        Fault { request: salvage_receipt(frame, self.version).map(|id| Token(id.into())), ..Fault::new(error) }
+    }
+}
+
+impl Dialect for Session {
+    fn phase(&self) -> Phase {
+        self.phase
+    }
+
+    fn next_command(&mut self, input: &mut BytesMut, now: Timestamp) -> Result<Option<Command>, Fault> {
+        let bounds = if self.phase == Phase::Greeting { GREETING_BOUNDS } else { self.bounds };
+        match self.decoder.decode(input, bounds) {
+            Ok(Some(raw)) => self.translate(&raw, now).map(Some).map_err(|error| self.fault(error, &raw.bytes)),
+            Ok(None) => Ok(None),
+            Err(error) => Err(self.fault(error.into(), input)),
+        }
+    }
+
+    fn confirmed(&mut self, token: &Token, outbox: &mut Outbox) {
+        if self.phase == Phase::Admitting {
+            self.phase = Phase::Open(self.heart_beats);
+            return handshake::write_connected(outbox, self.version, self.heart_beats, self.producer.id());
+        }
+        let mut frame = FrameWriter::start(outbox, Verb::Receipt, self.version);
+        frame.name("receipt-id").text(&token.0);
+        frame.end();
+    }
+
+    fn refused(&mut self, token: Option<Token>, refusal: &Refusal, _: &mut Outbox) -> Result<(), Fault> {
+        Err(Fault { request: token.filter(|token| !token.0.is_empty()), ..Fault::new(refusal) })
+    }
+
+    fn deliver(&mut self, delivery: &Delivery, outbox: &mut Outbox) {
+        self.subscriptions.deliver(delivery, self.version, outbox);
+    }
+
+    fn has_consumers(&self) -> bool {
+        !self.subscriptions.is_empty()
+    }
+
+    fn heart_beat(&self, outbox: &mut Outbox) {
+        outbox.put(b"\n");
+    }
+
+    fn report(&self, fault: &Fault, outbox: &mut Outbox) {
+        let mut frame = FrameWriter::start(outbox, Verb::Error, self.version);
+        frame.name("message").text(&fault.cause);
+        if let Some(Token(receipt)) = &fault.request {
+            frame.name("receipt-id").text(receipt);
+        }
+        if self.phase == Phase::Greeting {
+            frame.name("version").plain(&Version::ALL.map(Version::name).join(","));
+        }
+        frame.name("content-type").plain("text/plain");
+        frame.name("content-length").number(fault.cause.len());
+        frame.end_with(&fault.cause.clone().into());
+    }
+}

@@ -1,0 +1,157 @@
+//! One connection's subscriptions, and the names by which its client acknowledges their deliveries.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroU32;
+
+use smol_str::{SmolStr, format_smolstr};
+
+use super::encode::FrameWriter;
+use super::error::{StompError, number, required};
+use super::frame::{Excerpt, Frame, Verb, Version};
+use super::message::write_message;
+use super::names;
+use crate::broker::api::{AckMode, Action, ConsumerId, Delivery, DeliveryRef, Subscription, Tag};
+use crate::message::{Kind, MessageId, Pattern};
+use crate::protocol::buffers::Outbox;
+
+/// ActiveMQ's defaults.
+const QUEUE_PREFETCH: u32 = 1000;
+const TOPIC_PREFETCH: u32 = 32_766;
+
+/// These three bound what a connection's subscriptions take: SUBSCRIBE costs nothing in the command window.
+pub(super) const MAX_SUBSCRIPTIONS: usize = 10_000;
+const MAX_PATTERNS: usize = 100;
+const MAX_ID_BYTES: usize = 2048;
+
+pub(super) struct Subscriptions {
+    /// Starts every `ack` value, so that another connection's values are known as stale.
+    ack_prefix: SmolStr,
+    consumers: BTreeMap<ConsumerId, Consumer>,
+    by_id: BTreeMap<SmolStr, ConsumerId>,
+    subscribed: u64,
+}
+
+struct Consumer {
+    /// Only a 1.0 client may leave it out.
+    id: Option<SmolStr>,
+    mode: AckMode,
+    /// Kept for 1.0 clients, which may unsubscribe by destination.
+    patterns: Vec<Pattern>,
+}
+
+impl Subscriptions {
+    pub(super) fn new(nonce: u64) -> Self {
+        let ack_prefix = format_smolstr!("{nonce:016x}-");
+        Self { ack_prefix, consumers: BTreeMap::new(), by_id: BTreeMap::new(), subscribed: 0 }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.consumers.is_empty()
+    }
+
+    pub(super) fn subscribe(&mut self, frame: &Frame<'_>, version: Version) -> Result<Action, StompError> {
+        let id = subscription_id(frame, version)?;
+        let subscription = subscription(frame)?;
+        if let Some(id) = id.filter(|&id| self.by_id.contains_key(id)) {
+            return Err(StompError::SubscriptionInUse(Excerpt::of(id)));
+        }
+        if self.consumers.len() >= MAX_SUBSCRIPTIONS {
+            return Err(StompError::Limit { what: "subscriptions on a connection", limit: MAX_SUBSCRIPTIONS });
+        }
+        self.subscribed += 1;
+        let (consumer, id) = (ConsumerId(self.subscribed), id.map(SmolStr::new));
+        self.by_id.extend(id.clone().map(|id| (id, consumer)));
+        let patterns = if version == Version::V1_0 { subscription.patterns.clone() } else { Vec::new() };
+        self.consumers.insert(consumer, Consumer { id, mode: subscription.mode, patterns });
+        Ok(Action::Subscribe(consumer, Box::new(subscription)))
+    }
+
+    pub(super) fn unsubscribe(&mut self, frame: &Frame<'_>, version: Version) -> Result<Action, StompError> {
+        let (name, found) = match subscription_id(frame, version)? {
+            Some(id) => (id, self.by_id.get(id)),
+            None => {
+                let name = required(frame, "destination")?;
+                let patterns = patterns(name)?;
+                (name, self.consumers.iter().find(|(_, consumer)| consumer.patterns == patterns).map(|(key, _)| key))
+            }
+        };
+        let consumer = *found.ok_or_else(|| StompError::NoSuchSubscription(Excerpt::of(name)))?;
+        if let Some(id) = self.consumers.remove(&consumer).and_then(|consumer| consumer.id) {
+            self.by_id.remove(&id);
+        }
+        Ok(Action::Unsubscribe(consumer))
+    }
+
+    pub(super) fn deliver(&self, delivery: &Delivery, version: Version, outbox: &mut Outbox) {
+        let Some(consumer) = self.consumers.get(&delivery.consumer) else { return };
+        let mut frame = FrameWriter::start(outbox, Verb::Message, version);
+        if let Some(id) = &consumer.id {
+            frame.name("subscription").text(id);
+        }
+        if version == Version::V1_2 && consumer.mode != AckMode::Auto {
+            frame.name("ack").plain(&self.ack_prefix).number(delivery.consumer.0).plain("-").number(delivery.tag.0);
+        }
+        if delivery.redeliveries > 0 {
+            frame.name("redelivered").plain("true");
+        }
+        write_message(frame, &delivery.message);
+    }
+
+    /// The delivery that an ACK or NACK names, by its `ack` value or by its message id.
+    pub(super) fn named_delivery(&self, frame: &Frame<'_>, version: Version) -> Result<DeliveryRef, StompError> {
+        let (usual, other) = if version == Version::V1_2 { ("id", "message-id") } else { ("message-id", "id") };
+        let name = frame.header(usual).or_else(|| frame.header(other));
+        let name = name.ok_or(StompError::MissingHeader(frame.verb, usual))?;
+        let by_tag = || {
+            let (consumer, tag) = name.strip_prefix(self.ack_prefix.as_str())?.split_once('-')?;
+            Some(DeliveryRef::Tag(ConsumerId(consumer.parse().ok()?), Tag(tag.parse().ok()?)))
+        };
+        let by_message = || {
+            let consumer = match frame.header("subscription") {
+                Some(id) => Some(*self.by_id.get(id)?),
+                None => None,
+            };
+            Some(DeliveryRef::Message(consumer, MessageId::parse(name)?))
+        };
+        Ok(by_tag().or_else(by_message).unwrap_or(DeliveryRef::Stale))
+    }
+}
+
+fn subscription_id<'a>(frame: &'a Frame<'_>, version: Version) -> Result<Option<&'a str>, StompError> {
+    match frame.header("id") {
+        None if version != Version::V1_0 => Err(StompError::MissingHeader(frame.verb, "id")),
+        Some(id) if id.len() > MAX_ID_BYTES => Err(StompError::Limit { what: "bytes in an id", limit: MAX_ID_BYTES }),
+        id => Ok(id),
+    }
+}
+
+fn subscription(frame: &Frame<'_>) -> Result<Subscription, StompError> {
+    let patterns = patterns(required(frame, "destination")?)?;
+    // ActiveMQ takes a misspelt mode for `auto`, which loses messages.
+    let mode = frame.header("ack").map_or(Ok(AckMode::Auto), |mode| {
+        names::parse_ack_mode(mode.trim_ascii())
+            .ok_or_else(|| StompError::bad_header("ack", mode, "auto, client or client-individual"))
+    })?;
+    let prefetch = match frame.header("activemq.prefetchSize") {
+        // With 0, a consumer must ask for each message, and STOMP has no frame for that.
+        Some(size) => number::<NonZeroU32>("activemq.prefetchSize", size, "a number from 1 up")?.get(),
+        None if patterns.iter().any(|pattern| pattern.kind() == Kind::Queue) => QUEUE_PREFETCH,
+        None => TOPIC_PREFETCH,
+    };
+    Ok(Subscription { patterns, mode, prefetch })
+}
+
+fn patterns(destination: &str) -> Result<Vec<Pattern>, StompError> {
+    let mut patterns = Vec::new();
+    for (index, text) in destination.split(',').enumerate() {
+        if index == MAX_PATTERNS {
+            return Err(StompError::Limit { what: "destinations in a subscription", limit: MAX_PATTERNS });
+        }
+        let (kind, name) = names::split(text);
+        let pattern = Pattern::new(kind, name).map_err(|cause| StompError::Destination(Excerpt::of(text), cause))?;
+        if !patterns.contains(&pattern) {
+            patterns.push(pattern);
+        }
+    }
+    Ok(patterns)
+}
