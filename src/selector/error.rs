@@ -6,7 +6,7 @@
 pub(super) const MAX_BYTES: usize = 32 << 10;
 
 /// Parentheses, `NOT` and signs within one another. Nothing else recurses, so this bounds the stack.
-pub(super) const MAX_NESTING: usize = 100;
+pub(super) const MAX_NESTING: usize = 64;
 
 /// The characters between two `%` of a pattern, if one is `_`. The search keeps a bit for each.
 pub(super) const MAX_MASKED_CHARACTERS: usize = u128::BITS as usize;

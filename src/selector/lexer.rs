@@ -114,7 +114,7 @@ impl<'a> Lexer<'a> {
                 self.end += self.rest().find("*/").ok_or(Cause::Unclosed("comment"))? + "*/".len();
             } else if self.rest().starts_with("--")
                 // As in ActiveMQ, only a line break makes this a comment. Without one it is two minus signs.
-                && let Some(length) = self.rest().find(['\n', '\r'])
+                && let Some(length) = memchr::memchr2(b'\n', b'\r', self.rest().as_bytes())
             {
                 self.end += length;
             } else {

@@ -7,6 +7,10 @@ mod lexer;
 mod like;
 mod operand;
 mod parser;
+#[cfg(test)]
+mod properties;
+#[cfg(test)]
+mod tests;
 
 use std::cmp::Ordering;
 use std::fmt;

@@ -143,6 +143,11 @@ impl Comparison {
             (Operand::Text(left), Operand::Text(right)) if self.is_equality() => {
                 (left == right) == (self == Self::Equal)
             }
+            // JMS does not order strings. ActiveMQ does, by their characters, which puts "10" before "9".
+            (Operand::Text(left), Operand::Text(right)) if typing == Typing::Lenient => {
+                let numbers = Number::read(left).zip(Number::read(right));
+                self.accepts(numbers.map_or_else(|| Some(left.cmp(right)), |(left, right)| left.order(right)))
+            }
             (Operand::Bool(_), _) | (_, Operand::Bool(_)) => {
                 let both = left.boolean(typing).zip(right.boolean(typing));
                 self.is_equality() && both.is_some_and(|(left, right)| self.accepts(Some(left.cmp(&right))))
