@@ -5,6 +5,7 @@
 //! randomly keyed map's order decide anything.
 
 mod disk;
+pub(crate) mod real;
 mod real_disk;
 #[cfg(any(test, feature = "sim"))]
 mod simulated_disk;
@@ -68,4 +69,10 @@ impl dyn Environment {
         self.run_blocking(Box::new(move || drop(sender.send(work())))).await;
         result.await.expect("blocking work runs to its end")
     }
+}
+
+/// TLS's algorithms, with the operating system's randomness.
+#[allow(deprecated, reason = "ring lacks a post-quantum key exchange, but builds with no other tool chain")]
+pub(crate) fn ring_provider() -> rustls::crypto::CryptoProvider {
+    rustls::crypto::ring::default_provider()
 }

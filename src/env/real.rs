@@ -1,0 +1,102 @@
+//! The operating system's sockets, disk, clock and randomness.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use quinn::Runtime;
+use rustls::crypto::CryptoProvider;
+use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
+use tokio::net::{TcpListener, TcpSocket};
+
+use super::real_disk::RealDisk;
+use super::{BoxFuture, Disk, Env, Environment, Listener, Stream, ring_provider};
+use crate::time::{Timestamp, millis};
+
+/// Room for every client to reconnect at once after a restart. The kernel may allow less.
+const ACCEPT_BACKLOG: u32 = 16_384;
+
+/// The default buffers lose datagrams in bursts even on loopback. The kernel may allow less.
+const UDP_BUFFER_BYTES: usize = 4 << 20;
+
+/// Finds a client that vanished without heart-beats in a few minutes, so that what it held is redelivered.
+const KEEP_ALIVE: TcpKeepalive =
+    TcpKeepalive::new().with_time(Duration::from_secs(60)).with_interval(Duration::from_secs(10));
+
+pub(crate) struct Real {
+    crypto: Arc<CryptoProvider>,
+    disk: Arc<dyn Disk>,
+}
+
+impl Real {
+    #[expect(clippy::new_ret_no_self, reason = "it is only ever used through the seam")]
+    pub(crate) fn new() -> Env {
+        Arc::new(Self { crypto: Arc::new(ring_provider()), disk: Arc::new(RealDisk) })
+    }
+}
+
+impl Environment for Real {
+    fn wall_clock(&self) -> Timestamp {
+        Timestamp(SystemTime::UNIX_EPOCH.elapsed().map_or(0, millis))
+    }
+
+    fn fill_random(&self, bytes: &mut [u8]) {
+        self.crypto.secure_random.fill(bytes).expect("the operating system has random numbers");
+    }
+
+    fn crypto(&self) -> Arc<CryptoProvider> {
+        self.crypto.clone()
+    }
+
+    fn resolve<'a>(&'a self, host: &'a str, port: u16) -> BoxFuture<'a, io::Result<Vec<SocketAddr>>> {
+        Box::pin(async move { Ok(tokio::net::lookup_host((host, port)).await?.collect()) })
+    }
+
+    fn listen(&self, address: SocketAddr) -> BoxFuture<'_, io::Result<Box<dyn Listener>>> {
+        Box::pin(async move {
+            let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+            socket.set_reuseaddr(true)?;
+            socket.bind(address)?;
+            Ok(Box::new(socket.listen(ACCEPT_BACKLOG)?) as _)
+        })
+    }
+
+    fn bind_udp(&self, address: SocketAddr) -> BoxFuture<'_, io::Result<Arc<dyn quinn::AsyncUdpSocket>>> {
+        Box::pin(async move {
+            let socket = Socket::new(Domain::for_address(address), Type::DGRAM, None)?;
+            // Some systems refuse a size above their limit, where Linux lowers it. Small buffers only cost speed.
+            let _ = socket.set_recv_buffer_size(UDP_BUFFER_BYTES);
+            let _ = socket.set_send_buffer_size(UDP_BUFFER_BYTES);
+            socket.bind(&address.into())?;
+            quinn::TokioRuntime.wrap_udp_socket(socket.into())
+        })
+    }
+
+    fn disk(&self) -> Arc<dyn Disk> {
+        self.disk.clone()
+    }
+
+    fn run_blocking(&self, work: Box<dyn FnOnce() + Send>) -> BoxFuture<'_, ()> {
+        Box::pin(async move {
+            match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
+                Ok(()) => {}
+                Err(Ok(panic)) => std::panic::resume_unwind(panic),
+                // The runtime is shutting down and never ran the work, so the caller must not go on.
+                Err(Err(_)) => std::future::pending().await,
+            }
+        })
+    }
+}
+
+impl Listener for TcpListener {
+    fn accept(&mut self) -> BoxFuture<'_, io::Result<(Box<dyn Stream>, SocketAddr)>> {
+        Box::pin(async move {
+            let (stream, address) = TcpListener::accept(self).await?;
+            // These fail only for a client that has already gone, which its first read will show.
+            let _ = stream.set_nodelay(true);
+            let _ = SockRef::from(&stream).set_tcp_keepalive(&KEEP_ALIVE);
+            Ok((Box::new(stream) as _, address))
+        })
+    }
+}
