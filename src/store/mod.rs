@@ -2,6 +2,9 @@
 //!
 //! A store gives neither any meaning. It owns the index of messages, so a backlog costs the broker no memory.
 
+mod journal;
+mod memory;
+
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
@@ -10,7 +13,12 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
+use self::journal::Journal;
+use self::memory::MemoryStore;
+use crate::env::Disk;
+use crate::identity::NodeName;
 use crate::message::Message;
+use crate::topology::StoreSettings;
 
 /// A stored queue. It exists while it holds a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -115,4 +123,32 @@ pub(crate) trait Store: Send {
     fn maintain(&mut self, tick: bool) -> Result<bool, StoreError>;
 
     fn health(&self) -> Health;
+}
+
+/// Opens `node`'s store, or makes it. May block.
+pub(crate) fn open(
+    disk: Arc<dyn Disk>,
+    settings: &StoreSettings,
+    node: &NodeName,
+) -> Result<(Box<dyn Store>, Recovered), StoreError> {
+    match settings {
+        StoreSettings::Memory => Ok((Box::new(MemoryStore::default()), Recovered::default())),
+        // When to sync is the caller's decision.
+        StoreSettings::Journal { path, segment_size, sync: _ } => {
+            let (journal, recovered) = Journal::open(disk, path, *segment_size, node)?;
+            Ok((Box::new(journal), recovered))
+        }
+    }
+}
+
+impl RecoveredQueue {
+    /// Counts a message that lies beyond all counted so far.
+    fn push(&mut self, position: Position, cost: u64) {
+        let end = position.saturating_add(1);
+        match self.positions.last_mut() {
+            Some(run) if run.end == position => run.end = end,
+            _ => self.positions.push(position..end),
+        }
+        self.cost += cost;
+    }
 }

@@ -1,0 +1,60 @@
+//! A store that lasts as long as the process.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::{Health, History, Loaded, Op, Place, Position, QueueId, Store, StoreError};
+use crate::message::Message;
+
+type Held = (Arc<Message>, History);
+
+/// A B-tree that is filled in rising order leaves its nodes half empty.
+const BYTES_PER_PLACE: usize = 2 * size_of::<(Place, Held)>();
+
+#[derive(Default)]
+pub(super) struct MemoryStore {
+    messages: BTreeMap<Place, Held>,
+}
+
+impl Store for MemoryStore {
+    fn write(&mut self, batch: &[Op], _sync: bool) -> Result<(), StoreError> {
+        for op in batch {
+            match op {
+                Op::Add { message, history, places } => {
+                    self.messages.extend(places.iter().map(|&place| (place, (message.clone(), *history))));
+                }
+                Op::Update { place, history } => {
+                    if let Some((_, held)) = self.messages.get_mut(place) {
+                        *held = *history;
+                    }
+                }
+                Op::Remove { place } => drop(self.messages.remove(place)),
+                // Keyed records are read only when a store is opened again, which this one never is.
+                Op::Put { .. } | Op::Delete { .. } => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn read(&mut self, queue: QueueId, positions: Range<Position>, budget: u64) -> Result<Vec<Loaded>, StoreError> {
+        let (mut loaded, mut cost) = (Vec::new(), 0);
+        let end = Place { queue, position: positions.end };
+        for (place, (message, history)) in self.messages.range(Place { queue, position: positions.start }..) {
+            if *place >= end || (cost >= budget && !loaded.is_empty()) {
+                break;
+            }
+            cost += message.cost();
+            loaded.push(Loaded { position: place.position, history: *history, message: Message::clone(message) });
+        }
+        Ok(loaded)
+    }
+
+    fn maintain(&mut self, _tick: bool) -> Result<bool, StoreError> {
+        Ok(false)
+    }
+
+    fn health(&self) -> Health {
+        Health { low_on_space: false, index_bytes: (self.messages.len() * BYTES_PER_PLACE) as u64 }
+    }
+}
