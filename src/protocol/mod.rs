@@ -6,6 +6,8 @@ mod dialect;
 mod driver;
 mod server;
 pub(crate) mod stomp;
+#[cfg(test)]
+mod tests;
 
 use tokio::sync::mpsc;
 

@@ -193,3 +193,6 @@ pub(super) fn salvage_receipt(bytes: &[u8], version: Version) -> Option<Cow<'_, 
     let value = lines.find_map(|line| line.strip_prefix(b"receipt:"))?;
     Some(unescape(str::from_utf8(value).ok()?, version))
 }
+
+#[cfg(test)]
+mod tests;

@@ -19,7 +19,7 @@ const QUEUE_PREFETCH: u32 = 1000;
 const TOPIC_PREFETCH: u32 = 32_766;
 
 /// These three bound what a connection's subscriptions take: SUBSCRIBE costs nothing in the command window.
-pub(super) const MAX_SUBSCRIPTIONS: usize = 10_000;
+const MAX_SUBSCRIPTIONS: usize = 10_000;
 const MAX_PATTERNS: usize = 100;
 const MAX_ID_BYTES: usize = 2048;
 
