@@ -1,0 +1,126 @@
+//! Keeps links up from the end that is dialled.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use quinn::{Connection, Endpoint, Incoming};
+use rustls::pki_types::CertificateDer;
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+
+use super::complaints::Complaints;
+use super::fault::{Fault, printable};
+use super::hello::{Greeted, Greeter, HANDSHAKE_LIMIT};
+use super::session::Neighbour;
+use crate::identity::NodeName;
+use crate::security::named_node;
+
+/// Handshakes under way. Beyond the first bound a dialler must prove its address, so that forged packets cannot use
+/// up the second.
+const UNPROVEN_HANDSHAKES: usize = 512;
+const MAX_HANDSHAKES: usize = 2048;
+
+/// A connection to which its dialler has committed.
+pub(super) struct Arrival {
+    greeted: Greeted,
+    /// The order in which hellos were answered. A dialler starts a round only after it has had the answer that won
+    /// the round before, so this orders its connections with no clock, across its restarts too.
+    ticket: u64,
+}
+
+/// For each neighbour that is to dial this node, the way to its task.
+type Doors = BTreeMap<NodeName, mpsc::Sender<Arrival>>;
+
+struct Reception {
+    own_name: NodeName,
+    greeter: Arc<Greeter>,
+    doors: Doors,
+    tickets: AtomicU64,
+}
+
+pub(super) async fn accept(endpoint: Endpoint, own_name: NodeName, greeter: Arc<Greeter>, doors: Doors) {
+    let reception = Arc::new(Reception { own_name, greeter, doors, tickets: AtomicU64::new(0) });
+    let mut handshakes = JoinSet::<Option<String>>::new();
+    let mut complaints = Complaints::default();
+    loop {
+        tokio::select! {
+            biased;
+            Some(finished) = handshakes.join_next() => {
+                if let Ok(Some(complaint)) = finished {
+                    complaints.warn(&complaint);
+                }
+            }
+            incoming = endpoint.accept() => match incoming {
+                None => return,
+                Some(incoming) if handshakes.len() >= MAX_HANDSHAKES => incoming.ignore(),
+                Some(incoming) if handshakes.len() >= UNPROVEN_HANDSHAKES && !incoming.remote_address_validated() => {
+                    let _ = incoming.retry();
+                }
+                Some(incoming) => drop(handshakes.spawn(reception.clone().receive(incoming))),
+            },
+        }
+    }
+}
+
+impl Reception {
+    /// Returns a complaint, if there is one for the log.
+    async fn receive(self: Arc<Self>, incoming: Incoming) -> Option<String> {
+        let source = incoming.remote_address().ip().to_canonical();
+        let fault = timeout(HANDSHAKE_LIMIT, self.admit(incoming)).await.ok()?.err()?;
+        fault.is_refusal().then(|| format!("a link from {source} was refused: {fault}"))
+    }
+
+    async fn admit(&self, incoming: Incoming) -> Result<(), Fault> {
+        let connection = incoming.await?;
+        let door = self.door_for(&connection).inspect_err(|fault| fault.close(&connection))?;
+        // Drawn before the answer can leave, so that the dialler's next round cannot draw an earlier one.
+        let ticket = self.tickets.fetch_add(1, Ordering::Relaxed);
+        let mut greeted = self.greeter.greet(connection).await?;
+        greeted.await_commit().await.inspect_err(|fault| fault.close(&greeted.connection))?;
+        door.send(Arrival { greeted, ticket }).await.map_err(|_| Fault::Closed)
+    }
+
+    fn door_for(&self, connection: &Connection) -> Result<&mpsc::Sender<Arrival>, Fault> {
+        let chain = connection.peer_identity().and_then(|identity| identity.downcast::<Vec<CertificateDer>>().ok());
+        let peer = chain.and_then(|chain| named_node(chain.first()?));
+        let peer = peer.ok_or_else(|| Fault::found("the dialler's certificate names no node"))?;
+        self.doors.get(&peer).ok_or_else(|| {
+            let (peer, own) = (printable(peer.as_str()), &self.own_name);
+            Fault::Found(format!("the topology of {own} has no link on which {peer} dials it"))
+        })
+    }
+}
+
+/// Runs one neighbour's connections, each replacing the one before.
+pub(super) async fn serve(mut neighbour: Neighbour, mut arrivals: mpsc::Receiver<Arrival>) {
+    let mut complaints = Complaints::default();
+    let (mut run, mut replaced_run) = (None, None);
+    let mut next = newer(&mut arrivals, None).await;
+    while let Some(Arrival { greeted, ticket }) = next {
+        if run != Some(greeted.peer_run) {
+            // A process that was replaced by a restart does not come back.
+            if replaced_run == Some(greeted.peer_run) {
+                let name = &neighbour.name;
+                complaints
+                    .warn(&format!("two processes are running as node {name}, and take its link from each other"));
+            }
+            replaced_run = run.replace(greeted.peer_run);
+        }
+        next = match neighbour.run(greeted, |_| newer(&mut arrivals, Some(ticket))).await {
+            Some(successor) => successor,
+            None => newer(&mut arrivals, Some(ticket)).await,
+        };
+    }
+}
+
+/// The next arrival, dropping any whose commit was overtaken by a later round's.
+async fn newer(arrivals: &mut mpsc::Receiver<Arrival>, than: Option<u64>) -> Option<Arrival> {
+    loop {
+        let arrival = arrivals.recv().await?;
+        if Some(arrival.ticket) > than {
+            return Some(arrival);
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! Why a connection ended or never came up, in words for the logs at both ends.
+
+use std::error::Error;
+
+use quinn::{Connection, ConnectionError, ReadError, ReadExactError, TransportErrorCode, VarInt, WriteError};
+
+use crate::security::refusal_text;
+
+// QUIC's application error codes. quinn sends 0 for a connection that is simply dropped.
+const UNWANTED: VarInt = VarInt::from_u32(0);
+pub(super) const STOPPING: VarInt = VarInt::from_u32(1);
+const FAILED: VarInt = VarInt::from_u32(2);
+
+/// The most of a peer's words that gets into the log.
+const MAX_REASON_CHARS: usize = 300;
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub(super) enum Fault {
+    /// This end found it. The text is sent to the peer too, so it must read well from either side.
+    #[error("{0}")]
+    Found(String),
+    #[error("the peer reports: {0}")]
+    Reported(String),
+    #[error("no answer")]
+    NoAnswer,
+    #[error("the peer has restarted")]
+    Restarted,
+    #[error("the peer is stopping")]
+    Stopping,
+    #[error("the peer closed the connection")]
+    Unwanted,
+    #[error("a new connection replaces it")]
+    Replaced,
+    #[error("this node closed the connection")]
+    Closed,
+}
+
+impl Fault {
+    pub(super) fn found(cause: impl ToString) -> Self {
+        Self::Found(cause.to_string())
+    }
+
+    /// Whether somebody should look into it, as opposed to the ordinary end of an attempt that lost a race.
+    pub(super) fn is_refusal(&self) -> bool {
+        matches!(self, Self::Found(_) | Self::Reported(_))
+    }
+
+    /// Closes the connection, unless it is closed already, and tells the peer why.
+    pub(super) fn close(&self, connection: &Connection) {
+        match self {
+            _ if connection.close_reason().is_some() => {}
+            Self::Found(cause) => connection.close(FAILED, cause.as_bytes()),
+            _ => connection.close(UNWANTED, b""),
+        }
+    }
+}
+
+/// A peer's text, made safe for a log line.
+pub(super) fn printable(text: &str) -> String {
+    let mut safe = String::new();
+    for character in text.chars().take(MAX_REASON_CHARS) {
+        if character.is_control() { safe.extend(character.escape_default()) } else { safe.push(character) }
+    }
+    safe
+}
+
+impl From<ConnectionError> for Fault {
+    fn from(error: ConnectionError) -> Self {
+        let text = |reason: &[u8], code: &dyn ToString| match reason {
+            [] => code.to_string(),
+            _ => printable(refusal_text(&String::from_utf8_lossy(reason))),
+        };
+        match error {
+            ConnectionError::ApplicationClosed(close) => match close.error_code {
+                UNWANTED => Self::Unwanted,
+                STOPPING => Self::Stopping,
+                code => Self::Reported(text(&close.reason, &code)),
+            },
+            ConnectionError::ConnectionClosed(close) => match close.error_code {
+                // What an application's close becomes during the handshake, and what a stopping endpoint answers.
+                TransportErrorCode::APPLICATION_ERROR | TransportErrorCode::CONNECTION_REFUSED => Self::Unwanted,
+                code => Self::Reported(text(&close.reason, &code)),
+            },
+            ConnectionError::TransportError(error) => Self::Found(text(error.reason.as_bytes(), &error.code)),
+            ConnectionError::Reset => Self::Restarted,
+            ConnectionError::TimedOut => Self::NoAnswer,
+            ConnectionError::LocallyClosed => Self::Closed,
+            ConnectionError::VersionMismatch | ConnectionError::CidsExhausted => Self::found(error),
+        }
+    }
+}
+
+impl From<ReadError> for Fault {
+    fn from(error: ReadError) -> Self {
+        match error {
+            ReadError::ConnectionLost(error) => error.into(),
+            error => broken_stream(&error),
+        }
+    }
+}
+
+impl From<ReadExactError> for Fault {
+    fn from(error: ReadExactError) -> Self {
+        match error {
+            ReadExactError::ReadError(error) => error.into(),
+            // An attempt that is given up finishes its stream as it is dropped.
+            ReadExactError::FinishedEarly(_) => Self::Unwanted,
+        }
+    }
+}
+
+impl From<WriteError> for Fault {
+    fn from(error: WriteError) -> Self {
+        match error {
+            WriteError::ConnectionLost(error) => error.into(),
+            error => broken_stream(&error),
+        }
+    }
+}
+
+fn broken_stream(error: &dyn Error) -> Fault {
+    Fault::Found(format!("a stream broke: {error}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_peer_cannot_forge_or_flood_a_log_line() {
+        let reason = format!("bad\nERROR \x1b[2J{}", "x".repeat(1000)).into();
+        let close = quinn::ApplicationClose { error_code: FAILED, reason };
+        let line = Fault::from(ConnectionError::ApplicationClosed(close)).to_string();
+        assert!(line.starts_with(r"the peer reports: bad\nERROR \u{1b}[2Jxx") && line.len() < 400, "{line}");
+    }
+}

@@ -1,0 +1,84 @@
+//! Finds out whether a connection still works in both directions.
+//!
+//! Each end sends a heartbeat, as a QUIC datagram so that no stream can hold it up. It says for how many beats its
+//! sender has heard nothing, which is how the end that still hears learns of a one-way cut. Silence is counted in
+//! beats, not read from a clock, so that time in which this node itself did not run is not held against the peer.
+
+use std::pin::pin;
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use bytes::Bytes;
+use quinn::Connection;
+use tokio::sync::watch;
+
+use super::fault::Fault;
+
+const BEAT: Duration = Duration::from_millis(500);
+
+/// With the beat under way and a round trip of two seconds, a dead link is noticed within 10 s.
+const DEAD_AFTER_BEATS: u8 = 13;
+
+/// After this, and two round trips, the dialler looks for a new connection. QUIC's own retries back off too far.
+const DOUBTFUL_AFTER: Duration = Duration::from_secs(1);
+
+/// Room for one heartbeat and quinn's 32 bytes about it, so that a newer one displaces it.
+pub(super) const BUFFER_BYTES: usize = 64;
+
+/// Runs until the connection is dead, keeping `is_doubtful` up to date.
+pub(super) async fn watch_over(connection: &Connection, is_doubtful: &watch::Sender<bool>) -> Fault {
+    let mut silence = Silence::default();
+    loop {
+        // It fails only on a connection that has ended, which the reader reports.
+        let _ = connection.send_datagram(Bytes::copy_from_slice(&[silence.own]));
+        tokio::time::sleep(BEAT).await;
+
+        let stats = connection.stats();
+        // Frames, unlike datagrams, are counted only if they are authentic and no repeat.
+        let frames = stats.frame_rx.acks + stats.frame_rx.stream + stats.frame_rx.datagram + stats.frame_rx.ping;
+        let beats = silence.after_beat(frames, heartbeat(connection));
+        if beats >= DEAD_AFTER_BEATS {
+            return Fault::Found(format!("nothing got through for {:?}", BEAT * beats.into()));
+        }
+        let doubtful = BEAT * beats.into() >= DOUBTFUL_AFTER + stats.path.rtt * 2;
+        is_doubtful.send_if_modified(|old| std::mem::replace(old, doubtful) != doubtful);
+    }
+}
+
+fn heartbeat(connection: &Connection) -> Option<u8> {
+    match pin!(connection.read_datagram()).poll(&mut Context::from_waker(Waker::noop())) {
+        Poll::Ready(Ok(datagram)) => datagram.first().copied(),
+        _ => None,
+    }
+}
+
+#[derive(Default)]
+struct Silence {
+    frames: u64,
+    /// Beats since this end heard anything.
+    own: u8,
+    /// The same at the other end, when it last said.
+    peer: u8,
+}
+
+impl Silence {
+    /// For how many beats the connection has not been known to work both ways.
+    fn after_beat(&mut self, frames: u64, heartbeat: Option<u8>) -> u8 {
+        self.own = if frames == self.frames { self.own.saturating_add(1) } else { 0 };
+        self.frames = frames;
+        self.peer = heartbeat.unwrap_or(self.peer);
+        self.own.saturating_add(self.peer)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn silence_at_either_end_counts() {
+        let mut silence = Silence::default();
+        let beats = [(1, Some(0)), (1, None), (1, None), (2, None), (3, Some(5)), (3, None), (4, Some(0))];
+        assert_eq!(beats.map(|(frames, heartbeat)| silence.after_beat(frames, heartbeat)), [0, 1, 2, 0, 5, 6, 0]);
+    }
+}

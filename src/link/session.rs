@@ -1,0 +1,112 @@
+//! The life of one connection, from `Up` to `Down`.
+
+use std::time::Duration;
+
+use tokio::sync::{mpsc, watch};
+use tokio::task::JoinSet;
+use tokio::time::Instant;
+
+use super::complaints::Complaints;
+use super::fault::Fault;
+use super::hello::Greeted;
+use super::reader::Reader;
+use super::writer::Writer;
+use super::{LinkEvent, Tap, pulse};
+use crate::identity::NodeName;
+
+/// A link that keeps failing sooner than this, and for one cause, is logged once.
+const STEADY_AFTER: Duration = Duration::from_secs(5);
+
+/// The other end of one link.
+pub(super) struct Neighbour {
+    own_name: NodeName,
+    pub(super) name: NodeName,
+    message_size: u64,
+    tap: Option<Tap>,
+    events: mpsc::Sender<LinkEvent>,
+    /// What the log already says.
+    short_lives: Complaints,
+    is_flapping: bool,
+}
+
+impl Neighbour {
+    pub(super) fn new(
+        own_name: NodeName,
+        name: NodeName,
+        message_size: u64,
+        tap: Option<Tap>,
+        events: mpsc::Sender<LinkEvent>,
+    ) -> Self {
+        Self { own_name, name, message_size, tap, events, short_lives: Complaints::default(), is_flapping: false }
+    }
+
+    /// Carries frames until the connection ends, or until `successor` yields one to replace it, which is returned.
+    /// `successor` is told whether the connection is in doubt.
+    pub(super) async fn run<T, F: Future<Output = T>>(
+        &mut self,
+        greeted: Greeted,
+        successor: impl FnOnce(watch::Receiver<bool>) -> F,
+    ) -> Option<T> {
+        let Greeted { id, connection, control_out, control_in, .. } = greeted;
+        let (frames, source) = mpsc::unbounded_channel();
+        self.events.send(LinkEvent::Up { connection: id, peer: self.name.clone(), frames }).await.ok()?;
+        let since = Instant::now();
+        if !self.is_flapping {
+            tracing::info!("the link to {} is up", self.name);
+        }
+
+        // Writing has a task of its own, so that it can use another core, and goes on while the node is slow to read.
+        let (doubts, is_doubtful) = watch::channel(false);
+        let mut writing = JoinSet::new();
+        writing.spawn({
+            let mut writer = Writer::new(connection.clone(), control_out);
+            let (connection, tap, from, to) =
+                (connection.clone(), self.tap.clone(), self.own_name.clone(), self.name.clone());
+            async move {
+                let fault = tokio::select! {
+                    biased;
+                    error = connection.closed() => error.into(),
+                    fault = pulse::watch_over(&connection, &doubts) => fault,
+                    fault = writer.run(source, |frame| tap.iter().for_each(|tap| tap(&from, &to, id, frame))) => fault,
+                };
+                // Before the streams are dropped, or the peer would take their end for the cause.
+                fault.close(&connection);
+                fault
+            }
+        });
+
+        let mut next = None;
+        let mut reader = Reader::new(control_in, self.message_size);
+        let mut fault = {
+            let mut reading = std::pin::pin!(reader.run(id, &connection, &self.events));
+            tokio::select! {
+                biased;
+                successor = successor(is_doubtful) => {
+                    next = Some(successor);
+                    Fault::Replaced.close(&connection);
+                    reading.await;
+                    Fault::Replaced
+                }
+                fault = &mut reading => fault,
+            }
+        };
+        fault.close(&connection);
+        if let (Fault::Closed, Some(Ok(writers_fault))) = (&fault, writing.join_next().await) {
+            fault = writers_fault;
+        }
+
+        self.log_end(&fault, since.elapsed());
+        self.events.send(LinkEvent::Down { connection: id }).await.ok()?;
+        next
+    }
+
+    fn log_end(&mut self, fault: &Fault, lifetime: Duration) {
+        let line = format!("the link to {} is down: {fault}", self.name);
+        self.is_flapping = lifetime < STEADY_AFTER && !self.short_lives.is_news(&line);
+        match fault {
+            _ if self.is_flapping => {}
+            Fault::Stopping | Fault::Unwanted | Fault::Replaced | Fault::Closed => tracing::info!("{line}"),
+            Fault::Found(_) | Fault::Reported(_) | Fault::NoAnswer | Fault::Restarted => tracing::warn!("{line}"),
+        }
+    }
+}
