@@ -8,7 +8,7 @@ mod disk;
 pub(crate) mod real;
 mod real_disk;
 #[cfg(any(test, feature = "sim"))]
-mod simulated_disk;
+pub(crate) mod simulated_disk;
 
 use std::io;
 use std::net::SocketAddr;

@@ -1,0 +1,96 @@
+//! The seam, for one boot of one machine.
+
+use std::cell::RefCell;
+use std::io;
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex};
+
+use rustls::crypto::{CryptoProvider, GetRandomFailed, SecureRandom};
+
+use super::dice::Dice;
+use super::machine::Machine;
+use super::network::Attachment;
+use super::{EPOCH, locked, tcp, udp};
+use crate::env::simulated_disk::SimulatedDisk;
+use crate::env::{BoxFuture, Disk, Environment, Listener, ring_provider};
+use crate::time::{Timestamp, millis};
+
+pub(super) struct SimEnv {
+    attachment: Attachment,
+    machine: Machine,
+    disk: SimulatedDisk,
+    dice: Mutex<Dice>,
+    crypto: Arc<CryptoProvider>,
+}
+
+impl SimEnv {
+    pub(super) fn new(attachment: Attachment, machine: Machine, dice: Dice) -> Self {
+        let crypto = Arc::new(CryptoProvider { secure_random: &SeededTls, ..ring_provider() });
+        Self { attachment, disk: machine.disk(), machine, dice: Mutex::new(dice), crypto }
+    }
+}
+
+impl Environment for SimEnv {
+    fn wall_clock(&self) -> Timestamp {
+        Timestamp(millis(EPOCH + self.attachment.now()).saturating_add_signed(self.machine.clock_skew()))
+    }
+
+    fn fill_random(&self, bytes: &mut [u8]) {
+        locked(&self.dice).fill(bytes);
+    }
+
+    fn crypto(&self) -> Arc<CryptoProvider> {
+        self.crypto.clone()
+    }
+
+    fn resolve<'a>(&'a self, host: &'a str, port: u16) -> BoxFuture<'a, io::Result<Vec<SocketAddr>>> {
+        Box::pin(async move { self.attachment.resolve(host, port).map(|address| vec![address]) })
+    }
+
+    fn listen(&self, address: SocketAddr) -> BoxFuture<'_, io::Result<Box<dyn Listener>>> {
+        Box::pin(async move { Ok(Box::new(tcp::listen(&self.attachment, address)?) as _) })
+    }
+
+    fn bind_udp(&self, address: SocketAddr) -> BoxFuture<'_, io::Result<Arc<dyn quinn::AsyncUdpSocket>>> {
+        Box::pin(async move { Ok(Arc::new(udp::Socket::bind(&self.attachment, address)?) as _) })
+    }
+
+    fn disk(&self) -> Arc<dyn Disk> {
+        Arc::new(self.disk.clone())
+    }
+
+    fn run_blocking(&self, work: Box<dyn FnOnce() + Send>) -> BoxFuture<'_, ()> {
+        Box::pin(async move {
+            let before = self.disk.counters().syncs;
+            work();
+            let syncs = u32::try_from(self.disk.counters().syncs - before).unwrap_or(u32::MAX);
+            match self.machine.sync_time().saturating_mul(syncs) {
+                time if time.is_zero() => tokio::task::yield_now().await,
+                time => tokio::time::sleep(time).await,
+            }
+            if self.disk.is_powered_off() {
+                // A machine without power does not see its calls fail.
+                std::future::pending().await
+            }
+        })
+    }
+}
+
+thread_local! {
+    static TLS_DICE: RefCell<Dice> = RefCell::new(Dice::new(0, "tls"));
+}
+
+pub(super) fn seed_tls(seed: u64) {
+    TLS_DICE.set(Dice::new(seed, "tls"));
+}
+
+/// rustls wants its randomness in a static, so this draws from the dice of the thread's world.
+#[derive(Debug)]
+struct SeededTls;
+
+impl SecureRandom for SeededTls {
+    fn fill(&self, bytes: &mut [u8]) -> Result<(), GetRandomFailed> {
+        TLS_DICE.with_borrow_mut(|dice| dice.fill(bytes));
+        Ok(())
+    }
+}

@@ -1,0 +1,62 @@
+//! A node's TCP listeners. A client's connection is a pipe in memory.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr};
+
+use tokio::io::DuplexStream;
+use tokio::sync::mpsc;
+
+use super::network::Attachment;
+use crate::env::{BoxFuture, Listener, Stream};
+
+/// What each direction of a connection holds before its writer waits, like a kernel's socket buffers.
+const PIPE_BYTES: usize = 256 << 10;
+
+/// Connections that wait to be accepted. More are refused.
+const BACKLOG: usize = 16_384;
+
+type Accepted = (DuplexStream, SocketAddr);
+
+#[derive(Default)]
+pub(super) struct Ports {
+    listeners: BTreeMap<SocketAddr, mpsc::Sender<Accepted>>,
+    last_client_port: u16,
+}
+
+impl Ports {
+    pub(super) fn connect(&mut self, port: u16) -> io::Result<DuplexStream> {
+        let (client, server) = tokio::io::duplex(PIPE_BYTES);
+        self.last_client_port = self.last_client_port.wrapping_add(1);
+        let source = SocketAddr::new(Ipv4Addr::LOCALHOST.into(), self.last_client_port);
+        self.listeners
+            .iter()
+            .find(|(address, listener)| address.port() == port && !listener.is_closed())
+            .and_then(|(_, listener)| listener.try_send((server, source)).ok())
+            .map(|()| client)
+            .ok_or_else(|| io::ErrorKind::ConnectionRefused.into())
+    }
+}
+
+pub(super) struct SimListener(mpsc::Receiver<Accepted>);
+
+pub(super) fn listen(attachment: &Attachment, address: SocketAddr) -> io::Result<SimListener> {
+    attachment.with(|interface| {
+        let listeners = &mut interface.tcp.listeners;
+        if listeners.get(&address).is_some_and(|listener| !listener.is_closed()) {
+            return Err(io::ErrorKind::AddrInUse.into());
+        }
+        let (sender, connections) = mpsc::channel(BACKLOG);
+        listeners.insert(address, sender);
+        Ok(SimListener(connections))
+    })
+}
+
+impl Listener for SimListener {
+    fn accept(&mut self) -> BoxFuture<'_, io::Result<(Box<dyn Stream>, SocketAddr)>> {
+        Box::pin(async {
+            let (stream, source) = self.0.recv().await.ok_or(io::ErrorKind::NotConnected)?;
+            Ok((Box::new(stream) as _, source))
+        })
+    }
+}
