@@ -2,8 +2,12 @@
 //!
 //! A store gives neither any meaning. It owns the index of messages, so a backlog costs the broker no memory.
 
+#[cfg(test)]
+mod conformance;
 mod journal;
 mod memory;
+#[cfg(test)]
+mod model;
 
 use std::collections::BTreeMap;
 use std::ops::Range;

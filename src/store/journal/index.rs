@@ -236,3 +236,57 @@ impl Index {
         assert!(displaced.is_none(), "a new chunk's key lies before the next chunk's");
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::store::model::{at, seeded};
+
+    fn entry(serial: u64) -> Entry {
+        let address = Address { segment: serial as u32 % 7, offset: (1 << OFFSET_BITS) - 1 - serial };
+        let history = History { deliveries: !(serial as u16), moves: !(serial as u8) };
+        Entry { extent: Extent { address, length: u32::MAX }, cost: serial as u32, history, shared: serial % 2 == 1 }
+    }
+
+    #[test]
+    fn rising_runs_take_24_bytes_a_message_and_stragglers_little_more() {
+        let mut index = Index::default();
+        let places = || (0..20_480).map(|n| at(1, (n % 2) << 60 | (n / 2)));
+        places().for_each(|place| assert_eq!(index.insert(place, entry(0)), None));
+        assert!(index.memory_bytes() < 20_480 * 49 / 2, "{}", index.memory_bytes());
+        places().filter(|place| place.position % 64 != 0).for_each(|place| assert!(index.remove(place).is_some()));
+        assert!(index.memory_bytes() < index.len() * 100, "{}", index.memory_bytes());
+    }
+
+    proptest! {
+        #![proptest_config(seeded(24))]
+
+        #[test]
+        fn it_behaves_as_a_sorted_map(
+            runs in prop::collection::vec((0..2_u64, 0..3000_u64, -3..4_i64, 1..900_i64, 0..4_u8), 1..12),
+        ) {
+            let (mut index, mut model, mut serial) = (Index::default(), BTreeMap::new(), 0);
+            for (queue, start, stride, count, action) in runs {
+                // Runs cross a boundary of the high half.
+                let start = at(queue, (1 << 32) - 1500 + start);
+                for place in (0..count).map(|n| at(queue, start.position.wrapping_add_signed(n * stride))) {
+                    serial += 1;
+                    match action {
+                        0 => prop_assert_eq!(index.remove(place), model.remove(&place)),
+                        _ => prop_assert_eq!(index.insert(place, entry(serial)), model.insert(place, entry(serial))),
+                    }
+                    prop_assert_eq!(index.get(place), model.get(&place).copied());
+                }
+                prop_assert!(index.entries_from(start).eq(model.range(start..).map(|(&place, &entry)| (place, entry))));
+            }
+            let mut expected = Vec::from_iter(model.values().map(|it| it.extent).filter(|it| it.address.segment == 3));
+            expected.sort();
+            prop_assert_eq!(index.extents_in(3), expected);
+            prop_assert_eq!(index.len(), model.len());
+            model.into_iter().for_each(|(place, entry)| assert_eq!(index.remove(place), Some(entry)));
+            prop_assert_eq!(index.memory_bytes(), 0);
+        }
+    }
+}

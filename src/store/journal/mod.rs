@@ -13,6 +13,8 @@ mod recovery;
 mod replay;
 mod reserve;
 mod state;
+#[cfg(test)]
+mod tests;
 mod upkeep;
 
 use std::ops::Range;

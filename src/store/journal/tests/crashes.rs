@@ -1,0 +1,180 @@
+//! Whenever the process or the power goes, what comes back is the state after some batch, and none that was promised
+//! is missing.
+
+use proptest::prelude::*;
+
+use super::*;
+use crate::store::model::{Change, changes, seeded};
+
+const SEGMENT: u64 = 2048;
+
+#[derive(Clone, Debug)]
+enum Step {
+    Write {
+        changes: Vec<Change>,
+        sync: bool,
+    },
+    Maintain {
+        tick: bool,
+    },
+    PassTicks(u32),
+    Kill,
+    Stop,
+    /// Also cuts the recovery that follows, at that call.
+    PowerCut(u64),
+    PlanPowerCut(u64),
+    PlanFailure(u64, ErrorKind),
+    LeaveRoom(Option<u64>),
+}
+
+fn step() -> impl Strategy<Value = Step> {
+    let error = prop_oneof![Just(ErrorKind::Other), Just(ErrorKind::StorageFull)];
+    prop_oneof![
+        40 => (changes(), any::<bool>()).prop_map(|(changes, sync)| Step::Write { changes, sync }),
+        40 => any::<bool>().prop_map(|tick| Step::Maintain { tick }),
+        3 => (1..25_u32).prop_map(Step::PassTicks),
+        1 => Just(Step::Kill),
+        1 => Just(Step::Stop),
+        2 => (1..40_u64).prop_map(Step::PowerCut),
+        3 => (1..30_u64).prop_map(Step::PlanPowerCut),
+        2 => (1..30_u64, error).prop_map(|(call, kind)| Step::PlanFailure(call, kind)),
+        2 => prop::option::of(0..3000_u64).prop_map(Step::LeaveRoom),
+    ]
+}
+
+struct Run {
+    disk: SimulatedDisk,
+    journal: Option<Journal>,
+    /// The state at the last sync, and after each batch since.
+    states: Vec<Model>,
+    /// The state after a batch whose write failed fatally, and so may or may not have happened.
+    in_doubt: Option<Model>,
+    serial: u64,
+}
+
+impl Run {
+    fn new(seed: u64) -> Self {
+        let disk = SimulatedDisk::new(seed);
+        let journal = Some(open(&disk, SEGMENT).unwrap().0);
+        Self { disk, journal, states: vec![Model::default()], in_doubt: None, serial: 0 }
+    }
+
+    fn take(&mut self, step: &Step) {
+        if let Err(error) = self.try_to_take(step) {
+            assert!(matches!(&error, StoreError::Fatal(text) if was_injected(text)), "{error}");
+            self.restart(self.disk.is_powered_off(), None);
+        }
+    }
+
+    fn try_to_take(&mut self, step: &Step) -> Result<(), StoreError> {
+        let journal = self.journal.as_mut().unwrap();
+        match *step {
+            Step::Write { ref changes, sync } => {
+                let mut after = self.states.last().unwrap().clone();
+                let batch = after.batch(changes, &mut self.serial);
+                after.apply(&batch);
+                match journal.write(&batch, sync) {
+                    Ok(()) if sync => self.states = vec![after],
+                    Ok(()) => self.states.push(after),
+                    Err(StoreError::Full(_)) => self.states.last().unwrap().check(journal)?,
+                    Err(error) => {
+                        self.in_doubt = Some(after);
+                        return Err(error);
+                    }
+                }
+            }
+            Step::Maintain { tick } => drop(journal.maintain(tick)?),
+            Step::PassTicks(count) => (0..count).try_for_each(|_| rest(journal, true))?,
+            Step::Kill => self.restart(self.disk.is_powered_off(), None),
+            Step::Stop => {
+                self.journal = None;
+                self.restart(self.disk.is_powered_off(), None);
+            }
+            Step::PowerCut(call) => self.restart(true, Some(call)),
+            Step::PlanPowerCut(call) => self.disk.cut_power_at(call),
+            Step::PlanFailure(call, kind) => self.disk.fail_call(call, kind),
+            Step::LeaveRoom(room) => self.disk.set_capacity(room.map(|room| self.disk.used_bytes() + room)),
+        }
+        Ok(())
+    }
+
+    fn restart(&mut self, power_cut: bool, cut_recovery_at: Option<u64>) {
+        if power_cut {
+            self.disk.power_cut();
+        } else {
+            self.disk.kill();
+            self.states.drain(..self.states.len() - 1);
+        }
+        if let Some(call) = cut_recovery_at {
+            self.disk.cut_power_at(call);
+            assert!(open(&self.disk, SEGMENT).is_ok() || self.disk.is_powered_off());
+            self.disk.power_cut();
+        }
+        let (journal, found) = load(&self.disk, SEGMENT).unwrap();
+        self.states.extend(self.in_doubt.take());
+        assert!(self.states.contains(&found), "what came back is none of the {} possible states", self.states.len());
+        // All that is recovered is durable.
+        (self.journal, self.states) = (Some(journal), vec![found]);
+    }
+}
+
+fn was_injected(error: &str) -> bool {
+    error.contains("simulated")
+}
+
+proptest! {
+    #![proptest_config(seeded(100))]
+
+    #[test]
+    fn any_mix_of_crashes_faults_and_full_disks_keeps_what_was_promised(
+        seed: u64,
+        steps in prop::collection::vec(step(), 50..250),
+    ) {
+        let mut run = Run::new(seed);
+        steps.iter().for_each(|step| run.take(step));
+        run.restart(true, None);
+
+        // Nothing that happened has left space pinned.
+        run.disk.set_capacity(None);
+        let journal = run.journal.as_mut().unwrap();
+        journal.write(&Vec::from_iter(run.states[0].messages.keys().map(|&place| Op::Remove { place })), true).unwrap();
+        (0..30).for_each(|_| rest(journal, true).unwrap());
+        prop_assert!(!journal.health().low_on_space && journal.parts.log.total_bytes() < 2 * SEGMENT);
+    }
+}
+
+/// Stragglers among passing messages, with keyed records enough for a checkpoint of several steps.
+fn aging() -> Vec<Step> {
+    let add = |queue, position, size| Change::Add { places: vec![at(queue, position), at(queue, position + 99)], size };
+    let round = |round: u8| {
+        let changes = [
+            vec![add(2, round.into(), 20), Change::Put(round + 30)],
+            vec![add(0, 0, 900), Change::Update(2), Change::Delete(round + 27)],
+            vec![Change::Remove(0), Change::Remove(0)],
+        ];
+        let write = move |changes| Step::Write { changes, sync: round.is_multiple_of(3) };
+        changes.into_iter().flat_map(move |changes| [write(changes), Step::Maintain { tick: false }])
+    };
+    (0..16).flat_map(round).chain([Step::PassTicks(30)]).collect()
+}
+
+#[test]
+fn a_power_cut_or_a_failure_at_each_call_of_an_aging_journal_keeps_what_was_promised() {
+    let (steps, mut undisturbed) = (aging(), Run::new(0));
+    steps.iter().for_each(|step| undisturbed.take(step));
+    let calls = undisturbed.disk.counters().calls;
+    let names = files(&undisturbed.disk);
+    assert!(names.contains_key(CHECKPOINT) && !names.contains_key(&segment_name(1)), "it was compacted");
+
+    for call in 1..calls {
+        for fault in [Step::PlanPowerCut(call), Step::PlanFailure(call, ErrorKind::Other)] {
+            let mut run = Run::new(call);
+            run.take(&fault);
+            if let Some(error) = steps.iter().find_map(|step| run.try_to_take(step).err()) {
+                assert!(was_injected(&error.to_string()), "{error}");
+                run.restart(run.disk.is_powered_off(), None);
+            }
+            run.restart(true, Some(call % 30));
+        }
+    }
+}
