@@ -173,6 +173,8 @@ fn a_power_cut_or_a_failure_at_each_call_of_an_aging_journal_keeps_what_was_prom
             if let Some(error) = steps.iter().find_map(|step| run.try_to_take(step).err()) {
                 assert!(was_injected(&error.to_string()), "{error}");
                 run.restart(run.disk.is_powered_off(), None);
+                // Acts on what was recovered, which must therefore be durable.
+                (0..3).for_each(|_| run.take(&Step::Maintain { tick: false }));
             }
             run.restart(true, Some(call % 30));
         }
