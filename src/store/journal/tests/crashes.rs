@@ -166,17 +166,25 @@ fn a_power_cut_or_a_failure_at_each_call_of_an_aging_journal_keeps_what_was_prom
     let names = files(&undisturbed.disk);
     assert!(names.contains_key(CHECKPOINT) && !names.contains_key(&segment_name(1)), "it was compacted");
 
+    let disturb = |seed: u64, fault: Step| {
+        let mut run = Run::new(seed);
+        run.take(&fault);
+        let error = steps.iter().find_map(|step| run.try_to_take(step).err()).map(|error| error.to_string());
+        if let Some(error) = &error {
+            assert!(was_injected(error), "{error}");
+            run.restart(run.disk.is_powered_off(), None);
+            // Acts on what was recovered, which must therefore be durable.
+            (0..3).for_each(|_| run.take(&Step::Maintain { tick: false }));
+        }
+        run.restart(true, Some(seed % 30));
+        error
+    };
     for call in 1..calls {
-        for fault in [Step::PlanPowerCut(call), Step::PlanFailure(call, ErrorKind::Other)] {
-            let mut run = Run::new(call);
-            run.take(&fault);
-            if let Some(error) = steps.iter().find_map(|step| run.try_to_take(step).err()) {
-                assert!(was_injected(&error.to_string()), "{error}");
-                run.restart(run.disk.is_powered_off(), None);
-                // Acts on what was recovered, which must therefore be durable.
-                (0..3).for_each(|_| run.take(&Step::Maintain { tick: false }));
-            }
-            run.restart(true, Some(call % 30));
+        disturb(call, Step::PlanPowerCut(call));
+        let failure = || Step::PlanFailure(call, ErrorKind::Other);
+        // Few calls leave names unsynced, and few seeds then lose just the wrong one.
+        if disturb(call, failure()).is_some_and(|error| error.starts_with("cannot sync \"data\"")) {
+            (0..16).for_each(|seed| drop(disturb(call << 4 | seed, failure())));
         }
     }
 }
