@@ -66,13 +66,17 @@ pub(super) struct Outbox {
     /// Long bodies, and what came before each.
     chunks: VecDeque<Bytes>,
     chunk_bytes: usize,
-    tail: BytesMut,
+    /// A `Vec`, as the many short appends of a frame's head compile to plain stores there.
+    tail: Vec<u8>,
+    /// How much of `tail` has been written.
+    tail_start: usize,
     written: u64,
     /// The stream may hold bytes back, as TLS does.
     unflushed: bool,
 }
 
 impl Outbox {
+    #[inline]
     pub(super) fn put(&mut self, bytes: &[u8]) {
         self.tail.extend_from_slice(bytes);
     }
@@ -85,13 +89,19 @@ impl Outbox {
         if body.len() < UNCOPIED_BODY_BYTES {
             return self.put(body);
         }
-        self.chunk_bytes += self.tail.len() + body.len();
-        self.chunks.extend([self.tail.split().freeze(), body.clone()]);
+        let before = Bytes::copy_from_slice(self.tail());
+        self.advance_tail(before.len());
+        self.chunk_bytes += before.len() + body.len();
+        self.chunks.extend([before, body.clone()]);
+    }
+
+    fn tail(&self) -> &[u8] {
+        &self.tail[self.tail_start..]
     }
 
     /// The bytes that wait.
     pub(super) fn len(&self) -> usize {
-        self.chunk_bytes + self.tail.len()
+        self.chunk_bytes + self.tail().len()
     }
 
     pub(super) fn is_flushed(&self) -> bool {
@@ -128,9 +138,9 @@ impl Outbox {
             return Poll::Ready(Ok(()));
         }
         let count = if self.chunks.is_empty() {
-            ready!(stream.poll_write(context, &self.tail))?
+            ready!(stream.poll_write(context, self.tail()))?
         } else {
-            let parts = self.chunks.iter().map(|chunk| &chunk[..]).chain([&self.tail[..]]);
+            let parts = self.chunks.iter().map(|chunk| &chunk[..]).chain([self.tail()]);
             let slices: SmallVec<[_; MAX_SLICES]> = parts.take(MAX_SLICES).map(IoSlice::new).collect();
             ready!(stream.poll_write_vectored(context, &slices))?
         };
@@ -154,7 +164,15 @@ impl Outbox {
             }
             self.chunks.pop_front();
         }
-        self.tail.advance(count);
+        self.advance_tail(count);
+    }
+
+    fn advance_tail(&mut self, count: usize) {
+        self.tail_start += count;
+        // Never moves more than was written since the last move.
+        if self.tail_start >= self.tail().len() {
+            self.tail.drain(..mem::take(&mut self.tail_start));
+        }
     }
 
     /// Drops what waits, without counting it as written.

@@ -13,6 +13,7 @@ pub(super) struct FrameWriter<'a> {
 }
 
 impl<'a> FrameWriter<'a> {
+    #[inline]
     pub(super) fn start(outbox: &'a mut Outbox, verb: Verb, version: Version) -> Self {
         outbox.put(verb.name().as_bytes());
         Self { outbox, syntax: verb.syntax(version) }

@@ -3,47 +3,66 @@
 use super::error::StompError;
 use super::frame::{Frame, Verb};
 
-const FEATURES: &[(&str, &[Sign])] = {
-    use Sign::{Command, Destination, Header, HeaderFamily, Place};
-    use Verb::{Abort, Ack, Begin, Commit, Nack, Send, Subscribe, Unsubscribe};
-    &[
-        ("selectors", &[Header(Subscribe, "selector", ""), Header(Subscribe, "activemq.selector", "")]),
-        (
-            "durable subscriptions",
-            &[
-                Header(Subscribe, "activemq.subscriptionName", ""),
-                // ActiveMQ took this misspelling too.
-                Header(Subscribe, "activemq.subcriptionName", ""),
-                Header(Unsubscribe, "activemq.subscriptionName", ""),
-            ],
-        ),
-        ("transactions", &[Command(Begin), Command(Commit), Command(Abort), Header(Send, "transaction", "")]),
-        ("transactions", &[Header(Ack, "transaction", ""), Header(Nack, "transaction", "")]),
-        ("queue browsers", &[Header(Subscribe, "browser", "false"), Header(Subscribe, "activemq.browser", "false")]),
-        ("exclusive consumers", &[Header(Subscribe, "activemq.exclusive", "false")]),
-        ("retroactive consumers", &[Header(Subscribe, "activemq.retroactive", "false")]),
-        ("no-local consumers", &[Header(Subscribe, "activemq.noLocal", "false")]),
-        ("consumer priorities", &[Header(Subscribe, "activemq.priority", "0")]),
-        ("pending message limits", &[Header(Subscribe, "activemq.maximumPendingMessageLimit", "0")]),
-        ("scheduled messages", &[HeaderFamily(Send, "AMQ_SCHEDULED_")]),
-        ("transformations", &[Header(Send, "transformation", ""), Header(Subscribe, "transformation", "")]),
-        ("temporary destinations", &[Place(is_temporary)]),
-        ("composite sends", &[Destination(Send, ',')]),
-        ("destination options", &[Destination(Send, '?'), Destination(Subscribe, '?')]),
-    ]
-};
+/// The features that a frame may ask for.
+fn features(verb: Verb) -> &'static [(&'static str, Sign)] {
+    use Sign::{Always, Character, Header, HeaderFamily, Temporary};
+    match verb {
+        Verb::Send => &[
+            ("transactions", Header("transaction", "")),
+            ("scheduled messages", HeaderFamily("AMQ_SCHEDULED_")),
+            ("transformations", Header("transformation", "")),
+            ("composite sends", Character(b',')),
+            ("destination options", Character(b'?')),
+            ("temporary destinations", Temporary("destination")),
+            ("temporary destinations", Temporary("reply-to")),
+        ],
+        Verb::Subscribe => &[
+            ("selectors", Header("selector", "")),
+            ("selectors", Header("activemq.selector", "")),
+            ("durable subscriptions", Header("activemq.subscriptionName", "")),
+            // ActiveMQ took this misspelling too.
+            ("durable subscriptions", Header("activemq.subcriptionName", "")),
+            ("queue browsers", Header("browser", "false")),
+            ("queue browsers", Header("activemq.browser", "false")),
+            ("exclusive consumers", Header("activemq.exclusive", "false")),
+            ("retroactive consumers", Header("activemq.retroactive", "false")),
+            ("no-local consumers", Header("activemq.noLocal", "false")),
+            ("consumer priorities", Header("activemq.priority", "0")),
+            ("pending message limits", Header("activemq.maximumPendingMessageLimit", "0")),
+            ("transformations", Header("transformation", "")),
+            ("destination options", Character(b'?')),
+            ("temporary destinations", Temporary("destination")),
+        ],
+        Verb::Unsubscribe => &[("durable subscriptions", Header("activemq.subscriptionName", ""))],
+        Verb::Ack | Verb::Nack => &[("transactions", Header("transaction", ""))],
+        Verb::Begin | Verb::Commit | Verb::Abort => &[("transactions", Always)],
+        _ => &[],
+    }
+}
 
 /// How a frame asks for a feature.
 enum Sign {
-    Command(Verb),
+    Always,
     /// A header, unless it has the value that turns the feature off.
-    Header(Verb, &'static str, &'static str),
+    Header(&'static str, &'static str),
     /// Any header whose name starts so.
-    HeaderFamily(Verb, &'static str),
+    HeaderFamily(&'static str),
     /// A character in the `destination` header.
-    Destination(Verb, char),
-    /// A name in the `destination` or `reply-to` header.
-    Place(fn(&str) -> bool),
+    Character(u8),
+    /// A temporary destination in this header.
+    Temporary(&'static str),
+}
+
+impl Sign {
+    fn is_in(&self, frame: &Frame<'_>) -> bool {
+        match *self {
+            Self::Always => true,
+            Self::Header(name, off) => frame.header(name).is_some_and(|value| !value.trim().eq_ignore_ascii_case(off)),
+            Self::HeaderFamily(prefix) => frame.headers.iter().any(|(name, _)| name.starts_with(prefix)),
+            Self::Character(byte) => frame.header("destination").is_some_and(|value| value.as_bytes().contains(&byte)),
+            Self::Temporary(name) => frame.header(name).is_some_and(|value| value.split(',').any(is_temporary)),
+        }
+    }
 }
 
 fn is_temporary(name: &str) -> bool {
@@ -52,29 +71,8 @@ fn is_temporary(name: &str) -> bool {
     ["temp-queue/", "temp-topic/", "temp-queue:", "temp-topic:"].iter().any(|prefix| name.starts_with(prefix))
 }
 
-impl Sign {
-    fn is_in(&self, frame: &Frame<'_>) -> bool {
-        match *self {
-            Self::Command(verb) => frame.verb == verb,
-            Self::Header(verb, name, off) => {
-                frame.verb == verb && frame.header(name).is_some_and(|value| !value.trim().eq_ignore_ascii_case(off))
-            }
-            Self::HeaderFamily(verb, prefix) => {
-                frame.verb == verb && frame.headers.iter().any(|(name, _)| name.starts_with(prefix))
-            }
-            Self::Destination(verb, character) => {
-                frame.verb == verb && frame.header("destination").is_some_and(|value| value.contains(character))
-            }
-            Self::Place(test) => {
-                let places = ["destination", "reply-to"].into_iter().filter_map(|header| frame.header(header));
-                places.flat_map(|value| value.split(',')).any(test)
-            }
-        }
-    }
-}
-
 pub(super) fn check(frame: &Frame<'_>) -> Result<(), StompError> {
-    match FEATURES.iter().find(|(_, signs)| signs.iter().any(|sign| sign.is_in(frame))) {
+    match features(frame.verb).iter().find(|(_, sign)| sign.is_in(frame)) {
         Some((feature, _)) => Err(StompError::Unsupported(feature)),
         None => Ok(()),
     }
