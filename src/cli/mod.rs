@@ -1,6 +1,99 @@
 //! The `ferrymq` command line.
 
+mod arguments;
+mod check;
+mod connect;
+mod output;
+mod process;
+mod receive;
+mod send;
+mod status;
+
+use std::fmt::Display;
+use std::path::Path;
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use self::arguments::{Arguments, Command};
+use self::output::Report;
+use crate::identity::NodeName;
+use crate::security::{CertificateError, certs};
+use crate::topology::Topology;
+use crate::yaml::{FileError, did_you_mean};
+
 /// Runs the command line on this process's arguments.
-pub fn main() -> std::process::ExitCode {
-    std::process::ExitCode::FAILURE
+pub fn main() -> ExitCode {
+    process::exit_on_panic();
+    let outcome = match Arguments::parse().command {
+        Command::Check { file, node } => check::check(&file, node.as_deref()),
+        Command::Certs { file } => make_certificates(&file),
+        Command::Send(arguments) => send::send(arguments),
+        Command::Receive(arguments) => receive::receive(arguments),
+        Command::Status { admin, json } => status::status(&admin, json),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(Failure { code, cause }) => {
+            output::complain(cause);
+            ExitCode::from(code)
+        }
+    }
+}
+
+/// Why a command ended early, in one line.
+#[derive(Debug)]
+struct Failure {
+    code: u8,
+    cause: String,
+}
+
+impl Failure {
+    fn failed(cause: impl Display) -> Self {
+        Self { code: 1, cause: cause.to_string() }
+    }
+
+    fn usage(cause: impl Display) -> Self {
+        Self { code: 2, cause: cause.to_string() }
+    }
+}
+
+impl From<FileError> for Failure {
+    fn from(error: FileError) -> Self {
+        Self::usage(error)
+    }
+}
+
+impl From<CertificateError> for Failure {
+    fn from(error: CertificateError) -> Self {
+        Self::failed(error)
+    }
+}
+
+fn make_certificates(file: &Path) -> Result<(), Failure> {
+    let topology = Topology::load(file)?;
+    let made = certs::ensure(&topology)?;
+    let mut report = Report::default();
+    for path in &made {
+        report.line(format_args!("made {}", path.display()));
+    }
+    if made.is_empty() {
+        report.line(format_args!("every certificate is already in {}", topology.certs.display()));
+    }
+    output::print(&report)
+}
+
+/// The node that `--node` names. A topology of one node needs no name.
+fn find_node(topology: &Topology, name: Option<&str>) -> Result<NodeName, Failure> {
+    let known = || topology.nodes.keys().map(NodeName::as_str);
+    let choices = || output::joined(known(), ", ");
+    match (name, topology.nodes.keys().next()) {
+        (Some(name), _) if known().any(|known| known == name) => Ok(NodeName::new(name)),
+        (Some(name), _) => Err(Failure::usage(match did_you_mean(name, known()) {
+            hint if hint.is_empty() => format!("the file has no node `{name}`; it has: {}", choices()),
+            hint => format!("the file has no node `{name}`{hint}"),
+        })),
+        (None, Some(only)) if topology.nodes.len() == 1 => Ok(only.clone()),
+        (None, _) => Err(Failure::usage(format_args!("say which node to run with --node: {}", choices()))),
+    }
 }

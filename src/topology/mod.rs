@@ -1,6 +1,7 @@
 //! The YAML file that describes a mesh.
 
 mod address;
+pub(crate) mod analysis;
 mod links;
 mod load;
 mod model;

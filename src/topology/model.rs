@@ -174,3 +174,10 @@ impl fmt::Display for Address {
         if host.contains(':') { write!(formatter, "[{host}]:{port}") } else { write!(formatter, "{host}:{port}") }
     }
 }
+
+/// `a <-> b`, or `a -> b` if messages go one way.
+impl fmt::Display for Link {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{} {} {}", self.from, if self.duplex { "<->" } else { "->" }, self.to)
+    }
+}

@@ -1,1 +1,173 @@
+use std::path::Path;
+use std::time::Duration;
 
+use super::*;
+use crate::identity::NodeName;
+
+const PAIR: &str = "nodes:\n  a: {address: 'a:1'}\n  b: {address: 'b:1'}\n";
+
+fn parse(text: &str) -> Result<Topology, String> {
+    Topology::parse(text, Path::new("etc/f")).map_err(|error| error.to_string())
+}
+
+fn node<'a>(topology: &'a Topology, name: &str) -> &'a NodeSettings {
+    &topology.nodes[&NodeName::new(name)]
+}
+
+fn texts(addresses: &[Address]) -> Vec<String> {
+    addresses.iter().map(Address::to_string).collect()
+}
+
+#[test]
+fn defaults_merge_key_by_key_and_each_node_gets_its_own_journal() {
+    let topology = parse(
+        "defaults: {limits: {memory: 1GiB, store: 2GiB}, store: {sync: 100ms}}\n\
+         nodes:\n  a:\n  b: {limits: {store: 3GiB}, store: {path: /var/b, segment_size: 1MiB}}\n  \
+         c: {store: {kind: memory}}",
+    )
+    .unwrap();
+    let sync = SyncPolicy::Every(Duration::from_millis(100));
+    let journal = |path: &str, segment_size| StoreSettings::Journal { path: path.into(), sync, segment_size };
+    assert_eq!(node(&topology, "a").store, journal("etc/data/a", 32 << 20));
+    assert_eq!(node(&topology, "b").store, journal("/var/b", 1 << 20));
+    assert_eq!(node(&topology, "c").store, StoreSettings::Memory);
+    assert_eq!(node(&topology, "b").limits, Limits { memory: 1 << 30, store: 3 << 30, message_size: 100 << 20 });
+    assert_eq!(topology.certs, Path::new("etc/certs"));
+}
+
+#[test]
+fn a_link_dials_its_own_addresses_or_else_the_peers() {
+    let topology = parse(
+        "nodes:\n  a: {address: ['a1:1', '[::1]:2']}\n  b: {address: 'b:1'}\n  c: {address: 'c:1'}\nlinks:\n\
+         - between: [b, a]\n- {from: c, to: a, cost: 7, dial: 'gate:9', include: 'queue://x.>', exclude: [queue://x.y]}",
+    )
+    .unwrap();
+    let [both, one] = &topology.links[..] else { panic!() };
+    assert_eq!((both.to_string(), both.cost), ("b <-> a".into(), 1));
+    assert_eq!(texts(&both.dial), ["a1:1", "[::1]:2"]);
+    assert_eq!((one.to_string(), one.cost, texts(&one.dial)), ("c -> a".into(), 7, vec!["gate:9".into()]));
+    let allowed = ["queue://x.z", "queue://x.y", "queue://z"].map(|name| one.filter.allows(&name.parse().unwrap()));
+    assert_eq!(allowed, [true, false, false]);
+}
+
+#[test]
+fn a_listener_beyond_loopback_needs_anonymous() {
+    let open = "nodes:\n  a:\n    listen: stomp://0.0.0.0:1\n";
+    assert!(parse(open).unwrap_err().starts_with("etc/f:3:13: node `a` would let anyone"));
+    assert!(parse(&format!("anonymous: true\n{open}    anonymous: false")).is_err());
+    for allowed in ["anonymous: true", "    anonymous: true", "defaults: {anonymous: yes}"] {
+        assert_eq!(texts(&node(&parse(&format!("{open}{allowed}")).unwrap(), "a").listen), ["0.0.0.0:1"]);
+    }
+    parse("nodes: {a: {listen: ['tcp://localhost:1', 'TCP://[::1]:2/', '127.0.0.2:3']}}").unwrap();
+}
+
+#[test]
+fn each_setting_comes_from_the_most_specific_rule_in_any_order() {
+    let mut rules = [
+        "- {match: 'queue://>', memory_limit: 1MiB, prioritized: true, redelivery: {max: 1, delay: 5s}}",
+        "- {match: 'queue://a.>', memory_limit: 2MiB, dead_letter: 'queue://dead'}",
+        "- {match: 'queue://*.b', memory_limit: 3MiB, store_limit: 3MiB}",
+        "- {match: 'queue://a.*', memory_limit: 4MiB}",
+        "- {match: 'queue://a.b', redelivery: {max: 9}}",
+        "- {match: 'queue://a', memory_limit: 5MiB}",
+    ];
+    for _ in 0..2 {
+        let policies = parse(&format!("{PAIR}destinations:\n{}", rules.join("\n"))).unwrap().policies;
+        let of = |name: &str| policies.of(&name.parse().unwrap());
+        let limits = ["queue://z", "queue://a.b.c", "queue://z.b", "queue://a.b", "queue://a", "topic://a"]
+            .map(|name| of(name).memory_limit.unwrap_or(0) >> 20);
+        assert_eq!(limits, [1, 2, 3, 4, 5, 0]);
+        let policy = of("queue://a.b");
+        assert_eq!(policy.redelivery, Redelivery { max: 9, delay: Duration::from_secs(5), backoff: 1.0 });
+        assert_eq!((policy.prioritized, policy.store_limit), (true, Some(3 << 20)));
+        assert_eq!(policy.dead_letter.name(), "dead");
+        rules.reverse();
+    }
+}
+
+#[test]
+fn an_invalid_node_gets_its_line_and_cause() {
+    for (entry, cause) in [
+        ("'a/b':", "cannot name a node"),
+        ("'..':", "cannot name a node"),
+        ("A:", "differ only in case"),
+        ("c: {address: c}", "expected HOST:PORT"),
+        ("c: {address: 'c:0'}", "from 1 to 65535"),
+        ("c: {address: '::1:7'}", "needs brackets"),
+        ("c: {address: '1.2.3.999:7'}", "host name or an IP address"),
+        ("c: {address: 'udp://c:1'}", "without `udp://`"),
+        ("c: {listen: 'tcp://me:secret@localhost:1?x'}", "cannot hold a user"),
+        ("c: {listen: ['tcp://localhost:1', 'stomp://localhost:1']}", "already listens"),
+        ("c: {listen: 'tcp://localhost:1', admin: 'localhost:1'}", "already listens"),
+        ("c: {listen: 'ssl://localhost:1'}", "`ssl://` is not supported by this version"),
+        ("c: {listen: 'ws://localhost:1'}", "`ws://` is not supported by this version"),
+        ("c: {listen: 'tcp://localhost:1?password=secret'}", "`password` is not supported by this version"),
+        ("c: {tls: {password: secret}}", "`tls` is not supported by this version"),
+        ("c: {store: {kind: sql, url: secret}}", "`sql` store is not supported by this version"),
+        ("c: {store: {kind: jurnal}}", "did you mean `journal`?"),
+        ("c: {store: {sync: alwys}}", "did you mean `always`?"),
+        ("c: {store: {kind: memory, sync: never}}", "has no `sync`"),
+        ("c: {store: {path: ~/mq}}", "${HOME}"),
+        ("c: {store: {segment_size: 63KiB}}", "at least 64KiB"),
+        ("c: {store: {segment_size: 2GiB}}", "at most 1GiB"),
+        ("c: {limits: {message_size: 3GiB}}", "at most 2GiB"),
+        ("c: {limits: {memory: 512}}", "at least 1KiB, but is 512B"),
+    ] {
+        let error = parse(&format!("{PAIR}  {entry}")).unwrap_err();
+        assert!(error.contains(cause) && !error.contains("secret"), "{entry} gave {error}");
+        assert!(error.starts_with("etc/f:4:"), "{entry} gave {error}");
+    }
+}
+
+#[test]
+fn an_invalid_link_or_rule_gets_its_line_and_cause() {
+    for (rest, line, cause) in [
+        ("links:\n- between: [a, a]", 5, "linked to itself"),
+        ("links:\n- between: [a]", 5, "a list of 2, but found 1"),
+        ("links:\n- {between: [a, b], to: b}", 5, "either `between"),
+        ("links:\n- {from: a, to: B}", 5, "no node `B` in `nodes`; did you mean `b`?"),
+        ("links:\n- {between: [a, b], cost: 0}", 5, "`cost` must be from 1"),
+        ("links:\n- {between: [a, b], include: []}", 5, "an empty `include`"),
+        ("links:\n- {between: [a, b], exclude: [x]}", 5, "starts with queue://"),
+        ("links:\n- {between: [a, b], dial: '0.0.0.0:1'}", 5, "use `bind`"),
+        ("links:\n- between: [a, b]\n- {from: b, to: a}", 6, "already linked on line 5"),
+        ("links:\n- {from: a, to: b}\n- {from: b, to: a}", 6, "`between: [a, b]`"),
+        ("  c:\nlinks:\n- between: [c, a]", 4, "`c` needs an `address`"),
+        ("  c: {address: 'a:1'}\nlinks:\n- between: [b, c]", 4, "the same address"),
+        ("users:\n- name: app", 4, "`users` is not supported by this version"),
+        ("access: []", 4, "`access` is not supported by this version"),
+        ("destinations:\n- {match: 'queue://a', forward_to: []}", 5, "`forward_to` is not supported"),
+        ("destinations:\n- {match: 'topic://a', history: 1}", 5, "`history` is not supported"),
+        ("destinations:\n- {memory_limit: 1MiB}", 5, "`match` is missing"),
+        ("destinations:\n- {match: 'queue://a', dead_letter: 'topic://d'}", 5, "must be a queue"),
+        ("destinations:\n- {match: 'queue://a', redelivery: {backoff: 0.5}}", 5, "at least 1"),
+        ("destinations:\n- match: queue://a\n- match: queue://a", 6, "already has a rule on line 5"),
+    ] {
+        let error = parse(&format!("{PAIR}{rest}")).unwrap_err();
+        assert!(error.starts_with(&format!("etc/f:{line}:")) && error.contains(cause), "{rest} gave {error}");
+    }
+    assert_eq!(parse("").unwrap_err(), "etc/f:1:1: the key `nodes` is missing");
+    assert_eq!(parse("nodes:").unwrap_err(), "etc/f:1:1: `nodes` needs at least one node");
+}
+
+#[test]
+fn a_simulation_needs_only_the_variables_that_change_what_happens() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("f");
+    let text = "defaults: {listen: ['${NOT_SET}', 'tcp://${NOT_SET}:1'], store: {path: '${NOT_SET}/mq'}}\n\
+                nodes: {a: {address: '${NOT_SET}'}, b: {address: '${NOT_SET}'}}\nlinks:\n- between: [a, b]\n";
+    std::fs::write(&path, text).unwrap();
+    assert!(Topology::load(&path).is_err());
+    assert_eq!(Topology::load_for_simulation(&path).unwrap().links.len(), 1);
+    std::fs::write(&path, format!("{text}  cost: ${{NOT_SET}}")).unwrap();
+    assert!(Topology::load_for_simulation(&path).unwrap_err().to_string().contains(":5:9: the environment variable"));
+}
+
+#[test]
+fn the_standalone_node_has_activemqs_ports_and_a_journal_in_data() {
+    let topology = Topology::standalone();
+    let local = node(&topology, "local");
+    assert_eq!(texts(&local.listen), ["127.0.0.1:61616", "127.0.0.1:61613"]);
+    assert_eq!(texts(local.admin.as_slice()), ["127.0.0.1:8161"]);
+    assert!(matches!(&local.store, StoreSettings::Journal { path, .. } if path == Path::new("data")));
+}

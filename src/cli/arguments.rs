@@ -1,0 +1,114 @@
+//! The commands and their flags. The comments here are the text of `--help`.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
+
+use crate::message::{Destination, Pattern};
+use crate::topology::{Address, ClientUrl};
+use crate::yaml::Interval;
+
+const DEFAULT_URL: &str = "tcp://127.0.0.1:61616";
+
+/// A federation mesh of message brokers
+#[derive(Parser)]
+#[command(name = "ferrymq", version, after_help = "Exit codes: 0 done, 1 failed, 2 wrong usage or an invalid file.")]
+pub(super) struct Arguments {
+    #[command(subcommand)]
+    pub(super) command: Command,
+}
+
+#[derive(Subcommand)]
+pub(super) enum Command {
+    /// Validate a topology, and print its nodes, links, routes and weak points
+    Check {
+        /// The topology file
+        file: PathBuf,
+        /// Show the routes from this node only, and all of them
+        #[arg(long, value_name = "NAME")]
+        node: Option<String>,
+    },
+    /// Make the mesh's CA and a certificate for each node, keeping those that exist
+    Certs {
+        /// The topology file
+        file: PathBuf,
+    },
+    /// Send messages, and wait until the node has confirmed them
+    Send(SendArguments),
+    /// Print messages, a body a line, and consume those that were printed
+    Receive(ReceiveArguments),
+    /// Show a running node's view of nodes, links and destinations
+    Status {
+        /// The node's admin address
+        #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:8161", value_parser = admin_address)]
+        admin: Address,
+        /// Print the admin API's object instead of tables
+        #[arg(long)]
+        json: bool,
+    },
+}
+
+#[derive(Args)]
+pub(super) struct Serving {
+    /// What to log on standard error [default: $FERRYMQ_LOG, or info]
+    #[arg(long, value_name = "LEVEL", ignore_case = true)]
+    pub(super) log_level: Option<LogLevel>,
+    /// Threads for connections and the broker [default: half the cores, from 1 to 4]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=256))]
+    pub(super) threads: Option<u16>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(super) enum LogLevel {
+    Off,
+    Error,
+    Warn,
+    Info,
+    Debug,
+    Trace,
+}
+
+#[derive(Args)]
+pub(super) struct SendArguments {
+    /// queue://NAME or topic://NAME
+    #[arg(value_name = "DEST")]
+    pub(super) destination: Destination,
+    /// The body. Without one, all of standard input is the body
+    #[arg(allow_negative_numbers = true)]
+    pub(super) body: Option<OsString>,
+    /// Where a node listens for clients
+    #[arg(long, default_value = DEFAULT_URL)]
+    pub(super) url: ClientUrl,
+    /// How many times to send it
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = count)]
+    pub(super) count: u64,
+    /// Keep the messages in memory only
+    #[arg(long)]
+    pub(super) non_persistent: bool,
+}
+
+#[derive(Args)]
+pub(super) struct ReceiveArguments {
+    /// queue://NAME or topic://NAME; the name may hold the wildcards * and >
+    #[arg(value_name = "DEST")]
+    pub(super) pattern: Pattern,
+    /// Where a node listens for clients
+    #[arg(long, default_value = DEFAULT_URL)]
+    pub(super) url: ClientUrl,
+    /// Stop after this many messages [default: go on until interrupted]
+    #[arg(long, value_name = "N", value_parser = count)]
+    pub(super) count: Option<u64>,
+    /// Stop when no message has come for this long, such as 5s
+    #[arg(long, value_name = "DURATION")]
+    pub(super) timeout: Option<Interval>,
+}
+
+fn count(text: &str) -> Result<u64, &'static str> {
+    text.parse().ok().filter(|&count| count > 0).ok_or("expected a whole number, at least 1")
+}
+
+/// Also takes the address as a browser shows it.
+fn admin_address(text: &str) -> Result<Address, String> {
+    text.strip_prefix("http://").unwrap_or(text).trim_end_matches('/').parse()
+}

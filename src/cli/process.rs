@@ -1,0 +1,122 @@
+//! What a process sets up once: panics, logs, limits, the runtime and signals.
+
+use std::io::{self, IsTerminal};
+use std::time::Duration;
+
+use clap::ValueEnum;
+use tokio::runtime::{Builder, Runtime};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+use super::arguments::{LogLevel, Serving};
+use super::{Failure, output};
+
+/// One task owns the broker, so more threads than this only add wake-ups.
+const MAX_DEFAULT_THREADS: usize = 4;
+
+/// Tokio would catch a task's panic, and leave a node running with a part missing.
+pub(super) fn exit_on_panic() {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::exit(1);
+    }));
+}
+
+/// Readies this process to run nodes.
+pub(super) fn prepare_to_serve(serving: &Serving) -> Result<Runtime, Failure> {
+    start_logging(serving.log_level.map_or_else(level_from_environment, Ok)?);
+    // Each client takes a file descriptor, and the usual soft limit is 1,024.
+    if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
+        tracing::warn!(%error, "cannot raise the limit on open files");
+    }
+    // The other half of the cores is for the disk's threads and the kernel's network stack.
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    match serving.threads.map_or((cores / 2).min(MAX_DEFAULT_THREADS), usize::from) {
+        ..=1 => single_threaded(),
+        threads => multi_threaded(threads),
+    }
+}
+
+pub(super) fn single_threaded() -> Result<Runtime, Failure> {
+    build(&mut Builder::new_current_thread())
+}
+
+pub(super) fn multi_threaded(workers: usize) -> Result<Runtime, Failure> {
+    build(Builder::new_multi_thread().worker_threads(workers))
+}
+
+fn build(builder: &mut Builder) -> Result<Runtime, Failure> {
+    builder.enable_all().build().map_err(|error| Failure::failed(format_args!("cannot start: {error}")))
+}
+
+/// Runs a command to its end, and does not wait for work that it left behind, such as a slow DNS query.
+pub(super) fn block_on<T>(runtime: Runtime, command: impl Future<Output = T>) -> T {
+    let outcome = runtime.block_on(command);
+    runtime.shutdown_background();
+    outcome
+}
+
+fn level_from_environment() -> Result<LogLevel, Failure> {
+    match std::env::var_os("FERRYMQ_LOG").filter(|level| !level.is_empty()) {
+        None => Ok(LogLevel::Info),
+        Some(level) => LogLevel::from_str(&level.to_string_lossy(), true).map_err(|_| {
+            Failure::usage(format_args!("FERRYMQ_LOG is {level:?}; expected off, error, warn, info, debug or trace"))
+        }),
+    }
+}
+
+fn start_logging(level: LogLevel) {
+    let level = match level {
+        LogLevel::Off => LevelFilter::OFF,
+        LogLevel::Error => LevelFilter::ERROR,
+        LogLevel::Warn => LevelFilter::WARN,
+        LogLevel::Info => LevelFilter::INFO,
+        LogLevel::Debug => LevelFilter::DEBUG,
+        LogLevel::Trace => LevelFilter::TRACE,
+    };
+    // Libraries log by the packet.
+    let filter = Targets::new().with_target("ferrymq", level).with_default(level.min(LevelFilter::WARN));
+    let colour = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+    // Its own errors would go to `eprintln!`, which panics once standard error is closed.
+    let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).log_internal_errors(false);
+    tracing_subscriber::registry().with(lines.with_ansi(colour).with_target(false)).with(filter).init();
+}
+
+/// A request to stop, made by SIGTERM, SIGINT or the command itself.
+#[derive(Clone)]
+pub(super) struct Stop(watch::Sender<bool>);
+
+impl Stop {
+    /// Takes over the two signals. If stopping takes longer than `patience`, the process ends with a failure.
+    pub(super) fn on_signal(patience: Duration) -> Result<Self, Failure> {
+        let listen = |kind| signal(kind).map_err(|error| Failure::failed(format_args!("cannot take signals: {error}")));
+        let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
+        let stop = Self(watch::Sender::new(false));
+        let on_signal = stop.clone();
+        tokio::spawn(async move {
+            tokio::select! {
+                biased;
+                _ = terminate.recv() => {}
+                _ = interrupt.recv() => {}
+            }
+            on_signal.request();
+            tokio::time::sleep(patience).await;
+            output::complain(format_args!("could not stop cleanly within {patience:?}"));
+            std::process::exit(1);
+        });
+        Ok(stop)
+    }
+
+    pub(super) fn request(&self) {
+        self.0.send_replace(true);
+    }
+
+    pub(super) async fn requested(&self) {
+        // It cannot fail while `self` is a sender.
+        let _ = self.0.subscribe().wait_for(|requested| *requested).await;
+    }
+}

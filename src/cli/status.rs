@@ -1,0 +1,80 @@
+//! `ferrymq status`.
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::time::timeout;
+
+use super::connect::{self, ANSWER_TIME_LIMIT};
+use super::output::{self, Report};
+use super::{Failure, process};
+use crate::admin::STATUS_ROUTE;
+use crate::status::{LinkState, Status};
+use crate::topology::Address;
+use crate::yaml::Size;
+
+/// Room for a million destinations.
+const MAX_ANSWER_BYTES: u64 = 256 << 20;
+
+pub(super) fn status(admin: &Address, json: bool) -> Result<(), Failure> {
+    let body = process::block_on(process::single_threaded()?, fetch(admin))?;
+    let status = serde_json::from_str(&body).map_err(|_| not_admin(admin))?;
+    let mut report = Report::default();
+    // The node's own text, so that a newer node's fields are kept.
+    if json {
+        report.line(&body)
+    } else {
+        describe(&mut report, &status)
+    }
+    output::print(&report)
+}
+
+/// An answer to HTTP/1.0 is never chunked, and ends with its connection.
+async fn fetch(admin: &Address) -> Result<String, Failure> {
+    let mut stream = connect::tcp(admin).await?;
+    let mut answer = Vec::new();
+    let exchange = async {
+        stream.write_all(format!("GET {STATUS_ROUTE} HTTP/1.0\r\nHost: {admin}\r\n\r\n").as_bytes()).await?;
+        stream.take(MAX_ANSWER_BYTES).read_to_end(&mut answer).await
+    };
+    timeout(ANSWER_TIME_LIMIT, exchange)
+        .await
+        .map_err(|_| Failure::failed(format_args!("{admin} gave no answer within {ANSWER_TIME_LIMIT:?}")))?
+        .map_err(|error| Failure::failed(format_args!("{admin}: {error}")))?;
+
+    let answer = String::from_utf8_lossy(&answer);
+    let (head, body) = answer.split_once("\r\n\r\n").ok_or_else(|| not_admin(admin))?;
+    match head.strip_prefix("HTTP/").and_then(|head| head.split(' ').nth(1)) {
+        Some("200") => Ok(body.trim().to_owned()),
+        Some("503") => Err(Failure::failed(format_args!("the node at {admin} is not serving"))),
+        _ => Err(not_admin(admin)),
+    }
+}
+
+fn not_admin(admin: &Address) -> Failure {
+    Failure::failed(format_args!("{admin} did not answer with a status; is this a node's `admin` port?"))
+}
+
+fn describe(report: &mut Report, status: &Status) {
+    let (memory, store) = (Size(status.usage.memory), Size(status.usage.store));
+    report.line(format_args!("Node {} uses {memory} of memory and {store} of store.", status.node));
+    if status.ignored_acks > 0 {
+        report.line(format_args!("Stale acknowledgements ignored: {}.", status.ignored_acks));
+    }
+    let nodes = status.nodes.iter().filter(|node| node.name != status.node).map(|node| {
+        let state = if node.reachable { "reachable" } else { "unreachable" };
+        [node.name.clone(), state.to_owned(), node.via.clone().unwrap_or_default()]
+    });
+    report.table("Other nodes", ["NODE", "STATE", "VIA"], nodes);
+    let links = status.links.iter().map(|link| {
+        let state = if link.state == LinkState::Up { "up" } else { "down" };
+        let [sent, received, duplicates, in_doubt] =
+            [link.sent, link.received, link.duplicates, link.in_doubt].map(|count| count.to_string());
+        [link.peer.clone(), state.to_owned(), sent, received, duplicates, in_doubt]
+    });
+    report.table("Links", ["PEER", "STATE", "SENT", "RECEIVED", "DUPLICATES", "IN DOUBT"], links);
+    let destinations = status.destinations.iter().map(|destination| {
+        let [depth, consumers, dropped] =
+            [destination.depth, destination.consumers, destination.dropped].map(|count| count.to_string());
+        [destination.name.clone(), depth, consumers, dropped]
+    });
+    report.table("Destinations", ["NAME", "DEPTH", "CONSUMERS", "DROPPED"], destinations);
+}
