@@ -35,3 +35,14 @@ impl StoreId {
         Self(uuid::Builder::from_random_bytes(bytes).into_uuid())
     }
 }
+
+/// One run of a node.
+#[derive(Clone, Debug)]
+pub(crate) struct Identity {
+    pub(crate) name: NodeName,
+    pub(crate) store: StoreId,
+    /// Counts the starts on this store.
+    pub(crate) boot: u64,
+    /// Random.
+    pub(crate) run: u64,
+}

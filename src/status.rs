@@ -12,6 +12,8 @@ pub(crate) struct Status {
     pub(crate) usage: UsageStatus,
     /// Acknowledgements that named no delivery held by their connection.
     pub(crate) ignored_acks: u64,
+    /// Messages and topic copies that this node has discarded since it started.
+    pub(crate) dropped: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use smol_str::SmolStr;
 
 use crate::message::{Message, MessageId, Pattern};
+use crate::selector::Selector;
 
 /// The [`Command::cost`] that a connection may have sent and not yet heard [`Output::Taken`] for.
 /// At or beyond it, the connection stops reading: that is how a producer is made to wait.
@@ -47,6 +48,8 @@ pub(crate) enum Action {
     Settle(Settlement),
     /// Every delivery up to this one has been written to the socket. Until then it takes up the session's window.
     Flushed(Tag),
+    /// This delivery came too late to be written. A flush that covers it follows, and does not consume it.
+    Withheld(Tag),
     /// Confirmed once everything before it has taken effect. [`Output::Closed`] follows.
     Disconnect,
 }
@@ -58,6 +61,9 @@ pub(crate) struct Subscription {
     pub(crate) mode: AckMode,
     /// The most deliveries that may be unacknowledged.
     pub(crate) prefetch: u32,
+    pub(crate) selector: Option<Selector>,
+    /// Of a queue's exclusive consumers in the whole mesh, the eldest gets all that it selects.
+    pub(crate) exclusive: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,3 +1,371 @@
-//! Demand, routes, credit and custody. No I/O happens here.
+//! Demand, routes, credit and custody: how a node works with the others. No I/O happens here.
 
+mod atlas;
+mod audit;
+mod connection;
+mod credit;
+mod forward;
+mod gossip;
+mod graph;
+mod intake;
+mod lanes;
+mod marks;
+mod outbox;
+mod receive;
+mod records;
 pub(crate) mod wire;
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::mem;
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+
+use self::atlas::Atlas;
+use self::connection::Connection;
+use self::forward::Offer;
+use self::intake::{Allowance, Intake};
+use self::lanes::Lanes;
+use self::marks::Inbound;
+use self::outbox::OutboxState;
+use self::records::{Fact, LinkFact, Records};
+use self::wire::{ConnectionId, Control, Frame, Note, Stamp, Target};
+use crate::broker::{Broker, Elsewhere, RemoteDemand, Round, Route};
+use crate::identity::{Identity, NodeName};
+use crate::ledger::Ticket;
+use crate::message::Kind;
+use crate::queues::{DestinationId, Queues};
+use crate::status::{LinkState, LinkStatus, NodeStatus};
+use crate::store::{QueueId, Recovered, StoreError};
+use crate::time::{Moment, Now};
+use crate::topology::Topology;
+
+/// What a neighbour did that no sound node does. It costs the connection.
+#[derive(Debug, thiserror::Error)]
+enum Breach {
+    #[error("its first frame was not `Open`, or it opened twice")]
+    Opening,
+    #[error("it used a flow that it had not announced, or too many flows")]
+    UnknownFlow,
+    #[error("it sent more than its credit")]
+    Overdraft,
+    #[error("it sent a transfer whose targets make no sense")]
+    Waybill,
+    #[error("it sent a transfer out of sequence")]
+    Sequence,
+    #[error("it acknowledged a transfer that it was never sent")]
+    Acknowledgement,
+}
+
+/// What the links are to do.
+#[derive(Debug)]
+pub(crate) enum LinkEffect {
+    Send(ConnectionId, Vec<Frame>),
+    Close(ConnectionId),
+}
+
+struct Neighbour {
+    link: LinkFact,
+    connection: Option<ConnectionId>,
+    sent: u64,
+    received: u64,
+    duplicates: u64,
+}
+
+/// What the mesh keeps about one destination.
+#[derive(Default)]
+struct Traffic {
+    intakes: Vec<Intake>,
+    outboxes: BTreeMap<QueueId, OutboxState>,
+    /// Which of the equally near targets is next.
+    turn: usize,
+    /// The node's own messages and those passing through take turns at new credit.
+    outboxes_first: bool,
+}
+
+impl Traffic {
+    fn intake(&mut self, target: &Target) -> Option<&mut Intake> {
+        self.intakes.iter_mut().find(|intake| intake.target == *target)
+    }
+}
+
+pub(crate) struct Mesh {
+    identity: Identity,
+    records: Records,
+    atlas: Atlas,
+    neighbours: BTreeMap<NodeName, Neighbour>,
+    connections: BTreeMap<ConnectionId, Connection>,
+    closed: Vec<ConnectionId>,
+    /// The sending ends of broken connections, until their receivers report.
+    doubts: BTreeMap<ConnectionId, Lanes>,
+    /// The receiving ends of broken connections, until their senders have settled.
+    ended: BTreeMap<ConnectionId, Inbound>,
+    /// Notes that wait for the disk.
+    notes: VecDeque<(Ticket, NodeName, Note)>,
+    /// Versions of this node's record that subscribers wait on, each with a deadline.
+    announcements: VecDeque<(u64, Moment, Round)>,
+    /// The latest such version that each node has confirmed.
+    seen: BTreeMap<NodeName, u64>,
+    to_confirm: BTreeMap<NodeName, Stamp>,
+    traffic: FxHashMap<DestinationId, Traffic>,
+    allowance: Allowance,
+    /// Destinations whose senders wait for the store to catch up.
+    congested: BTreeSet<DestinationId>,
+    /// A link has become usable, so anything may be able to move.
+    resume: bool,
+}
+
+/// The way to a target, if it still wants the destination.
+fn route_to<'a>(remote: &'a [RemoteDemand], kind: Kind, target: &Target) -> Option<&'a Route> {
+    let serves = |demand: &&RemoteDemand| match kind {
+        Kind::Topic => demand.target.node == target.node,
+        Kind::Queue => demand.target == *target,
+    };
+    remote.iter().find(serves)?.route.as_ref()
+}
+
+impl Mesh {
+    pub(crate) fn new(
+        identity: Identity,
+        topology: &Topology,
+        recovered: &Recovered,
+        queues: &mut Queues,
+    ) -> Result<Self, StoreError> {
+        let neighbours = LinkFact::declared(topology, &identity.name)
+            .map(|link| (link.peer.clone(), Neighbour { link, connection: None, sent: 0, received: 0, duplicates: 0 }));
+        let mut records = Records::new(identity.clone());
+        let message_size = topology.nodes[&identity.name].limits.message_size;
+        records.state(&Fact::Node { store: identity.store, boot: identity.boot, message_size }, true);
+        Ok(Self {
+            records,
+            atlas: Atlas::new(&identity.name, topology),
+            neighbours: neighbours.collect(),
+            connections: BTreeMap::new(),
+            closed: Vec::new(),
+            doubts: Lanes::recover(recovered, queues)?,
+            ended: Inbound::recover(recovered)?,
+            notes: VecDeque::new(),
+            announcements: VecDeque::new(),
+            seen: BTreeMap::new(),
+            to_confirm: BTreeMap::new(),
+            traffic: FxHashMap::default(),
+            allowance: Allowance::default(),
+            congested: BTreeSet::new(),
+            resume: false,
+            identity,
+        })
+    }
+
+    pub(crate) fn elsewhere(&mut self) -> &mut impl Elsewhere {
+        &mut self.atlas
+    }
+
+    /// A new connection replaces any that the neighbour had.
+    pub(crate) fn connect(&mut self, id: ConnectionId, peer: NodeName, queues: &mut Queues) {
+        let reused = self.connections.contains_key(&id) || self.ended.contains_key(&id);
+        let Some(old) = self.neighbours.get(&peer).filter(|_| !reused).map(|neighbour| neighbour.connection) else {
+            return self.closed.push(id);
+        };
+        old.into_iter().for_each(|old| self.close(old, queues));
+        let mut connection = Connection::new(id, peer.clone());
+        connection.tell(Control::Open { store: self.identity.store, known: self.records.known() });
+        self.connections.insert(id, connection);
+        self.neighbours.entry(peer).and_modify(|neighbour| neighbour.connection = Some(id));
+    }
+
+    /// Ends a connection for good: whatever still comes from it is ignored.
+    pub(crate) fn close(&mut self, id: ConnectionId, queues: &mut Queues) {
+        let Some(connection) = self.connections.get(&id) else { return };
+        for flow in connection.inflows.keys().map(|&flow| (id, flow)).collect::<Vec<_>>() {
+            self.with_inflow(flow, |intake, allowance| intake.close(flow, 0, allowance));
+        }
+        let Connection { mut inbound, lanes, received, .. } = self.connections.remove(&id).expect("it was just found");
+        let neighbour = self.neighbours.get_mut(&inbound.peer).expect("only neighbours connect");
+        neighbour.connection = None;
+        neighbour.received += received;
+        self.records.state(&Fact::Link(neighbour.link.clone()), false);
+        inbound.record(&mut queues.ledger);
+        self.ended.insert(id, inbound);
+        if let Some(mut lanes) = lanes {
+            lanes.abandon(queues);
+            if lanes.bound_count() > 0 {
+                self.doubts.insert(id, lanes);
+            }
+        }
+        self.closed.push(id);
+    }
+
+    /// The connection to a neighbour, if transfers may be bound to it.
+    /// Those in doubt toward it are settled first, within a round trip, so that nothing overtakes them.
+    fn usable(&mut self, peer: &NodeName) -> Option<&mut Connection> {
+        let connection = self.connections.get_mut(&self.neighbours.get(peer)?.connection?)?;
+        (connection.lanes.is_some() && self.doubts.values().all(|doubt| doubt.peer != *peer)).then_some(connection)
+    }
+
+    fn tell(&mut self, id: ConnectionId, control: Control) {
+        self.connections.entry(id).and_modify(|connection| connection.tell(control));
+    }
+
+    pub(crate) fn hear(
+        &mut self,
+        id: ConnectionId,
+        frames: Vec<Frame>,
+        round_trip: Duration,
+        broker: &mut Broker,
+        now: Now,
+    ) {
+        for frame in frames {
+            let Some(connection) = self.connections.get_mut(&id) else { return };
+            connection.round_trip = round_trip;
+            let result = match frame {
+                Frame::Transfer(transfer) => self.receive(id, transfer, broker, now),
+                Frame::Control(control) => self.obey(id, control, broker, now.moment),
+            };
+            if let Err(breach) = result {
+                tracing::warn!("closing the link to {}: {breach}", self.connections[&id].peer());
+                self.close(id, &mut broker.queues);
+            }
+        }
+    }
+
+    fn obey(&mut self, id: ConnectionId, control: Control, broker: &mut Broker, now: Moment) -> Result<(), Breach> {
+        let connection = self.connections.get_mut(&id).expect("frames come from a live connection");
+        if connection.lanes.is_some() == matches!(control, Control::Open { .. }) {
+            return Err(Breach::Opening);
+        }
+        let mut touched = None;
+        match control {
+            Control::Open { store, known } => {
+                let peer = connection.peer().clone();
+                self.records.state(&Fact::Link(self.neighbours[&peer].link.clone()), true);
+                connection.lanes = Some(Lanes::new(id, peer, store));
+                self.resume = true;
+                self.reconcile(id, known);
+            }
+            Control::Update(update) => self.merge(id, &update),
+            Control::Fetch(node) => {
+                connection.output.extend(self.records.whole(&node).map(Control::Update).map(Frame::Control))
+            }
+            Control::Want { flow, key, need } => {
+                let (destination, intake) = self.inflow((id, flow), Some(&key), broker, now)?;
+                intake.want((id, flow), need, key.spill);
+                touched = Some(destination);
+            }
+            Control::Credit { flow, bytes } => touched = connection.accounts.credit(flow, bytes),
+            Control::Recall(flow) => touched = connection.accounts.recall(flow, &mut connection.output),
+            Control::Close { flow, spent } => {
+                self.with_inflow((id, flow), |intake, allowance| intake.close((id, flow), spent, allowance))
+            }
+            Control::Loans(allowed) => connection.accounts.loans_allowed = allowed,
+            Control::Ack { lane, number } => {
+                if !connection.lanes.as_mut().is_some_and(|lanes| lanes.release(lane, number, &mut broker.queues)) {
+                    return Err(Breach::Acknowledgement);
+                }
+            }
+            Control::Relay { from, to, note, .. } if to == self.identity.name => self.read_note(from, &note, broker),
+            Control::Relay { from, to, hops_left, note } => self.relay(from, to, hops_left, note),
+        }
+        touched.into_iter().for_each(|destination| broker.queues.touch(destination));
+        Ok(())
+    }
+
+    /// Brings records and routes up to date with the events so far. Call before looking at destinations.
+    pub(crate) fn catch_up(&mut self, broker: &mut Broker, now: Moment) {
+        self.advertise(broker, now);
+        let queues = &mut broker.queues;
+        if self.atlas.refresh(queues, now) {
+            self.pursue_doubts(queues);
+        }
+        if mem::take(&mut self.resume) {
+            queues.destinations().map(|(id, _)| id).collect::<Vec<_>>().into_iter().for_each(|id| queues.touch(id));
+        }
+        if !queues.ledger.is_congested() {
+            mem::take(&mut self.congested).into_iter().for_each(|id| queues.touch(id));
+        }
+        self.confirm_announcements(broker, now);
+    }
+
+    /// Moves a destination's messages as far as they can go now: to local consumers first, then onward.
+    pub(crate) fn look_at(&mut self, destination: DestinationId, broker: &mut Broker, now: Now) {
+        let remote = self.atlas.demand(destination, &broker.queues[destination].name);
+        let saturated = broker.dispatch(destination, &remote, now);
+        if !remote.is_empty() || !broker.queues[destination].outboxes.is_empty() {
+            let (rivals, queues) = broker.rivals(destination, &remote);
+            let offer = Offer { destination, remote: &remote, rivals: &rivals, now };
+            let outboxes_first = self.traffic.entry(destination).or_default().outboxes_first;
+            let led = outboxes_first && self.forward_outboxes(offer, queues);
+            let followed = saturated && self.forward_main(offer, queues);
+            if !outboxes_first {
+                self.forward_outboxes(offer, queues);
+            }
+            self.traffic.entry(destination).or_default().outboxes_first = if outboxes_first { !led } else { followed };
+        }
+        self.invite(destination, &remote, broker, now.moment);
+    }
+
+    fn note_departure(&mut self, destination: DestinationId, target: &Target, cost: u64) {
+        if let Some(intake) = self.traffic.get_mut(&destination).and_then(|traffic| traffic.intake(target)) {
+            intake.drain(cost);
+        }
+    }
+
+    /// Ends a turn: writes what custody needs, and hands over the frames that wait for nothing any more.
+    pub(crate) fn release_effects(&mut self, queues: &mut Queues, mut effect: impl FnMut(LinkEffect)) {
+        self.offer_loans(queues);
+        let ledger = &mut queues.ledger;
+        while let Some((_, to, note)) = self.notes.pop_front_if(|(after, ..)| ledger.is_done(*after)) {
+            self.send_note(to, &note);
+        }
+        self.closed.drain(..).for_each(|id| effect(LinkEffect::Close(id)));
+        for (&id, connection) in &mut self.connections {
+            connection.inbound.record(ledger);
+            connection.inbound.acknowledge(ledger, &mut connection.output);
+            let sent = connection.lanes.as_mut().map_or(0, |lanes| lanes.transmit(ledger, &mut connection.output));
+            let neighbour = self.neighbours.get_mut(&connection.inbound.peer).expect("only neighbours connect");
+            neighbour.sent += sent;
+            neighbour.received += mem::take(&mut connection.received);
+            if !connection.output.is_empty() {
+                effect(LinkEffect::Send(id, mem::take(&mut connection.output)));
+            }
+        }
+    }
+
+    pub(crate) fn deadline(&self) -> Option<Moment> {
+        self.announcements.front().map(|&(_, deadline, _)| deadline)
+    }
+
+    pub(crate) fn tick(&mut self, queues: &mut Queues, now: Moment) {
+        self.atlas.tick(now);
+        self.pursue_doubts(queues);
+        let has_intakes = |id| self.traffic.get(&id).is_some_and(|traffic| !traffic.intakes.is_empty());
+        let watched = queues.destinations().filter(|(id, state)| !state.outboxes.is_empty() || has_intakes(*id));
+        watched.map(|(id, _)| id).collect::<Vec<_>>().into_iter().for_each(|id| queues.touch(id));
+    }
+
+    pub(crate) fn uses(&self, destination: DestinationId) -> bool {
+        self.traffic.get(&destination).is_some_and(|traffic| !traffic.intakes.is_empty())
+            || self.connections.values().any(|connection| connection.accounts.uses(destination))
+    }
+
+    pub(crate) fn forget(&mut self, destination: DestinationId) {
+        self.atlas.forget(destination);
+        self.traffic.remove(&destination);
+        for lanes in self.connections.values_mut().filter_map(|connection| connection.lanes.as_mut()) {
+            lanes.forget(destination);
+        }
+    }
+
+    pub(crate) fn node_status(&self) -> Vec<NodeStatus> {
+        self.atlas.node_status()
+    }
+
+    pub(crate) fn link_status(&self) -> Vec<LinkStatus> {
+        let status = self.neighbours.iter().map(|(peer, &Neighbour { connection, sent, received, duplicates, .. })| {
+            let up = connection.is_some_and(|id| self.connections[&id].lanes.is_some());
+            let in_doubt = self.doubts.values().filter(|lanes| lanes.peer == *peer).map(Lanes::bound_count).sum();
+            let state = if up { LinkState::Up } else { LinkState::Down };
+            LinkStatus { peer: peer.to_string(), state, sent, received, duplicates, in_doubt }
+        });
+        status.collect()
+    }
+}

@@ -12,6 +12,7 @@ use smallvec::SmallVec;
 use crate::encoding;
 use crate::identity::{NodeName, StoreId};
 use crate::message::{DecodeError, Destination, Message};
+pub(crate) use crate::queues::Target;
 use crate::store::History;
 
 pub(crate) const FRAME_HEADER_BYTES: usize = 6;
@@ -38,12 +39,6 @@ pub(crate) struct FlowId(pub(crate) u64);
 
 /// For each lane, the number of the last transfer taken. Transfers count from 1.
 pub(crate) type Marks = [u64; LANES];
-
-/// The consumers that a message is on its way to.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct Target {
-    pub(crate) node: NodeName,
-}
 
 /// What a flow's credit is for.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

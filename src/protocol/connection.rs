@@ -117,7 +117,7 @@ impl<D: Dialect> Connection<D> {
         if self.output_failed {
             self.outbox.discard();
         }
-        !(due(self.close_deadline) || self.leaving && self.unanswered == 0)
+        !(due(self.close_deadline) || self.leaving && (self.unanswered == 0 || self.output_failed))
     }
 
     fn translate(&mut self, env: &Env, now: Instant) {
@@ -195,7 +195,7 @@ impl<D: Dialect> Connection<D> {
             self.delivery_bytes -= delivery.length;
             last = Some(delivery.tag);
         }
-        if let Some(tag) = last.filter(|_| !self.leaving) {
+        if let Some(tag) = last {
             self.commands.push(Command { action: Action::Flushed(tag), confirm: None });
         }
     }
@@ -214,14 +214,17 @@ impl<D: Dialect> Connection<D> {
                 }
             }
             // Never reported as flushed, so the broker takes it back.
-            Output::Deliver(_) if self.leaving || self.output_failed => {}
+            Output::Deliver(_) if self.output_failed => {}
             Output::Deliver(delivery) => {
                 let start = self.outbox.len();
-                self.dialect.deliver(&delivery, &mut self.outbox);
+                if !self.leaving {
+                    self.dialect.deliver(&delivery, &mut self.outbox);
+                }
                 let length = self.outbox.len() - start;
                 self.delivery_bytes += length;
                 self.deliveries.push_back(Unwritten { tag: delivery.tag, length, end: self.outbox.end() });
                 if length == 0 {
+                    self.commands.push(Command { action: Action::Withheld(delivery.tag), confirm: None });
                     self.report_written();
                 }
             }

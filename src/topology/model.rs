@@ -21,6 +21,12 @@ pub(crate) struct Topology {
     pub(crate) policies: Policies,
 }
 
+impl Topology {
+    pub(crate) fn is_linked(&self, node: &NodeName) -> bool {
+        self.links.iter().any(|link| link.from == *node || link.to == *node)
+    }
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct NodeSettings {
     /// Where other nodes reach this one, to be tried in turn. Empty only if it has no link.

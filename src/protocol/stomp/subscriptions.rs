@@ -138,7 +138,7 @@ fn subscription(frame: &Frame<'_>) -> Result<Subscription, StompError> {
         None if patterns.iter().any(|pattern| pattern.kind() == Kind::Queue) => QUEUE_PREFETCH,
         None => TOPIC_PREFETCH,
     };
-    Ok(Subscription { patterns, mode, prefetch })
+    Ok(Subscription { patterns, mode, prefetch, selector: None, exclusive: false })
 }
 
 fn patterns(destination: &str) -> Result<Vec<Pattern>, StompError> {

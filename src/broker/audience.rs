@@ -1,0 +1,184 @@
+//! The local consumers of one destination, and who in the mesh has the right to a message.
+
+use std::collections::BTreeMap;
+
+use smol_str::SmolStr;
+
+use super::api::{ConsumerId, SessionId};
+use super::demand::{RemoteDemand, Seniority, selects};
+use crate::identity::NodeName;
+use crate::message::Head;
+use crate::queues::Verdict;
+use crate::selector::Selector;
+use crate::store::QueueId;
+
+/// The message groups of one queue whose consumer is remembered. Further groups are spread by hash.
+const MAX_GROUPS: usize = 16_384;
+
+/// A consumer's hold on one destination.
+pub(super) struct Attachment {
+    pub(super) session: SessionId,
+    pub(super) consumer: ConsumerId,
+    /// The consumer's number on this node.
+    pub(super) serial: u64,
+    pub(super) queue: QueueId,
+    pub(super) selector: Option<Selector>,
+    pub(super) exclusive: Option<Seniority>,
+    /// It came by a wildcard alone, so it does not keep the destination open.
+    pub(super) incidental: bool,
+    pub(super) hungry: bool,
+    pub(super) drained: u64,
+    pub(super) on_session_list: Option<u64>,
+    pub(super) on_consumer_list: Option<u64>,
+}
+
+#[derive(Default)]
+pub(super) struct Audience {
+    pub(super) attachments: Vec<Attachment>,
+    /// The index of the attachment that is served first.
+    pub(super) turn: usize,
+    pub(super) groups: BTreeMap<SmolStr, u64>,
+}
+
+#[derive(Debug, PartialEq)]
+enum Owner<'a> {
+    Anyone,
+    Consumer(u64),
+    Node(&'a NodeName),
+}
+
+/// Everyone who competes for a queue's messages.
+///
+/// Each node decides from what it knows. Since it only ever yields to a rival that beats it, by a measure that is
+/// the same everywhere, a message cannot go round in circles.
+pub(crate) struct Rivals<'a> {
+    name: &'a NodeName,
+    local: &'a [Attachment],
+    groups: &'a BTreeMap<SmolStr, u64>,
+    remote: &'a [RemoteDemand],
+    exclusive: bool,
+}
+
+impl Audience {
+    pub(super) fn has_exclusive(&self, remote: &[RemoteDemand]) -> bool {
+        self.attachments.iter().any(|local| local.exclusive.is_some())
+            || remote.iter().any(|remote| remote.exclusive.is_some())
+    }
+
+    pub(super) fn rivals<'a>(&'a self, name: &'a NodeName, remote: &'a [RemoteDemand], exclusive: bool) -> Rivals<'a> {
+        Rivals { name, local: &self.attachments, groups: &self.groups, remote, exclusive }
+    }
+
+    /// Returns whether the message has closed its group.
+    pub(super) fn note_group(&mut self, head: &Head, serial: u64) -> bool {
+        let Some((group, sequence)) =
+            head.extras.as_ref().and_then(|extras| Some((extras.group.as_ref()?, extras.group_sequence)))
+        else {
+            return false;
+        };
+        if sequence < 0 {
+            return self.groups.remove(group).is_some();
+        }
+        if self.groups.len() < MAX_GROUPS && !self.groups.contains_key(group) {
+            self.groups.insert(group.clone(), serial);
+        }
+        false
+    }
+}
+
+impl Rivals<'_> {
+    fn local_matches(&self, head: &Head) -> impl Iterator<Item = &Attachment> {
+        self.local.iter().filter(|local| selects(local.selector.as_ref(), head))
+    }
+
+    fn remote_matches(&self, head: &Head) -> impl Iterator<Item = &RemoteDemand> {
+        self.remote.iter().filter(|remote| selects(remote.target.selector.as_ref(), head))
+    }
+
+    fn owner<'a>(&'a self, head: &'a Head) -> Owner<'a> {
+        let exclusive = self.exclusive.then(|| self.eldest(self.local_matches(head), self.remote_matches(head)));
+        exclusive.flatten().or_else(|| self.group_owner(head)).unwrap_or(Owner::Anyone)
+    }
+
+    fn eldest<'a>(
+        &'a self,
+        local: impl Iterator<Item = &'a Attachment>,
+        remote: impl Iterator<Item = &'a RemoteDemand>,
+    ) -> Option<Owner<'a>> {
+        let local = local.filter_map(|local| Some(((local.exclusive?, self.name), Owner::Consumer(local.serial))));
+        let remote = remote.filter_map(|remote| {
+            let node = &remote.target.node;
+            Some(((remote.exclusive?, node), Owner::Node(node)))
+        });
+        local.chain(remote).min_by_key(|(rank, _)| *rank).map(|(_, owner)| owner)
+    }
+
+    fn group_owner<'a>(&'a self, head: &'a Head) -> Option<Owner<'a>> {
+        let group = head.extras.as_ref()?.group.as_ref()?;
+        let here = self.local_matches(head).next().map(|_| self.name);
+        let nodes = self.remote_matches(head).map(|remote| &remote.target.node).chain(here);
+        let node = nodes.max_by_key(|node| (weight(group, node.as_str().as_bytes()), *node))?;
+        if node != self.name {
+            return Some(Owner::Node(node));
+        }
+        let serial = match self.groups.get(group) {
+            Some(serial) => self.local_matches(head).find(|local| local.serial == *serial),
+            None if self.groups.len() < MAX_GROUPS => None,
+            None => self.local_matches(head).max_by_key(|local| weight(group, &local.serial.to_le_bytes())),
+        };
+        Some(serial.map_or(Owner::Node(self.name), |local| Owner::Consumer(local.serial)))
+    }
+
+    /// The exclusive consumer that takes everything, and its seniority. Later ones need not look at any message.
+    fn monopoly(&self) -> Option<(Seniority, &NodeName)> {
+        let local = self.local.iter().filter(|local| local.selector.is_none());
+        let remote = self.remote.iter().filter(|remote| remote.target.selector.is_none());
+        let local = local.filter_map(|local| Some((local.exclusive?, self.name)));
+        local.chain(remote.filter_map(|remote| Some((remote.exclusive?, &remote.target.node)))).min()
+    }
+
+    pub(crate) fn is_shut_out(&self, exclusive: Option<Seniority>, node: &NodeName) -> bool {
+        self.exclusive && self.monopoly().is_some_and(|first| exclusive.is_none_or(|own| (own, node) > first))
+    }
+
+    pub(super) fn judge_local(&self, attachment: &Attachment, head: &Head) -> Verdict {
+        if !selects(attachment.selector.as_ref(), head) {
+            return Verdict::Never;
+        }
+        match self.owner(head) {
+            Owner::Consumer(serial) if serial != attachment.serial => Verdict::NotNow,
+            Owner::Node(node) if node != self.name => Verdict::NotNow,
+            _ => Verdict::Take,
+        }
+    }
+
+    pub(crate) fn judge_remote(&self, remote: &RemoteDemand, head: &Head) -> Verdict {
+        if !selects(remote.target.selector.as_ref(), head) {
+            return Verdict::Never;
+        }
+        match self.owner(head) {
+            Owner::Anyone => Verdict::Take,
+            Owner::Node(node) if *node == remote.target.node => Verdict::Take,
+            _ => Verdict::NotNow,
+        }
+    }
+
+    /// Whether a consumer on this node would take the message, if it had room.
+    pub(crate) fn is_wanted_here(&self, head: &Head) -> bool {
+        self.local.iter().any(|local| self.judge_local(local, head) == Verdict::Take)
+    }
+
+    pub(crate) fn has_local(&self) -> bool {
+        !self.local.is_empty()
+    }
+}
+
+/// For rendezvous hashing. Every node, of every version, must get the same number: FNV-1a, then SplitMix64's mixer.
+fn weight(group: &str, candidate: &[u8]) -> u64 {
+    let bytes = group.bytes().chain([0xff]).chain(candidate.iter().copied());
+    let hash =
+        bytes.fold(0xcbf2_9ce4_8422_2325, |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3));
+    let hash = (hash ^ (hash >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    let hash = (hash ^ (hash >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+    hash ^ (hash >> 31)
+}

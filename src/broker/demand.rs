@@ -1,0 +1,117 @@
+//! What the broker and the mesh tell each other about consumers.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::identity::NodeName;
+use crate::message::{Destination, Head, Pattern};
+use crate::queues::{DestinationId, Target};
+use crate::selector::Selector;
+
+/// What one or more consumers on a node ask for.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Demand {
+    pub(crate) pattern: Pattern,
+    pub(crate) selector: Option<Selector>,
+    pub(crate) exclusive: Option<Seniority>,
+    /// It holds while its node is unreachable, and other nodes store it.
+    pub(crate) durable: bool,
+}
+
+/// Orders claims across the mesh without a clock: each is higher than all that its node had heard of.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Seniority(pub(crate) u64);
+
+/// Another node's demand for one destination.
+#[derive(Clone, Debug)]
+pub(crate) struct RemoteDemand {
+    pub(crate) target: Target,
+    pub(crate) exclusive: Option<Seniority>,
+    pub(crate) durable: bool,
+    /// None while a topic's subscriber is cut off, but still owed its copies.
+    pub(crate) route: Option<Route>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Route {
+    /// The first neighbour on the way.
+    pub(crate) hop: NodeName,
+    pub(crate) cost: u64,
+    /// The largest body that every node on the way takes.
+    pub(crate) message_size: u64,
+}
+
+/// The rest of the mesh, as the broker sees it.
+pub(crate) trait Elsewhere {
+    /// The nearest first, and each node's together.
+    fn demand(&mut self, id: DestinationId, name: &Destination) -> Arc<[RemoteDemand]>;
+
+    fn next_seniority(&mut self) -> Seniority;
+}
+
+/// Numbers the announcements that subscribers wait for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Round(u64);
+
+/// How this node's demand has changed since the mesh last asked.
+#[derive(Debug, Default)]
+pub(crate) struct News {
+    /// True for demand that has arisen, false for demand that has ended.
+    pub(crate) changes: Vec<(Demand, bool)>,
+    /// A subscriber waits to hear that other nodes know all of it.
+    pub(crate) round: Option<Round>,
+}
+
+/// How readily the local consumers take a destination's messages.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Appetite {
+    /// There is such a consumer at all.
+    pub(crate) present: bool,
+    /// One of them has room, and nothing here to take.
+    pub(crate) hungry: bool,
+    /// The cost of what they have taken so far.
+    pub(crate) drained: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Tally {
+    counts: BTreeMap<Demand, usize>,
+    news: News,
+    rounds: u64,
+}
+
+impl Tally {
+    pub(super) fn add(&mut self, demand: Demand) {
+        let count = self.counts.entry(demand.clone()).or_default();
+        *count += 1;
+        if *count == 1 {
+            self.news.changes.push((demand, true));
+        }
+    }
+
+    pub(super) fn remove(&mut self, demand: Demand) {
+        let count = self.counts.get_mut(&demand).expect("demand is removed as it was added");
+        *count -= 1;
+        if *count == 0 {
+            self.counts.remove(&demand);
+            self.news.changes.push((demand, false));
+        }
+    }
+
+    pub(super) fn await_round(&mut self) -> Round {
+        *self.news.round.get_or_insert_with(|| {
+            self.rounds += 1;
+            Round(self.rounds)
+        })
+    }
+
+    pub(super) fn take_news(&mut self) -> News {
+        std::mem::take(&mut self.news)
+    }
+}
+
+pub(crate) fn selects(selector: Option<&Selector>, head: &Head) -> bool {
+    selector.is_none_or(|selector| selector.matches(head))
+}

@@ -1,0 +1,90 @@
+//! What becomes of a message that a consumer refuses, or that can never be delivered.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Broker;
+use super::publish::Arrival;
+use crate::message::{Kind, Message, Value};
+use crate::queues::{Cause, Claim, Dead};
+use crate::store::QueueId;
+use crate::time::{Moment, Now};
+use crate::topology::Redelivery;
+
+/// Back-off stops growing here.
+const MAX_DELAY: Duration = Duration::from_secs(24 * 3600);
+
+fn delay(policy: Redelivery, deliveries: u16) -> Duration {
+    let seconds = policy.delay.as_secs_f64() * policy.backoff.powi(i32::from(deliveries.saturating_sub(1)));
+    Duration::try_from_secs_f64(seconds).map_or(MAX_DELAY, |delay| delay.min(MAX_DELAY))
+}
+
+impl Broker {
+    pub(super) fn refuse(&mut self, claim: Claim, now: Moment) {
+        let state = &self.queues[self.queues[claim.queue].destination];
+        let (policy, deliveries) = (state.policy.redelivery, claim.entry.history.deliveries);
+        // A dead letter has nowhere further to go, and is never thrown away.
+        if deliveries > policy.max && state.name != state.policy.dead_letter {
+            return self.queues.condemn(claim, Cause::Refused { deliveries });
+        }
+        self.last_serial += 1;
+        self.redeliveries.insert((now + delay(policy, deliveries.min(policy.max)), self.last_serial), claim);
+    }
+
+    pub(super) fn redeliver_due(&mut self, now: Moment) {
+        while let Some(due) = self.redeliveries.first_entry().filter(|first| first.key().0 <= now) {
+            self.queues.put_back(due.remove());
+        }
+    }
+
+    pub(super) fn cancel_redeliveries(&mut self, queue: QueueId) {
+        for (_, claim) in self.redeliveries.extract_if(.., |_, claim| claim.queue == queue) {
+            self.queues.remove(claim);
+        }
+    }
+
+    /// Dead-letters or drops what the queues have found dead. Call before any queue can be deleted.
+    pub(crate) fn bury_dead(&mut self, now: Now) {
+        while let Some(Dead { claim, queued, cause }) = self.queues.pop_dead() {
+            let origin = self.queues[claim.queue].destination;
+            let state = &self.queues[origin];
+            // As in ActiveMQ, only persistent messages are kept, and no expired copy for a passing subscriber.
+            let owed =
+                state.name.kind() == Kind::Queue || matches!(cause, Cause::Refused { .. } | Cause::TooLarge { .. });
+            if queued.message.head.persistent && owed && cause != Cause::Unwanted {
+                let letter = self.dead_letter(&queued.message, cause, state.policy.dead_letter.clone());
+                let destination = self.open(&letter.head.destination);
+                self.arrive(Arrival::new(destination, Arc::new(letter)), now);
+            } else {
+                self.queues[origin].dropped += 1;
+                self.dropped += 1;
+            }
+            self.queues.remove(claim);
+        }
+    }
+
+    fn dead_letter(&self, message: &Message, cause: Cause, to: crate::message::Destination) -> Message {
+        let mut letter = message.clone();
+        let head = &mut letter.head;
+        let original = std::mem::replace(&mut head.destination, to);
+        head.extras_mut().original_destination = Some(original);
+        if let Some(expires) = head.expires.take() {
+            head.set_property("originalExpiration", Value::Long(expires.0.try_into().unwrap_or(i64::MAX)));
+        }
+        head.set_property("dlqDeliveryFailureCause", Value::String(cause.to_string().into()));
+        head.set_property("dlqNode", Value::String(self.name.as_str().into()));
+        letter
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_delay_backs_off_to_a_limit() {
+        let policy = Redelivery { max: 1000, delay: Duration::from_secs(1), backoff: 2.0 };
+        assert_eq!([1, 2, 3].map(|deliveries| delay(policy, deliveries).as_secs()), [1, 2, 4]);
+        assert_eq!(delay(policy, 1000), MAX_DELAY);
+    }
+}

@@ -1,0 +1,168 @@
+//! One client connection's state, and the order in which it hears things.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use smol_str::SmolStr;
+
+use super::api::{COMMAND_WINDOW, ConsumerId, Delivery, Output, SessionId, Tag, Token};
+use super::consumer::Consumer;
+use super::demand::Round;
+use crate::ledger::{Ledger, Ticket};
+use crate::message::Message;
+use crate::queues::{Claim, DestinationId, Queues};
+
+/// The cost of the deliveries that may be on their way to one socket. One message may overshoot it.
+const DELIVERY_WINDOW: u64 = 1 << 20;
+
+#[derive(Default)]
+pub(super) struct Session {
+    pub(super) client_id: Option<SmolStr>,
+    pub(super) consumers: FxHashMap<ConsumerId, Consumer>,
+    /// Covers all that this session has had written, which is what its confirmations vouch for.
+    pub(super) written: Ticket,
+    /// How many of its sends wait for room.
+    pub(super) parked: usize,
+    pub(super) phase: Phase,
+    /// Destinations that found the delivery window full.
+    pub(super) waiters: WaitList,
+    unflushed: VecDeque<Unflushed>,
+    unflushed_cost: u64,
+    last_tag: u64,
+    /// Answers that wait for the mesh, and those behind them. Deliveries pass them by.
+    announcing: VecDeque<(Round, Ticket, Output)>,
+    outputs: VecDeque<(Ticket, Output)>,
+    /// Command cost to be reported as taken.
+    owed: u64,
+    listed: bool,
+}
+
+#[derive(Default)]
+pub(super) enum Phase {
+    #[default]
+    Open,
+    /// The client has disconnected, and its sends and deliveries are being finished.
+    Leaving(Option<Token>),
+    Left,
+}
+
+pub(super) struct Unflushed {
+    tag: Tag,
+    cost: u64,
+    /// Set if the flush acknowledges the delivery.
+    pub(super) auto: Option<ConsumerId>,
+    pub(super) claim: Option<Claim>,
+}
+
+/// Destinations to touch when there is room again.
+#[derive(Default)]
+pub(super) struct WaitList {
+    /// Raised at each waking, so that a waiter can tell whether it is still listed.
+    epoch: u64,
+    destinations: Vec<DestinationId>,
+}
+
+impl WaitList {
+    pub(super) fn join(&mut self, destination: DestinationId, joined: &mut Option<u64>) {
+        if joined.replace(self.epoch) != Some(self.epoch) {
+            self.destinations.push(destination);
+        }
+    }
+
+    pub(super) fn wake(&mut self, queues: &mut Queues) {
+        if !self.destinations.is_empty() {
+            self.epoch += 1;
+            // The first to be served may take all the room, so they take turns at being first.
+            self.destinations.rotate_left(1);
+            self.destinations.drain(..).for_each(|destination| queues.touch(destination));
+        }
+    }
+}
+
+impl Session {
+    pub(super) fn has_window(&self) -> bool {
+        self.unflushed_cost < DELIVERY_WINDOW
+    }
+
+    pub(super) fn deliver(
+        &mut self,
+        consumer: ConsumerId,
+        message: Arc<Message>,
+        redeliveries: u16,
+        after: Ticket,
+    ) -> Tag {
+        self.last_tag += 1;
+        let tag = Tag(self.last_tag);
+        self.outputs.push_back((after, Output::Deliver(Delivery { consumer, tag, message, redeliveries })));
+        tag
+    }
+
+    pub(super) fn await_flush(&mut self, tag: Tag, cost: u64, auto: Option<ConsumerId>, claim: Option<Claim>) {
+        self.unflushed_cost += cost;
+        self.unflushed.push_back(Unflushed { tag, cost, auto, claim });
+    }
+
+    pub(super) fn pop_flushed(&mut self, through: Tag) -> Option<Unflushed> {
+        let flushed = self.unflushed.pop_front_if(|unflushed| unflushed.tag <= through)?;
+        self.unflushed_cost -= flushed.cost;
+        Some(flushed)
+    }
+
+    pub(super) fn withdraw(&mut self, tag: Tag) -> Option<Claim> {
+        let index = self.unflushed.binary_search_by_key(&tag, |unflushed| unflushed.tag).ok()?;
+        self.unflushed[index].claim.take()
+    }
+
+    pub(super) fn is_drained(&self) -> bool {
+        self.parked == 0 && self.unflushed.is_empty()
+    }
+
+    pub(super) fn answer(&mut self, output: Output, after: Ticket, round: Option<Round>) {
+        match round.or(self.announcing.back().map(|(round, ..)| *round)) {
+            Some(round) => self.announcing.push_back((round, after, output)),
+            None => self.outputs.push_back((after, output)),
+        }
+    }
+
+    pub(super) fn confirm(&mut self, token: Option<Token>, round: Option<Round>, ledger: &mut Ledger) {
+        if let Some(token) = token {
+            self.answer(Output::Confirmed(token), ledger.hurry(self.written), round);
+        }
+    }
+
+    /// Reported behind the answers, so that the command window bounds those too.
+    pub(super) fn owe(&mut self, cost: u64) {
+        self.owed += cost;
+        if self.owed >= COMMAND_WINDOW / 4 {
+            let taken = Output::Taken(std::mem::take(&mut self.owed));
+            self.answer(taken, Ticket::default(), None);
+        }
+    }
+
+    /// Puts the session on the list of those with output, unless it is there or has none.
+    pub(super) fn list(&mut self, id: SessionId, list: &mut Vec<SessionId>) {
+        let pending = !self.outputs.is_empty() || !self.announcing.is_empty();
+        if pending && !std::mem::replace(&mut self.listed, true) {
+            list.push(id);
+        }
+    }
+
+    /// The outputs that wait no longer. Takes the session off the list.
+    pub(super) fn release(&mut self, announced: Round, ledger: &Ledger) -> Vec<Output> {
+        self.listed = false;
+        while let Some((_, after, output)) = self.announcing.pop_front_if(|(round, ..)| *round <= announced) {
+            self.outputs.push_back((after, output));
+        }
+        let ready = self.outputs.iter().take_while(|(after, _)| ledger.is_done(*after)).count();
+        self.outputs.drain(..ready).map(|(_, output)| output).collect()
+    }
+
+    /// Gives back the room that a burst took.
+    pub(super) fn shrink(&mut self) {
+        if self.outputs.is_empty() && self.unflushed.is_empty() {
+            self.outputs.shrink_to_fit();
+            self.unflushed.shrink_to_fit();
+        }
+    }
+}

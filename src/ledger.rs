@@ -1,0 +1,248 @@
+//! Gathers the node's writes into batches, and tells when an effect that depends on them may leave.
+//!
+//! One batch is with the store at a time; whatever happens meanwhile forms the next. That is the group commit.
+
+use std::collections::BTreeMap;
+use std::mem;
+use std::time::Duration;
+
+use bytes::Bytes;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::encoding;
+use crate::store::{Op, Position, QueueId, StoreError};
+use crate::time::Moment;
+use crate::topology::SyncPolicy;
+
+/// How long writes that nobody waits for may wait for company. Syncing them at once would delay the next receipt.
+const LAZY_WRITE: Duration = Duration::from_millis(10);
+
+/// Persistent producers wait while this much is gathered for the store.
+const MAX_GATHERED_BYTES: u64 = 8 << 20;
+
+/// The first byte of every record's value.
+const RECORD_VERSION: u8 = 1;
+
+/// Names a batch. An effect that holds one waits until that batch is done.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Ticket(u64);
+
+/// The kinds of keyed record. The number is the first byte of the key.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Table {
+    Identity = 1,
+    Queue = 2,
+    Binding = 3,
+    Marks = 4,
+}
+
+/// Asks for a queue's messages, from a position on.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Read {
+    pub(crate) queue: QueueId,
+    pub(crate) from: Position,
+    pub(crate) budget: u64,
+}
+
+/// The writes come first, so that the reads see them.
+#[derive(Debug)]
+pub(crate) struct Batch {
+    pub(crate) ops: Vec<Op>,
+    pub(crate) sync: bool,
+    pub(crate) reads: Vec<Read>,
+}
+
+pub(crate) struct Ledger {
+    policy: SyncPolicy,
+    ops: Vec<Op>,
+    reads: Vec<Read>,
+    gathered_bytes: u64,
+    /// The batch being gathered.
+    open: Ticket,
+    done: Ticket,
+    urgent: bool,
+    must_sync: bool,
+    gathering_since: Option<Moment>,
+    unsynced_since: Option<Moment>,
+}
+
+impl Ledger {
+    pub(crate) fn new(policy: SyncPolicy) -> Self {
+        Self {
+            policy,
+            ops: Vec::new(),
+            reads: Vec::new(),
+            gathered_bytes: 0,
+            open: Ticket(1),
+            done: Ticket(0),
+            urgent: false,
+            must_sync: false,
+            gathering_since: None,
+            unsynced_since: None,
+        }
+    }
+
+    pub(crate) fn push(&mut self, op: Op) {
+        if let Op::Add { message, .. } = &op {
+            self.gathered_bytes += message.cost();
+        }
+        self.ops.push(op);
+    }
+
+    pub(crate) fn put(&mut self, table: Table, key: &impl Serialize, value: &impl Serialize) {
+        self.push(Op::Put { key: encoding::tagged(table as u8, key), value: encoding::tagged(RECORD_VERSION, value) });
+    }
+
+    pub(crate) fn delete(&mut self, table: Table, key: &impl Serialize) {
+        self.push(Op::Delete { key: encoding::tagged(table as u8, key) });
+    }
+
+    pub(crate) fn read(&mut self, read: Read) {
+        self.reads.push(read);
+        self.urgent = true;
+    }
+
+    pub(crate) fn is_congested(&self) -> bool {
+        self.gathered_bytes >= MAX_GATHERED_BYTES
+    }
+
+    /// Covers every write so far, without hurrying them.
+    pub(crate) fn latest(&self) -> Ticket {
+        if self.ops.is_empty() && !self.must_sync { Ticket(self.open.0 - 1) } else { self.open }
+    }
+
+    /// A client waits for `ticket`.
+    pub(crate) fn hurry(&mut self, ticket: Ticket) -> Ticket {
+        self.urgent |= ticket == self.open;
+        ticket
+    }
+
+    /// Covers every write so far with a sync, whatever the policy: another node is about to rely on them.
+    pub(crate) fn for_custody(&mut self) -> Ticket {
+        self.must_sync |= !self.ops.is_empty() || self.unsynced_since.is_some();
+        self.hurry(self.latest())
+    }
+
+    pub(crate) fn is_done(&self, ticket: Ticket) -> bool {
+        ticket <= self.done
+    }
+
+    fn is_busy(&self) -> bool {
+        self.done.0 + 1 < self.open.0
+    }
+
+    fn sync_due(&self) -> Option<Moment> {
+        match self.policy {
+            SyncPolicy::Every(interval) => self.unsynced_since.map(|since| since + interval),
+            SyncPolicy::Always | SyncPolicy::Never => None,
+        }
+    }
+
+    /// When [`Self::take_batch`] will have something, if nothing else happens.
+    pub(crate) fn deadline(&self) -> Option<Moment> {
+        let lazy = self.gathering_since.map(|since| since + LAZY_WRITE);
+        lazy.into_iter().chain(self.sync_due()).min().filter(|_| !self.is_busy())
+    }
+
+    pub(crate) fn take_batch(&mut self, now: Moment) -> Option<Batch> {
+        if !self.ops.is_empty() {
+            self.gathering_since.get_or_insert(now);
+        }
+        let due = self.urgent || self.gathered_bytes >= MAX_GATHERED_BYTES / 8;
+        if self.is_busy() || !(due || self.deadline().is_some_and(|deadline| deadline <= now)) {
+            return None;
+        }
+        let sync = self.must_sync || self.policy == SyncPolicy::Always || self.sync_due().is_some_and(|due| due <= now);
+        if sync {
+            self.unsynced_since = None;
+        } else if !self.ops.is_empty() {
+            self.unsynced_since.get_or_insert(now);
+        }
+        (self.urgent, self.must_sync, self.gathered_bytes, self.gathering_since) = (false, false, 0, None);
+        self.open.0 += 1;
+        let capacity = self.ops.len();
+        let ops = mem::replace(&mut self.ops, Vec::with_capacity(capacity));
+        Some(Batch { ops, sync, reads: mem::take(&mut self.reads) })
+    }
+
+    pub(crate) fn batch_done(&mut self) {
+        assert!(self.is_busy(), "only a batch that was taken can be done");
+        self.done.0 += 1;
+    }
+}
+
+/// Reads back what [`Ledger::put`] left in one table.
+pub(crate) fn recover<K: DeserializeOwned, V: DeserializeOwned>(
+    records: &BTreeMap<Bytes, Bytes>,
+    table: Table,
+) -> Result<Vec<(K, V)>, StoreError> {
+    let unreadable = |cause: &dyn std::fmt::Display| {
+        StoreError::Fatal(format!("the store holds a {table:?} record that this version cannot read: {cause}"))
+    };
+    let rows = records.iter().filter(|(key, _)| key.first() == Some(&(table as u8)));
+    rows.map(|(key, value)| match value.split_first() {
+        Some((&RECORD_VERSION, value)) => Ok((
+            postcard::from_bytes(&key[1..]).map_err(|error| unreadable(&error))?,
+            postcard::from_bytes(value).map_err(|error| unreadable(&error))?,
+        )),
+        _ => Err(unreadable(&"it is of a newer version")),
+    })
+    .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn write(ledger: &mut Ledger) {
+        ledger.put(Table::Identity, &(), &1u8);
+    }
+
+    #[test]
+    fn what_arrives_during_one_batch_forms_the_next() {
+        let mut ledger = Ledger::new(SyncPolicy::Always);
+        write(&mut ledger);
+        let first = ledger.hurry(ledger.latest());
+        assert!(ledger.take_batch(Moment(0)).unwrap().sync);
+        write(&mut ledger);
+        write(&mut ledger);
+        let second = ledger.hurry(ledger.latest());
+        assert!(ledger.take_batch(Moment(0)).is_none());
+        ledger.batch_done();
+        assert!(ledger.is_done(first) && !ledger.is_done(second));
+        assert_eq!(ledger.take_batch(Moment(0)).unwrap().ops.len(), 2);
+    }
+
+    #[test]
+    fn a_write_that_nobody_waits_for_goes_a_little_later() {
+        let mut ledger = Ledger::new(SyncPolicy::Always);
+        write(&mut ledger);
+        assert!(ledger.take_batch(Moment(5)).is_none());
+        assert_eq!(ledger.deadline(), Some(Moment(5) + LAZY_WRITE));
+        assert!(ledger.take_batch(Moment(5) + LAZY_WRITE).is_some());
+    }
+
+    #[test]
+    fn custody_syncs_what_a_relaxed_policy_only_wrote() {
+        let mut ledger = Ledger::new(SyncPolicy::Never);
+        write(&mut ledger);
+        ledger.hurry(ledger.latest());
+        assert!(!ledger.take_batch(Moment(0)).unwrap().sync);
+        ledger.batch_done();
+        let ticket = ledger.for_custody();
+        assert!(!ledger.is_done(ticket));
+        assert!(ledger.take_batch(Moment(0)).unwrap().sync);
+    }
+
+    #[test]
+    fn an_interval_policy_syncs_when_the_interval_is_over() {
+        let mut ledger = Ledger::new(SyncPolicy::Every(Duration::from_millis(100)));
+        write(&mut ledger);
+        ledger.hurry(ledger.latest());
+        assert!(!ledger.take_batch(Moment(0)).unwrap().sync);
+        ledger.batch_done();
+        assert!(ledger.take_batch(Moment(99)).is_none());
+        assert!(ledger.take_batch(Moment(100)).unwrap().sync);
+    }
+}

@@ -1,0 +1,71 @@
+//! Settles what a broken connection left in doubt, by any route that reaches its other end.
+//!
+//! The sender asks with `Fence` until it hears `Marks`; the receiver tells its `Marks` until it hears `Settled`.
+//! Either end closes the connection first, if it has not noticed the break.
+
+use super::Mesh;
+use super::lanes::Fate;
+use super::wire::{ConnectionId, LANES, Marks, Note};
+use crate::broker::Broker;
+use crate::identity::{NodeName, StoreId};
+use crate::queues::Queues;
+
+impl Mesh {
+    /// Repeats the questions and reports that are still open.
+    pub(super) fn pursue_doubts(&mut self, queues: &mut Queues) {
+        // Notes that wait for a stalled disk would pile up.
+        if !self.notes.is_empty() {
+            return;
+        }
+        let fences = self.doubts.iter().map(|(&connection, lanes)| (lanes.peer.clone(), Note::Fence(connection)));
+        let reports = self.ended.iter().map(|(&connection, inbound)| (inbound.peer.clone(), self.report(connection)));
+        for (peer, note) in fences.chain(reports).collect::<Vec<_>>() {
+            if self.can_reach(&peer) {
+                self.notes.push_back((queues.ledger.for_custody(), peer, note));
+            }
+        }
+    }
+
+    fn report(&self, connection: ConnectionId) -> Note {
+        let (marks, exact) =
+            self.ended.get(&connection).map_or(([0; LANES], false), |ended| (ended.marks, ended.exact));
+        Note::Marks { connection, store: self.identity.store, marks: Box::new(marks), exact }
+    }
+
+    pub(super) fn fence(&mut self, from: NodeName, connection: ConnectionId, queues: &mut Queues) {
+        self.close(connection, queues);
+        self.notes.push_back((queues.ledger.for_custody(), from, self.report(connection)));
+    }
+
+    pub(super) fn resolve(
+        &mut self,
+        from: NodeName,
+        connection: ConnectionId,
+        (store, marks, exact): (StoreId, &Marks, bool),
+        broker: &mut Broker,
+    ) {
+        let queues = &mut broker.queues;
+        self.close(connection, queues);
+        if let Some(lanes) = self.doubts.extract_if(connection..=connection, |_, lanes| lanes.peer == from).next() {
+            let (_, lanes) = lanes;
+            let fate = if lanes.store == store { Fate::Marked { marks, exact } } else { Fate::StoreReplaced };
+            if lanes.store != store && lanes.bound_count() > 0 {
+                tracing::warn!(
+                    "node {from} has a new store: what was on its way there is sent again, flagged redelivered"
+                );
+            }
+            let (arrived, given_up) = lanes.settle(&fate, queues);
+            broker.dropped += given_up;
+            self.neighbours.entry(from.clone()).and_modify(|neighbour| neighbour.duplicates += arrived);
+            self.resume = true;
+        }
+        // The receiver forgets its marks on this, so the releases must be durable first.
+        self.notes.push_back((broker.queues.ledger.for_custody(), from, Note::Settled(connection)));
+    }
+
+    pub(super) fn forget_marks(&mut self, from: &NodeName, connection: ConnectionId, queues: &mut Queues) {
+        for (_, ended) in self.ended.extract_if(connection..=connection, |_, ended| ended.peer == *from) {
+            ended.forget(&mut queues.ledger);
+        }
+    }
+}

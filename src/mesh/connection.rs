@@ -1,0 +1,79 @@
+//! One live connection to a neighbour.
+
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::credit::Accounts;
+use super::lanes::{Claims, Lanes};
+use super::marks::Inbound;
+use super::wire::{ConnectionId, Control, FlowId, Frame, Target, Transfer, Waybill};
+use crate::identity::NodeName;
+use crate::queues::{DestinationId, Queues};
+use crate::store::{Position, QueueId};
+use crate::time::Moment;
+
+pub(super) struct Connection {
+    pub(super) inbound: Inbound,
+    pub(super) inflows: FxHashMap<FlowId, (DestinationId, Target)>,
+    pub(super) loans_offered: bool,
+    /// Set by the peer's `Open`. Nothing is bound before that, since until then the peer might answer a fence for a
+    /// connection that it has yet to accept.
+    pub(super) lanes: Option<Lanes>,
+    pub(super) accounts: Accounts,
+    pub(super) output: Vec<Frame>,
+    pub(super) round_trip: Duration,
+    /// Transfers since they were last added to the neighbour's count.
+    pub(super) received: u64,
+}
+
+impl Connection {
+    pub(super) fn new(id: ConnectionId, peer: NodeName) -> Self {
+        Self {
+            inbound: Inbound::new(id, peer),
+            inflows: FxHashMap::default(),
+            loans_offered: false,
+            lanes: None,
+            accounts: Accounts::default(),
+            output: Vec::new(),
+            round_trip: Duration::ZERO,
+            received: 0,
+        }
+    }
+
+    pub(super) fn peer(&self) -> &NodeName {
+        &self.inbound.peer
+    }
+
+    pub(super) fn tell(&mut self, control: Control) {
+        self.output.push(Frame::Control(control));
+    }
+
+    /// Binds the message at `position` in each source to one transfer, on credit that has been afforded.
+    /// `None` if it must wait for a lane.
+    pub(super) fn transfer(
+        &mut self,
+        destination: DestinationId,
+        cost: u64,
+        position: Position,
+        sources: SmallVec<[(&Target, QueueId); 2]>,
+        queues: &mut Queues,
+        now: Moment,
+    ) -> Option<()> {
+        let lanes = self.lanes.as_mut()?;
+        let (lane, number) = lanes.choose(destination, cost)?;
+        let (mut claims, mut flows, mut first) = (Claims::new(), SmallVec::new(), None);
+        for (target, queue) in sources {
+            let (claim, queued) = queues.take(queue, position, now);
+            claims.push(claim);
+            flows.push(self.accounts.spend(destination, target, cost));
+            first.get_or_insert(queued);
+        }
+        let queued = first?;
+        let history = claims.iter().map(|claim| claim.entry.history).max_by_key(|history| history.deliveries)?;
+        let waybill = Waybill { lane, number, flows, history, hops: queued.travel.hops };
+        lanes.bind(destination, claims, Transfer { waybill, message: queued.message });
+        Some(())
+    }
+}

@@ -1,0 +1,167 @@
+//! Least-cost routes from one node.
+//!
+//! Of equally cheap routes, the one whose first hop has the lowest name wins. Every node chooses so, which keeps
+//! routes free of loops and makes the routes from one node a tree.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap};
+use std::sync::Arc;
+
+use super::records::LinkFact;
+use crate::broker::Route;
+use crate::identity::NodeName;
+use crate::message::Destination;
+use crate::topology::Filter;
+
+/// Destinations that the same filters stop share their routes. This many such sets are kept.
+const MAX_CACHED_TABLES: usize = 256;
+
+pub(super) type Routes = BTreeMap<NodeName, Route>;
+
+/// What a node says of itself.
+#[derive(Default)]
+pub(super) struct Site {
+    pub(super) message_size: u64,
+    pub(super) links: BTreeMap<NodeName, LinkFact>,
+}
+
+struct Edge {
+    to: usize,
+    cost: u64,
+    carries_messages: bool,
+    /// Indexes into [`Graph::filters`], for what each end says.
+    filters: [usize; 2],
+}
+
+#[derive(Default)]
+pub(super) struct Graph {
+    origin: usize,
+    /// In order, with their message sizes.
+    nodes: Vec<(NodeName, u64)>,
+    edges: Vec<Vec<Edge>>,
+    filters: Vec<Filter>,
+    tables: BTreeMap<Vec<bool>, Arc<Routes>>,
+}
+
+impl Graph {
+    /// A link counts when both of its ends have it.
+    pub(super) fn new(origin: &NodeName, sites: &BTreeMap<NodeName, Site>) -> Self {
+        let nodes: Vec<_> = sites.iter().map(|(name, site)| (name.clone(), site.message_size)).collect();
+        let index = |name: &NodeName| nodes.binary_search_by(|(node, _)| node.cmp(name)).ok();
+        let mut filters: Vec<Filter> = Vec::new();
+        let mut edge = |name: &NodeName, near: &LinkFact| {
+            let far = sites.get(&near.peer)?.links.get(name)?;
+            let filters = [&near.filter, &far.filter].map(|filter| {
+                filters.iter().position(|known| known == filter).unwrap_or_else(|| {
+                    filters.push(filter.clone());
+                    filters.len() - 1
+                })
+            });
+            let cost = near.cost.max(far.cost).max(1).into();
+            Some(Edge { to: index(&near.peer)?, cost, carries_messages: near.sends && far.receives, filters })
+        };
+        let edges = sites.iter().map(|(name, site)| site.links.values().filter_map(|link| edge(name, link)).collect());
+        let edges = edges.collect();
+        let origin = index(origin).expect("a node knows itself");
+        Self { origin, nodes, edges, filters, tables: BTreeMap::new() }
+    }
+
+    /// Control traffic ignores direction and filters.
+    pub(super) fn control_routes(&self) -> Routes {
+        self.search(|_| true)
+    }
+
+    pub(super) fn routes(&mut self, destination: &Destination) -> Arc<Routes> {
+        let allowed: Vec<bool> = self.filters.iter().map(|filter| filter.allows(destination)).collect();
+        if let Some(routes) = self.tables.get(&allowed) {
+            return Arc::clone(routes);
+        }
+        let routes = Arc::new(self.search(|edge| edge.carries_messages && edge.filters.iter().all(|&at| allowed[at])));
+        if self.tables.len() >= MAX_CACHED_TABLES {
+            self.tables.clear();
+        }
+        self.tables.insert(allowed, Arc::clone(&routes));
+        routes
+    }
+
+    fn search(&self, usable: impl Fn(&Edge) -> bool) -> Routes {
+        let mut routes = Routes::new();
+        let mut reached = vec![false; self.nodes.len()];
+        let mut frontier = BinaryHeap::from([Reverse((0, None, self.origin, u64::MAX))]);
+        while let Some(Reverse((cost, hop, node, message_size))) = frontier.pop() {
+            if reached.get_mut(node).is_none_or(|reached| std::mem::replace(reached, true)) {
+                continue;
+            }
+            if let Some(hop) = hop {
+                let (hop, _): &(NodeName, u64) = &self.nodes[hop];
+                routes.insert(self.nodes[node].0.clone(), Route { hop: hop.clone(), cost, message_size });
+            }
+            for edge in self.edges[node].iter().filter(|edge| !reached[edge.to] && usable(edge)) {
+                let message_size = message_size.min(self.nodes[edge.to].1);
+                frontier.push(Reverse((cost + edge.cost, hop.or(Some(edge.to)), edge.to, message_size)));
+            }
+        }
+        routes
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::{Config, RngSeed};
+
+    use super::*;
+
+    fn name(node: u8) -> NodeName {
+        NodeName::new(&node.to_string())
+    }
+
+    fn sites(links: &[(u8, u8, u32)]) -> BTreeMap<NodeName, Site> {
+        let mut sites: BTreeMap<_, _> = (0..8).map(|node| (name(node), Site::default())).collect();
+        for &(from, to, cost) in links.iter().filter(|(from, to, _)| from != to) {
+            for (near, far) in [(from, to), (to, from)] {
+                let link = LinkFact { peer: name(far), cost, sends: true, receives: true, filter: Filter::default() };
+                sites.get_mut(&name(near)).unwrap().links.insert(name(far), link);
+            }
+        }
+        sites
+    }
+
+    fn hop(sites: &BTreeMap<NodeName, Site>, from: u8, to: u8, destination: &str) -> Option<NodeName> {
+        Graph::new(&name(from), sites)
+            .routes(&destination.parse().unwrap())
+            .get(&name(to))
+            .map(|route| route.hop.clone())
+    }
+
+    #[test]
+    fn routes_avoid_what_is_filtered_one_way_or_known_to_one_end_only() {
+        let mut sites = sites(&[(0, 1, 1), (0, 2, 1), (2, 1, 1)]);
+        let direct = sites.get_mut(&name(0)).unwrap().links.get_mut(&name(1)).unwrap();
+        direct.filter.exclude.push("queue://private.>".parse().unwrap());
+        direct.receives = false;
+        assert_eq!(hop(&sites, 0, 1, "queue://public"), Some(name(1)));
+        assert_eq!(hop(&sites, 0, 1, "queue://private.keys"), Some(name(2)));
+        assert_eq!(hop(&sites, 1, 0, "queue://public"), Some(name(2)));
+        assert_eq!(Graph::new(&name(1), &sites).control_routes()[&name(0)].hop, name(0));
+        sites.get_mut(&name(2)).unwrap().links.remove(&name(1));
+        assert_eq!(hop(&sites, 1, 0, "queue://public"), None);
+    }
+
+    proptest! {
+        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+        #[test]
+        fn every_hop_brings_a_message_nearer_by_its_cost(links in prop::collection::vec((0..8u8, 0..8u8, 1..4u32), 0..16)) {
+            let sites = sites(&links);
+            let tables: BTreeMap<_, _> = sites.keys().map(|node| (node, Graph::new(node, &sites).control_routes())).collect();
+            for (from, routes) in &tables {
+                for (to, route) in routes {
+                    let rest = |via: &NodeName| if via == to { 0 } else { tables[via][to].cost };
+                    let ways = sites[from].links.values().map(|link| (u64::from(link.cost) + rest(&link.peer), &link.peer));
+                    prop_assert_eq!(ways.min(), Some((route.cost, &route.hop)));
+                }
+            }
+        }
+    }
+}

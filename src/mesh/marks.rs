@@ -1,0 +1,120 @@
+//! The receiving end of custody: for each lane, the last transfer taken.
+//!
+//! A mark is written in the same batch as the messages below it, so after any crash the two agree.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use serde::{Deserialize, Serialize};
+
+use super::wire::{ConnectionId, Control, Frame, LANES, LaneId, Marks};
+use crate::identity::NodeName;
+use crate::ledger::{self, Ledger, Table, Ticket};
+use crate::store::{Recovered, StoreError};
+
+#[derive(Serialize, Deserialize)]
+struct MarksRecord {
+    peer: NodeName,
+    marks: Marks,
+}
+
+pub(super) struct Inbound {
+    pub(super) peer: NodeName,
+    pub(super) marks: Marks,
+    /// The marks have been in memory all along, so they cover non-persistent transfers too.
+    pub(super) exact: bool,
+    connection: ConnectionId,
+    recorded: bool,
+    /// By lane, what was taken in this turn: nothing, or transfers, and whether any of them was persistent.
+    fresh: [Option<bool>; LANES],
+    acks: [VecDeque<(Ticket, u64)>; LANES],
+}
+
+impl Inbound {
+    pub(super) fn new(connection: ConnectionId, peer: NodeName) -> Self {
+        let (fresh, acks) = Default::default();
+        Self { peer, marks: [0; LANES], exact: true, connection, recorded: false, fresh, acks }
+    }
+
+    pub(super) fn recover(recovered: &Recovered) -> Result<BTreeMap<ConnectionId, Self>, StoreError> {
+        let records = ledger::recover(&recovered.records, Table::Marks)?.into_iter();
+        let inbound = records.map(|(connection, MarksRecord { peer, marks })| {
+            (connection, Self { marks, exact: false, recorded: true, ..Self::new(connection, peer) })
+        });
+        Ok(inbound.collect())
+    }
+
+    /// False if this is not the lane's next transfer. Otherwise the message must be queued in this turn.
+    pub(super) fn take(&mut self, lane: LaneId, number: u64, persistent: bool) -> bool {
+        let lane = usize::from(lane.0);
+        let next = self.marks.get(lane).is_some_and(|mark| mark + 1 == number);
+        if next {
+            self.marks[lane] = number;
+            *self.fresh[lane].get_or_insert(false) |= persistent;
+        }
+        next
+    }
+
+    /// Writes the marks of this turn's transfers.
+    pub(super) fn record(&mut self, ledger: &mut Ledger) {
+        let mut after = Ticket::default();
+        if self.fresh.contains(&Some(true)) {
+            self.recorded = true;
+            ledger.put(Table::Marks, &self.connection, &MarksRecord { peer: self.peer.clone(), marks: self.marks });
+            after = ledger.for_custody();
+        }
+        for (lane, fresh) in self.fresh.iter_mut().enumerate() {
+            if let Some(persistent) = fresh.take() {
+                self.acks[lane].push_back((if persistent { after } else { Ticket::default() }, self.marks[lane]));
+            }
+        }
+    }
+
+    /// Acknowledging what is not durable yet would let the sender release the only safe copy.
+    pub(super) fn acknowledge(&mut self, ledger: &Ledger, output: &mut Vec<Frame>) {
+        for (lane, acks) in self.acks.iter_mut().enumerate() {
+            let safe = std::iter::from_fn(|| acks.pop_front_if(|(after, _)| ledger.is_done(*after))).last();
+            output.extend(safe.map(|(_, number)| Frame::Control(Control::Ack { lane: LaneId(lane as u8), number })));
+        }
+    }
+
+    pub(super) fn forget(self, ledger: &mut Ledger) {
+        if self.recorded {
+            ledger.delete(Table::Marks, &self.connection);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::time::Moment;
+    use crate::topology::SyncPolicy;
+
+    #[test]
+    fn a_transfer_is_acknowledged_once_it_and_all_before_it_are_synced() {
+        let (mut inbound, mut ledger) =
+            (Inbound::new(ConnectionId(1), NodeName::new("a")), Ledger::new(SyncPolicy::Never));
+        let acks = |inbound: &mut Inbound, ledger: &mut Ledger| {
+            let mut frames = Vec::new();
+            inbound.record(ledger);
+            inbound.acknowledge(ledger, &mut frames);
+            frames
+        };
+        let ack = |lane, number| Frame::Control(Control::Ack { lane: LaneId(lane), number });
+        assert!(inbound.take(LaneId(0), 1, true));
+        assert_eq!(acks(&mut inbound, &mut ledger), []);
+        assert!(inbound.take(LaneId(0), 2, false) && inbound.take(LaneId(1), 1, false));
+        assert_eq!(acks(&mut inbound, &mut ledger), [ack(1, 1)]);
+        assert!(ledger.take_batch(Moment(0)).unwrap().sync);
+        ledger.batch_done();
+        assert_eq!(acks(&mut inbound, &mut ledger), [ack(0, 2)]);
+    }
+
+    #[test]
+    fn a_gap_a_repeat_or_an_unknown_lane_is_not_taken() {
+        let mut inbound = Inbound::new(ConnectionId(1), NodeName::new("a"));
+        assert!(inbound.take(LaneId(0), 1, true));
+        assert!(!inbound.take(LaneId(0), 1, true) && !inbound.take(LaneId(0), 3, true));
+        assert!(!inbound.take(LaneId(200), 1, true));
+    }
+}

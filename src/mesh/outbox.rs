@@ -1,0 +1,191 @@
+//! Sends on the messages that already have a target: those passing through, and a topic's copies.
+
+use std::time::Duration;
+
+use smallvec::SmallVec;
+
+use super::Mesh;
+use super::atlas::LAPSE;
+use super::credit::{Purchase, Standing};
+use super::forward::{Offer, QUANTUM};
+use super::receive::come_to_rest;
+use super::wire::Target;
+use crate::broker::Route;
+use crate::message::Kind;
+use crate::queues::{Cause, Next, Queues, Taker, Verdict};
+use crate::store::{Position, QueueId};
+use crate::time::Moment;
+
+/// How long a topic's copies wait for a slower target beyond the same link, so as to cross it once for both.
+const PATIENCE: Duration = Duration::from_secs(1);
+/// After this long without moving, a queue's messages give up their target if anyone else might take them.
+const STALL: Duration = Duration::from_secs(1);
+/// Copies for a node that has no subscriber are dropped after this. Its demand may just be slower to arrive.
+const GRACE: Duration = Duration::from_secs(2);
+/// An empty outbox is deleted after this.
+const IDLE: Duration = Duration::from_secs(2);
+
+/// An outbox is not looked through: whatever is first in it goes first.
+const TAKER: Taker = Taker::Consumer(0);
+
+#[derive(Default)]
+pub(super) struct OutboxState {
+    /// When it first held up others since it was last empty.
+    lagging_since: Option<Moment>,
+    stranded_since: Option<Moment>,
+    releasing: bool,
+}
+
+#[derive(Clone, Copy)]
+enum Head {
+    Empty,
+    Paid { position: Position, cost: u64 },
+    Held,
+}
+
+struct Leg<'a> {
+    target: Target,
+    outbox: QueueId,
+    route: &'a Route,
+    spill: bool,
+}
+
+impl Mesh {
+    /// Returns whether anything was sent.
+    pub(super) fn forward_outboxes(&mut self, offer: Offer<'_>, queues: &mut Queues) -> bool {
+        let state = &queues[offer.destination];
+        let kind = state.name.kind();
+        let outboxes: SmallVec<[_; 2]> =
+            state.outboxes.iter().map(|(target, &outbox)| (target.clone(), outbox)).collect();
+        let mut legs = SmallVec::<[Leg<'_>; 2]>::new();
+        for (target, outbox) in outboxes {
+            if self.tend(offer, &target, outbox, queues)
+                && let Some(route) = super::route_to(offer.remote, kind, &target)
+            {
+                let intake = self.traffic.get_mut(&offer.destination).and_then(|traffic| traffic.intake(&target));
+                legs.push(Leg {
+                    spill: intake.is_some_and(|intake| !intake.is_empty() && intake.is_spill()),
+                    target,
+                    outbox,
+                    route,
+                });
+            }
+        }
+        legs.sort_by(|one, other| one.route.hop.cmp(&other.route.hop));
+        let mut any = false;
+        for legs in legs.chunk_by(|one, next| kind == Kind::Topic && one.route.hop == next.route.hop) {
+            let sent = (0..QUANTUM).take_while(|_| self.forward_first(offer, legs, queues).is_some()).count();
+            any |= sent > 0;
+            if sent == QUANTUM {
+                queues.touch(offer.destination);
+            }
+        }
+        any
+    }
+
+    /// Sends the earliest message that any of `legs` can pay for, in one transfer for all that can.
+    fn forward_first(&mut self, offer: Offer<'_>, legs: &[Leg<'_>], queues: &mut Queues) -> Option<()> {
+        let (id, now) = (offer.destination, offer.now.moment);
+        let heads = legs.iter().map(|leg| self.head(offer, leg, queues)).collect::<Option<SmallVec<[_; 2]>>>()?;
+        let paid = |head: &Head| if let Head::Paid { position, cost } = *head { Some((position, cost)) } else { None };
+        let (position, cost) = heads.iter().filter_map(paid).min()?;
+        for (leg, _) in legs.iter().zip(&heads).filter(|(_, head)| matches!(head, Head::Held)) {
+            let until = *self.outbox_state(offer, leg.outbox).lagging_since.get_or_insert(now) + PATIENCE;
+            if now < until {
+                queues.touch_at(id, until);
+                return None;
+            }
+        }
+        let sharing =
+            || legs.iter().zip(&heads).filter(|(_, head)| paid(head) == Some((position, cost))).map(|(leg, _)| leg);
+        let sources = sharing().map(|leg| (&leg.target, leg.outbox)).collect();
+        self.usable(&legs[0].route.hop)?.transfer(id, cost, position, sources, queues, now)?;
+        sharing().for_each(|leg| self.note_departure(id, &leg.target, cost));
+        Some(())
+    }
+
+    /// `None` if the link is not usable.
+    fn head(&mut self, offer: Offer<'_>, leg: &Leg<'_>, queues: &mut Queues) -> Option<Head> {
+        let Offer { destination: id, now, .. } = offer;
+        let link = self.usable(&leg.route.hop)?;
+        if queues[leg.outbox].is_empty() {
+            return Some(Head::Empty);
+        }
+        if link.accounts.standing(id, &leg.target) == Standing::Waiting {
+            return Some(Head::Held);
+        }
+        let position = match queues.next(leg.outbox, &TAKER, now, |_| Verdict::Take) {
+            Next::Ready(position) => position,
+            Next::Later => return Some(Head::Held),
+            Next::Nothing => return Some(Head::Empty),
+        };
+        let queued = queues[leg.outbox].at(position);
+        let (cost, stay_until) = (queued.entry.cost, queued.travel.stay_until);
+        if queued.message.body.len() as u64 > leg.route.message_size {
+            queues.bury(leg.outbox, position, Cause::TooLarge { limit: leg.route.message_size }, now.moment);
+            queues.touch(id);
+            return Some(Head::Held);
+        }
+        if stay_until > now.moment {
+            queues.touch_at(id, stay_until);
+            return Some(Head::Held);
+        }
+        let (target, may_borrow) = (&leg.target, queued.entry.history.moves == 0);
+        let purchase = Purchase { id, destination: &queues[id].name, target, cost, spill: leg.spill, may_borrow };
+        Some(if link.accounts.afford(purchase, &mut link.output) { Head::Paid { position, cost } } else { Head::Held })
+    }
+
+    fn outbox_state(&mut self, offer: Offer<'_>, outbox: QueueId) -> &mut OutboxState {
+        self.traffic.entry(offer.destination).or_default().outboxes.entry(outbox).or_default()
+    }
+
+    /// Deals with an outbox that is idle, stalled or no longer wanted. Returns whether it has something to send.
+    fn tend(&mut self, offer: Offer<'_>, target: &Target, outbox: QueueId, queues: &mut Queues) -> bool {
+        let now = offer.now.moment;
+        let idle = now - queues[outbox].last_used();
+        if queues[outbox].is_empty() {
+            self.traffic.entry(offer.destination).or_default().outboxes.remove(&outbox);
+            if queues[outbox].is_unused() && idle >= IDLE {
+                queues.delete(outbox);
+            }
+            return false;
+        }
+        if queues[offer.destination].name.kind() == Kind::Topic {
+            return self.tend_copies(offer, target, outbox, queues);
+        }
+        let others = offer.rivals.has_local() || offer.remote.iter().any(|demand| demand.target != *target);
+        let state = self.outbox_state(offer, outbox);
+        state.releasing |= others && idle >= STALL;
+        if state.releasing {
+            release(offer, outbox, queues);
+        }
+        !state.releasing
+    }
+
+    fn tend_copies(&mut self, offer: Offer<'_>, target: &Target, outbox: QueueId, queues: &mut Queues) -> bool {
+        let now = offer.now.moment;
+        let mut demand = offer.remote.iter().filter(|demand| demand.target.node == target.node).peekable();
+        let unwanted = demand.peek().is_none() && self.atlas.reachable().contains_key(&target.node);
+        let state = self.outbox_state(offer, outbox);
+        if demand.any(|demand| demand.durable || demand.route.is_some()) {
+            state.stranded_since = None;
+            return true;
+        }
+        if now - *state.stranded_since.get_or_insert(now) >= if unwanted { GRACE } else { LAPSE } {
+            queues.purge(outbox, Cause::Unwanted);
+        }
+        false
+    }
+}
+
+/// Moves messages from an outbox to the queue's own, where they can take any way.
+fn release(offer: Offer<'_>, outbox: QueueId, queues: &mut Queues) {
+    let (main, now) = (queues.main(offer.destination), offer.now.moment);
+    for _ in 0..QUANTUM {
+        let Next::Ready(position) = queues.next(outbox, &TAKER, offer.now, |_| Verdict::Take) else { return };
+        let (claim, queued) = queues.take(outbox, position, now);
+        let (history, travel) = come_to_rest(queued.entry.history, now);
+        queues.insert(&queued.message, &[main], history, travel, now);
+        queues.remove(claim);
+    }
+}

@@ -1,0 +1,216 @@
+//! Takes transfers in, and invites more.
+
+use std::time::Duration;
+
+use super::credit::{MAX_OPEN_LOANS, Purchase, Standing};
+use super::intake::{Downstream, FlowRef, Intake};
+use super::wire::{Control, FlowKey, Frame, LOAN, Target, Transfer, Waybill};
+use super::{Breach, ConnectionId, Mesh};
+use crate::broker::{Arrival, Broker, RemoteDemand};
+use crate::message::Kind;
+use crate::queues::{DestinationId, Queues, Travel};
+use crate::store::History;
+use crate::time::{Moment, Now};
+
+/// The flows that one neighbour may have open toward this node.
+const MAX_FLOWS: usize = 1 << 20;
+
+/// How long a message that has come to rest stays with local consumers. It doubles with each move, this many times.
+const STAY: Duration = Duration::from_secs(1);
+const MAX_STAY_DOUBLINGS: u8 = 4;
+
+/// How long a message that has made more hops than there are nodes waits for routes to settle.
+const LOOP_PAUSE: Duration = Duration::from_secs(1);
+
+/// A message stops being on its way anywhere, and becomes an ordinary message of this node's queue.
+pub(super) fn come_to_rest(mut history: History, now: Moment) -> (History, Travel) {
+    let stay = STAY * (1 << history.moves.min(MAX_STAY_DOUBLINGS));
+    history.moves = history.moves.saturating_add(1);
+    (history, Travel { hops: 0, stay_until: now + stay })
+}
+
+impl Mesh {
+    /// Finds a neighbour's flow, opening it if `key` says what it is for.
+    pub(super) fn inflow(
+        &mut self,
+        id: FlowRef,
+        key: Option<&FlowKey>,
+        broker: &mut Broker,
+        now: Moment,
+    ) -> Result<(DestinationId, &mut Intake), Breach> {
+        let inflows = &mut self.connections.get_mut(&id.0).expect("frames come from a live connection").inflows;
+        let opening = !inflows.contains_key(&id.1);
+        if opening {
+            let key = key.filter(|_| inflows.len() < MAX_FLOWS).ok_or(Breach::UnknownFlow)?;
+            inflows.insert(id.1, (broker.open(&key.destination), key.target.clone()));
+        }
+        let (destination, target) = &inflows[&id.1];
+        let intakes = &mut self.traffic.entry(*destination).or_default().intakes;
+        let index = intakes.iter().position(|intake| intake.target == *target).unwrap_or_else(|| {
+            intakes.push(Intake::new(target.clone()));
+            intakes.len() - 1
+        });
+        if let Some(key) = key.filter(|_| opening) {
+            intakes[index].open(id, key, &mut self.allowance, now);
+        }
+        Ok((*destination, &mut intakes[index]))
+    }
+
+    /// Applies `change` to a neighbour's flow, and forgets the flow if that says that it has ended.
+    pub(super) fn with_inflow(&mut self, id: FlowRef, change: impl FnOnce(&mut Intake, &mut super::Allowance) -> bool) {
+        let Some(connection) = self.connections.get_mut(&id.0) else { return };
+        let Some((destination, target)) = connection.inflows.get(&id.1) else { return };
+        let intake = self.traffic.get_mut(destination).and_then(|traffic| traffic.intake(target));
+        if change(intake.expect("an open flow has an intake"), &mut self.allowance) {
+            connection.inflows.remove(&id.1);
+        }
+    }
+
+    pub(super) fn receive(
+        &mut self,
+        connection: ConnectionId,
+        transfer: Transfer,
+        broker: &mut Broker,
+        now: Now,
+    ) -> Result<(), Breach> {
+        let Transfer { waybill: Waybill { lane, number, flows, history, hops }, message } = transfer;
+        let cost = message.cost();
+        let mut destination = None;
+        let mut targets = smallvec::SmallVec::<[Target; 2]>::new();
+        for (flow, key) in &flows {
+            let (id, intake) = self.inflow((connection, *flow), key.as_deref(), broker, now.moment)?;
+            if !intake.covers((connection, *flow), cost) {
+                return Err(Breach::Overdraft);
+            }
+            if *destination.get_or_insert(id) != id || targets.contains(&intake.target) {
+                return Err(Breach::Waybill);
+            }
+            targets.push(intake.target.clone());
+        }
+        let destination = destination.ok_or(Breach::Waybill)?;
+        let queues = &mut broker.queues;
+        let topic = queues[destination].name.kind() == Kind::Topic;
+        if !topic && targets.len() > 1 {
+            return Err(Breach::Waybill);
+        }
+        let link = self.connections.get_mut(&connection).expect("frames come from a live connection");
+        if !link.inbound.take(lane, number, message.head.persistent) {
+            return Err(Breach::Sequence);
+        }
+        link.received += 1;
+        for (flow, _) in &flows {
+            let id = (connection, *flow);
+            self.with_inflow(id, |intake, allowance| intake.receive(id, cost, allowance, now.moment));
+        }
+
+        let mut arrival = Arrival { here: false, history, ..Arrival::new(destination, message) };
+        for target in &targets {
+            if target.node == self.identity.name || joins_main(queues, destination, target) {
+                arrival.here = true;
+            } else {
+                arrival.onward.push(queues.outbox(destination, target));
+            }
+        }
+        if arrival.here && !topic {
+            (arrival.history, arrival.travel) = come_to_rest(history, now.moment);
+        } else if usize::from(hops) >= self.atlas.node_count() {
+            arrival.travel.stay_until = now.moment + LOOP_PAUSE;
+        } else {
+            arrival.travel.hops = hops.saturating_add(1);
+        }
+        broker.arrive(arrival, now);
+        Ok(())
+    }
+
+    /// Reviews the credit of a destination's flows. Call after it has been dispatched and forwarded.
+    pub(super) fn invite(&mut self, destination: DestinationId, remote: &[RemoteDemand], broker: &Broker, now: Moment) {
+        let Some(traffic) = self.traffic.get_mut(&destination) else { return };
+        let mut intakes = std::mem::take(&mut traffic.intakes);
+        intakes.retain(|intake| !intake.is_empty());
+        for intake in &mut intakes {
+            let mut downstream = if intake.target.node == self.identity.name {
+                local_downstream(intake, destination, broker)
+            } else {
+                self.remote_downstream(intake, destination, remote, &broker.queues)
+            };
+            let round_trips = intake.connections().filter_map(|id| Some(self.connections.get(&id)?.round_trip));
+            downstream.round_trip = round_trips.max().unwrap_or_default().max(downstream.round_trip);
+            self.measure_allowance(&broker.queues);
+            let congested = broker.queues.ledger.is_congested();
+            self.allowance.destination = if congested { 0 } else { broker.queues.destination_room(destination) };
+            let satisfied = intake.review(downstream, &mut self.allowance, now, |connection, control| {
+                self.connections
+                    .entry(connection)
+                    .and_modify(|connection| connection.output.push(Frame::Control(control)));
+            });
+            if !satisfied && congested {
+                self.congested.insert(destination);
+            }
+        }
+        self.traffic.entry(destination).or_default().intakes = intakes;
+    }
+
+    fn remote_downstream(
+        &mut self,
+        intake: &Intake,
+        id: DestinationId,
+        remote: &[RemoteDemand],
+        queues: &Queues,
+    ) -> Downstream {
+        let (state, target) = (&queues[id], &intake.target);
+        let route = super::route_to(remote, state.name.kind(), target);
+        let Some(link) = route.and_then(|route| self.usable(&route.hop)) else { return Downstream::default() };
+        let waiting =
+            |queue: Option<&_>| queue.map_or(0, |&queue: &crate::store::QueueId| queues[queue].waiting_cost());
+        let passing = waiting(state.outboxes.get(target));
+        if passing == 0 && intake.is_asked() && link.accounts.standing(id, target) == Standing::Empty {
+            let spill = intake.is_spill();
+            let purchase = Purchase { id, destination: &state.name, target, cost: 1, spill, may_borrow: false };
+            link.accounts.afford(purchase, &mut link.output);
+        }
+        let standing = link.accounts.standing(id, target);
+        Downstream {
+            present: true,
+            hungry: passing == 0 && standing == Standing::Funded,
+            blocked: passing > 0 || standing == Standing::Waiting,
+            backlog: passing + waiting(state.main.as_ref()),
+            round_trip: link.round_trip,
+        }
+    }
+
+    fn measure_allowance(&mut self, queues: &Queues) {
+        self.allowance.memory = queues.memory_room();
+        self.allowance.store = queues.store_room();
+        self.allowance.store_is_empty = queues.usage().stored == 0 && self.allowance.store > 0;
+    }
+
+    /// Tells neighbours when there is, or is no longer, room for all the loans that they could take.
+    pub(super) fn offer_loans(&mut self, queues: &Queues) {
+        self.measure_allowance(queues);
+        let offered = self.allowance.free() >= MAX_OPEN_LOANS * LOAN * self.connections.len() as u64;
+        for connection in self.connections.values_mut().filter(|connection| connection.loans_offered != offered) {
+            connection.loans_offered = offered;
+            connection.output.push(Frame::Control(Control::Loans(offered)));
+        }
+    }
+}
+
+/// A message that is passing through queues up behind this node's own messages for the same consumers, if it has any.
+/// That is fair to both, and keeps it behind its predecessors if those have come to rest here.
+fn joins_main(queues: &Queues, destination: DestinationId, target: &Target) -> bool {
+    let state = &queues[destination];
+    state.main.is_some_and(|main| !queues[main].is_unused())
+        && state.outboxes.get(target).is_none_or(|&outbox| queues[outbox].is_unused())
+}
+
+fn local_downstream(intake: &mut Intake, destination: DestinationId, broker: &Broker) -> Downstream {
+    let appetite = broker.appetite(destination, intake.target.selector.as_ref());
+    intake.drain_to(appetite.drained);
+    Downstream {
+        present: appetite.present,
+        hungry: appetite.hungry,
+        blocked: !appetite.hungry,
+        backlog: broker.queues[destination].main.map_or(0, |main| broker.queues[main].waiting_cost()),
+        round_trip: Duration::ZERO,
+    }
+}

@@ -1,0 +1,276 @@
+//! Every node's record of its links and its demand, and how changes to records are made and merged.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::wire::{Stamp, Update};
+use crate::broker::Demand;
+use crate::encoding;
+use crate::identity::{Identity, NodeName, StoreId};
+use crate::time::Moment;
+use crate::topology::{Filter, Topology};
+
+/// The first byte of an entry. Entries with another, or of an unknown kind, are relayed but not read.
+const FACT_VERSION: u8 = 1;
+
+/// Each boot starts its versions above all that an earlier one can have used.
+const VERSION_BITS_PER_BOOT: u32 = 40;
+
+/// Two live nodes of one name outbid each other no faster than this.
+const OUTBID_PAUSE: Duration = Duration::from_secs(1);
+
+/// One entry of a record. Add new kinds at the end.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) enum Fact {
+    Node { store: StoreId, boot: u64, message_size: u64 },
+    Link(LinkFact),
+    Demand(Demand),
+}
+
+/// One end's view of a live link.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct LinkFact {
+    pub(super) peer: NodeName,
+    pub(super) cost: u32,
+    pub(super) sends: bool,
+    pub(super) receives: bool,
+    pub(super) filter: Filter,
+}
+
+impl LinkFact {
+    /// What the topology file says of a node's links.
+    pub(super) fn declared<'a>(topology: &'a Topology, node: &'a NodeName) -> impl Iterator<Item = Self> + 'a {
+        topology.links.iter().filter(move |link| link.from == *node || link.to == *node).map(move |link| {
+            let dials = link.from == *node;
+            Self {
+                peer: if dials { link.to.clone() } else { link.from.clone() },
+                cost: link.cost,
+                sends: dials || link.duplex,
+                receives: !dials || link.duplex,
+                filter: link.filter.clone(),
+            }
+        })
+    }
+}
+
+impl Fact {
+    fn encode(&self) -> Bytes {
+        encoding::tagged(FACT_VERSION, self)
+    }
+
+    fn decode(entry: &[u8]) -> Option<Self> {
+        postcard::from_bytes(entry.strip_prefix(&[FACT_VERSION])?).ok()
+    }
+}
+
+#[derive(Default)]
+struct Record {
+    stamp: Stamp,
+    confirm: bool,
+    entries: BTreeMap<u64, Bytes>,
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub(super) struct Change {
+    pub(super) removed: Vec<Fact>,
+    pub(super) added: Vec<Fact>,
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Merge {
+    Applied(Change),
+    Known,
+    /// It changes a version that this node does not have.
+    Gap,
+}
+
+pub(super) struct Records {
+    identity: Identity,
+    records: BTreeMap<NodeName, Record>,
+    /// The key of each of this node's own entries.
+    own_keys: BTreeMap<Bytes, u64>,
+    next_key: u64,
+    unpublished: BTreeMap<u64, Option<Bytes>>,
+    /// The version of a record in this node's name that this run did not write.
+    rival: Option<u64>,
+    next_outbid: Moment,
+    reported: bool,
+}
+
+impl Records {
+    pub(super) fn new(identity: Identity) -> Self {
+        let stamp = Stamp { version: identity.boot << VERSION_BITS_PER_BOOT, run: identity.run };
+        Self {
+            records: BTreeMap::from([(identity.name.clone(), Record { stamp, ..Record::default() })]),
+            identity,
+            own_keys: BTreeMap::new(),
+            next_key: 0,
+            unpublished: BTreeMap::new(),
+            rival: None,
+            next_outbid: Moment::default(),
+            reported: false,
+        }
+    }
+
+    pub(super) fn known(&self) -> Vec<(NodeName, Stamp)> {
+        self.records.iter().map(|(node, record)| (node.clone(), record.stamp)).collect()
+    }
+
+    pub(super) fn whole(&self, node: &NodeName) -> Option<Update> {
+        let record = self.records.get(node)?;
+        let entries = record.entries.iter().map(|(&key, entry)| (key, Some(entry.clone()))).collect();
+        Some(Update { node: node.clone(), base: None, stamp: record.stamp, confirm: record.confirm, entries })
+    }
+
+    /// The records that a neighbour who has `known` lacks.
+    pub(super) fn news_for(&self, known: Vec<(NodeName, Stamp)>) -> Vec<Update> {
+        let known = BTreeMap::from_iter(known);
+        let newer = self.records.iter().filter(|(node, record)| known.get(node).is_none_or(|had| *had < record.stamp));
+        newer.filter_map(|(node, _)| self.whole(node)).collect()
+    }
+
+    /// Takes in an update from a neighbour.
+    pub(super) fn merge(&mut self, update: &Update) -> Merge {
+        if update.node == self.identity.name {
+            self.meet_own(update);
+            return Merge::Known;
+        }
+        let current = self.records.get(&update.node).map(|record| record.stamp);
+        if current.is_some_and(|current| update.stamp <= current) {
+            Merge::Known
+        } else if update.base.is_some() && update.base != current {
+            Merge::Gap
+        } else {
+            Merge::Applied(self.apply(update))
+        }
+    }
+
+    fn meet_own(&mut self, update: &Update) {
+        let Identity { name, store, boot, run } = &self.identity;
+        if update.stamp.run == *run {
+            return;
+        }
+        let mut facts = update.entries.iter().filter_map(|(_, entry)| Fact::decode(entry.as_ref()?));
+        let later =
+            facts.any(|fact| matches!(fact, Fact::Node { store: its, boot: at, .. } if its == *store && at >= *boot));
+        if later && !std::mem::replace(&mut self.reported, true) {
+            tracing::warn!(
+                "the store of node {name} is an older copy of one that the mesh has seen: \
+                 messages that it had passed on may come again, and those that it took since are lost"
+            );
+        }
+        if update.stamp > self.records[name].stamp {
+            self.rival = self.rival.max(Some(update.stamp.version));
+        }
+    }
+
+    fn apply(&mut self, update: &Update) -> Change {
+        let record = self.records.entry(update.node.clone()).or_default();
+        (record.stamp, record.confirm) = (update.stamp, update.confirm);
+        let mut left_out = if update.base.is_none() { std::mem::take(&mut record.entries) } else { BTreeMap::new() };
+        let mut change = Change::default();
+        for (key, new) in &update.entries {
+            let old = match new {
+                Some(new) => record.entries.insert(*key, new.clone()),
+                None => record.entries.remove(key),
+            };
+            let old = old.or_else(|| left_out.remove(key));
+            if old != *new {
+                change.removed.extend(old.as_deref().and_then(Fact::decode));
+                change.added.extend(new.as_deref().and_then(Fact::decode));
+            }
+        }
+        change.removed.extend(left_out.values().filter_map(|entry| Fact::decode(entry)));
+        change
+    }
+
+    /// Adds a fact to this node's record, or takes it out, as of the next [`Self::publish`].
+    pub(super) fn state(&mut self, fact: &Fact, holds: bool) {
+        let entry = fact.encode();
+        if holds && !self.own_keys.contains_key(&entry) {
+            self.next_key += 1;
+            self.own_keys.insert(entry.clone(), self.next_key);
+            self.unpublished.insert(self.next_key, Some(entry));
+        } else if !holds && let Some(key) = self.own_keys.remove(&entry) {
+            self.unpublished.insert(key, None);
+        }
+    }
+
+    /// Makes the next version of this node's record, if one is due.
+    pub(super) fn publish(&mut self, confirm: bool, now: Moment) -> Option<(Update, Change)> {
+        let outbid = self.rival.take_if(|_| now >= self.next_outbid);
+        if self.unpublished.is_empty() && !confirm && outbid.is_none() {
+            return None;
+        }
+        let node = self.identity.name.clone();
+        let base = self.records[&node].stamp;
+        let stamp = Stamp { version: base.version.max(outbid.unwrap_or(0)).saturating_add(1), ..base };
+        let entries = std::mem::take(&mut self.unpublished).into_iter().collect();
+        let mut update = Update { node, base: Some(base), stamp, confirm, entries };
+        let change = self.apply(&update);
+        if outbid.is_some() {
+            self.next_outbid = now + OUTBID_PAUSE;
+            update = self.whole(&update.node)?;
+        }
+        Some((update, change))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn records(name: &str, boot: u64, run: u64) -> Records {
+        Records::new(Identity { name: NodeName::new(name), store: StoreId::from_random([run as u8; 16]), boot, run })
+    }
+
+    fn wants(name: &str) -> Fact {
+        Fact::Demand(Demand { pattern: name.parse().unwrap(), selector: None, exclusive: None, durable: false })
+    }
+
+    fn publish(records: &mut Records, fact: &Fact, holds: bool) -> Update {
+        records.state(fact, holds);
+        records.publish(false, Moment(0)).unwrap().0
+    }
+
+    #[test]
+    fn changes_apply_in_order_and_a_gap_is_filled_by_the_whole_record() {
+        let (mut a, mut b) = (records("a", 1, 1), records("b", 1, 2));
+        let (x, y) = (wants("queue://x"), wants("queue://y"));
+        assert_eq!(b.merge(&publish(&mut a, &x, true)), Merge::Gap);
+        let [whole] = a.news_for(b.known()).try_into().unwrap();
+        assert_eq!(b.merge(&whole), Merge::Applied(Change { removed: vec![], added: vec![x.clone()] }));
+        assert_eq!(b.merge(&whole), Merge::Known);
+
+        publish(&mut a, &x, false);
+        assert_eq!(b.merge(&publish(&mut a, &y, true)), Merge::Gap);
+        assert_eq!(
+            b.merge(&a.whole(&whole.node).unwrap()),
+            Merge::Applied(Change { removed: vec![x], added: vec![y] })
+        );
+    }
+
+    #[test]
+    fn a_node_that_lost_its_store_outbids_its_old_record() {
+        let (mut old, mut new, mut b) = (records("a", 7, 1), records("a", 1, 2), records("b", 1, 3));
+        let name = publish(&mut old, &wants("queue://old"), true).node;
+        b.merge(&old.whole(&name).unwrap());
+        assert_eq!(b.merge(&publish(&mut new, &wants("queue://new"), true)), Merge::Known);
+
+        new.merge(&b.whole(&name).unwrap());
+        let expected = Change { removed: vec![wants("queue://old")], added: vec![wants("queue://new")] };
+        assert_eq!(b.merge(&new.publish(false, Moment(0)).unwrap().0), Merge::Applied(expected));
+    }
+
+    #[test]
+    fn an_entry_from_a_later_version_is_kept_and_relayed() {
+        let mut b = records("b", 1, 1);
+        let entries = vec![(1, Some(Bytes::from_static(&[FACT_VERSION, 99, 1, 2])))];
+        let update = Update { node: NodeName::new("a"), base: None, stamp: Stamp::default(), confirm: false, entries };
+        assert_eq!(b.merge(&update), Merge::Applied(Change::default()));
+        assert_eq!(b.whole(&update.node), Some(update));
+    }
+}

@@ -1,0 +1,173 @@
+//! Carries events to the engine, and its effects away.
+
+use std::collections::BTreeMap;
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Instant, Sleep};
+
+use super::storage::Storage;
+use crate::broker::api::{Output, SessionId};
+use crate::engine::{Effect, Engine, Event};
+use crate::env::Env;
+use crate::link::LinkEvent;
+use crate::mesh::LinkEffect;
+use crate::mesh::wire::{ConnectionId, Frame};
+use crate::protocol::ClientEvent;
+use crate::status::Status;
+use crate::store::StoreError;
+use crate::time::{Moment, Now, millis};
+
+/// The events that may wait from each source, and that one turn takes. Each holds up to one read's worth.
+const EVENTS: usize = 64;
+
+/// The ends by which other tasks reach the engine.
+pub(super) struct Senders {
+    pub(super) clients: mpsc::Sender<ClientEvent>,
+    pub(super) links: mpsc::Sender<LinkEvent>,
+    pub(super) status: mpsc::Sender<oneshot::Sender<Status>>,
+}
+
+pub(super) struct Driver {
+    env: Env,
+    engine: Engine,
+    storage: Storage,
+    started: Instant,
+    timer: Pin<Box<Sleep>>,
+    client_events: mpsc::Receiver<ClientEvent>,
+    link_events: mpsc::Receiver<LinkEvent>,
+    status_requests: mpsc::Receiver<oneshot::Sender<Status>>,
+    sessions: FxHashMap<SessionId, mpsc::UnboundedSender<Vec<Output>>>,
+    connections: BTreeMap<ConnectionId, mpsc::UnboundedSender<Vec<Frame>>>,
+    /// The engine has work left from its last turn.
+    unfinished: bool,
+}
+
+fn drain<T>(receiver: &mut mpsc::Receiver<T>, context: &mut Context<'_>) -> Vec<T> {
+    let mut events = Vec::new();
+    let _ = receiver.poll_recv_many(context, &mut events, EVENTS);
+    events
+}
+
+impl Driver {
+    pub(super) fn new(env: Env, engine: Engine, storage: Storage) -> (Self, Senders) {
+        let (clients, client_events) = mpsc::channel(EVENTS);
+        let (links, link_events) = mpsc::channel(EVENTS);
+        let (status, status_requests) = mpsc::channel(EVENTS);
+        let driver = Self {
+            env,
+            engine,
+            storage,
+            started: Instant::now(),
+            timer: Box::pin(tokio::time::sleep(Duration::ZERO)),
+            client_events,
+            link_events,
+            status_requests,
+            sessions: FxHashMap::default(),
+            connections: BTreeMap::new(),
+            unfinished: true,
+        };
+        (driver, Senders { clients, links, status })
+    }
+
+    fn now(&self) -> Now {
+        Now { moment: Moment(millis(self.started.elapsed())), wall: self.env.wall_clock() }
+    }
+
+    /// Waits for something to do, and does one turn. Safe to cancel.
+    pub(super) async fn turn(&mut self) -> Result<(), StoreError> {
+        if self.unfinished {
+            tokio::task::yield_now().await;
+        }
+        poll_fn(|context| self.poll_turn(context)).await
+    }
+
+    fn poll_turn(&mut self, context: &mut Context<'_>) -> Poll<Result<(), StoreError>> {
+        let report = self.storage.poll(context)?;
+        let links = drain(&mut self.link_events, context);
+        let clients = drain(&mut self.client_events, context);
+        for reply in drain(&mut self.status_requests, context) {
+            let _ = reply.send(self.engine.status());
+            self.unfinished = true;
+        }
+        let idle = !self.unfinished && report.is_pending() && links.is_empty() && clients.is_empty();
+        if idle && self.timer.as_mut().poll(context).is_pending() {
+            return Poll::Pending;
+        }
+
+        let now = self.now();
+        if let Poll::Ready(report) = report {
+            self.engine.apply(Event::StoreHealth(report.health), now);
+            report.pages.into_iter().for_each(|pages| self.engine.apply(Event::Stored(pages), now));
+        }
+        links.into_iter().for_each(|event| self.hear_link(event, now));
+        clients.into_iter().for_each(|event| self.hear_client(event, now));
+        self.end_turn(now);
+        Poll::Ready(Ok(()))
+    }
+
+    fn hear_link(&mut self, event: LinkEvent, now: Now) {
+        let event = match event {
+            LinkEvent::Up { connection, peer, frames } => {
+                self.connections.insert(connection, frames);
+                Event::LinkUp(connection, peer)
+            }
+            LinkEvent::Frames { connection, frames, round_trip } => Event::Frames(connection, frames, round_trip),
+            LinkEvent::Down { connection } => Event::LinkDown(connection),
+        };
+        self.engine.apply(event, now);
+    }
+
+    fn hear_client(&mut self, event: ClientEvent, now: Now) {
+        let event = match event {
+            ClientEvent::Opened { session, outputs } => {
+                self.sessions.insert(session, outputs);
+                Event::SessionBegan(session)
+            }
+            ClientEvent::Commands { session, commands } => Event::Commands(session, commands),
+            ClientEvent::Ended { session } => {
+                self.sessions.remove(&session);
+                Event::SessionEnded(session)
+            }
+        };
+        self.engine.apply(event, now);
+    }
+
+    fn end_turn(&mut self, now: Now) {
+        // A send fails only if its receiver has gone, and then the event that says so is on its way.
+        let due = self.engine.end_turn(now, |effect| match effect {
+            Effect::Client(session, outputs) => drop(self.sessions.get(&session).map(|client| client.send(outputs))),
+            Effect::Link(LinkEffect::Send(id, frames)) => drop(self.connections.get(&id).map(|link| link.send(frames))),
+            Effect::Link(LinkEffect::Close(id)) => drop(self.connections.remove(&id)),
+            Effect::Store(batch) => self.storage.submit(batch),
+        });
+        self.unfinished = due <= now.moment;
+        let due = self.storage.advance(now.moment).map_or(due, |upkeep| upkeep.min(due));
+        let deadline = self.started + Duration::from_millis(due.0);
+        // A timer that rings early costs one empty turn, which is less than moving it at every turn.
+        if !self.unfinished && (deadline < self.timer.deadline() || self.timer.is_elapsed()) {
+            self.timer.as_mut().reset(deadline);
+        }
+    }
+
+    /// Turns until all that has happened so far is durable. Returns false if the disk has no room for it.
+    pub(super) async fn flush(&mut self) -> Result<bool, StoreError> {
+        loop {
+            self.unfinished = true;
+            self.turn().await?;
+            if self.engine.flush() || self.storage.is_refusing() {
+                return Ok(!self.storage.is_refusing());
+            }
+            self.end_turn(self.now());
+            self.turn().await?;
+        }
+    }
+
+    pub(super) async fn close(self) {
+        self.storage.close().await;
+    }
+}

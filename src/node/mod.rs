@@ -1,0 +1,150 @@
+//! One running node: its engine, wired to its store, its links and its ports.
+
+mod driver;
+mod storage;
+
+use std::io;
+use std::sync::Arc;
+
+use tokio::sync::oneshot;
+use tokio::task::JoinSet;
+
+use self::driver::{Driver, Senders};
+use self::storage::Storage;
+use crate::engine::{Engine, Entropy};
+use crate::env::{BoxFuture, Env, Listener};
+use crate::identity::NodeName;
+use crate::link::{LinkError, Links, Tap};
+use crate::security::Credentials;
+use crate::store::{self, StoreError};
+use crate::topology::{Address, Topology};
+use crate::{admin, protocol};
+
+pub(crate) struct NodeConfig {
+    pub(crate) topology: Arc<Topology>,
+    /// One of the topology's nodes.
+    pub(crate) name: NodeName,
+    /// Needed if the node has a link.
+    pub(crate) credentials: Option<Credentials>,
+    pub(crate) tap: Option<Tap>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum NodeError {
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    Link(#[from] LinkError),
+    #[error("cannot listen on {address}: {cause}")]
+    Listen { address: Address, cause: io::Error },
+    #[error("the disk is too full for the node to start")]
+    DiskFull,
+    #[error("the node has links, but no certificate")]
+    NoCredentials,
+}
+
+/// Dropping it stops the node as a crash would.
+pub(crate) struct Node {
+    driver: Driver,
+    links: Option<Links>,
+    servers: JoinSet<()>,
+}
+
+impl Node {
+    /// Opens the store, binds every port, and spawns the node's tasks. Clients are served once it is run.
+    pub(crate) async fn start(env: Env, config: NodeConfig) -> Result<Self, NodeError> {
+        let NodeConfig { topology, name, credentials, tap } = config;
+        let settings = &topology.nodes[&name];
+        let (mut driver, senders) = recover(&env, &topology, &name).await?;
+
+        let mut listeners = Vec::new();
+        for address in &settings.listen {
+            listeners.push(listen(&env, address).await?);
+        }
+        let admin = match &settings.admin {
+            Some(address) => Some(listen(&env, address).await?),
+            None => None,
+        };
+        if !driver.flush().await? {
+            return Err(NodeError::DiskFull);
+        }
+
+        let Senders { clients, links: link_events, status } = senders;
+        let mut links = None;
+        if topology.is_linked(&name) {
+            let credentials = credentials.ok_or(NodeError::NoCredentials)?;
+            links = Some(Links::start(env.clone(), &topology, &name, credentials, tap, link_events).await?);
+        }
+        let mut servers = JoinSet::new();
+        servers.spawn(protocol::serve(env, listeners, settings.limits, clients));
+        if let Some(listener) = admin {
+            servers.spawn(admin::serve(listener, move || -> BoxFuture<'static, _> {
+                let requests = status.clone();
+                Box::pin(async move {
+                    let (reply, status) = oneshot::channel();
+                    requests.send(reply).await.ok()?;
+                    status.await.ok()
+                })
+            }));
+        }
+        Ok(Self { driver, links, servers })
+    }
+
+    /// Runs until `stop` completes, and then stops cleanly; or until the store fails.
+    pub(crate) async fn run(self, stop: impl Future<Output = ()>) -> Result<(), NodeError> {
+        let Self { mut driver, links, mut servers } = self;
+        // A task of its own, since a runtime polls its main future less promptly than its tasks.
+        let (halt, mut halted) = oneshot::channel::<()>();
+        let mut engine = JoinSet::new();
+        engine.spawn(async move {
+            loop {
+                tokio::select! {
+                    biased;
+                    _ = &mut halted => break,
+                    turn = driver.turn() => turn?,
+                }
+            }
+            driver.flush().await?;
+            driver.close().await;
+            Ok(())
+        });
+        let ended = tokio::select! {
+            biased;
+            ended = engine.join_next() => ended,
+            () = stop => {
+                servers.shutdown().await;
+                if let Some(links) = links {
+                    links.close().await;
+                }
+                drop(halt);
+                engine.join_next().await
+            }
+        };
+        ended.expect("the engine was spawned").unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
+    }
+}
+
+async fn recover(env: &Env, topology: &Topology, name: &NodeName) -> Result<(Driver, Senders), StoreError> {
+    let (disk, settings, node) = (env.disk(), topology.nodes[name].store.clone(), name.clone());
+    let (store, recovered) = env.blocking(move || store::open(disk, &settings, &node)).await?;
+    let entropy = Entropy { store: env.random(), run: u64::from_le_bytes(env.random()) };
+    let engine = Engine::recover(topology, name, &recovered, &entropy)?;
+    Ok(Driver::new(env.clone(), engine, Storage::new(env.clone(), store)))
+}
+
+/// Binds the first of the host's addresses that can be bound.
+async fn listen(env: &Env, address: &Address) -> Result<Box<dyn Listener>, NodeError> {
+    let failed = |cause| NodeError::Listen { address: address.clone(), cause };
+    let mut cause = io::Error::new(io::ErrorKind::NotFound, "the host has no address");
+    let mut candidates = env.resolve(&address.host, address.port).await.map_err(failed)?;
+    // Clients that are given `localhost` mostly try IPv4.
+    candidates.sort_by_key(std::net::SocketAddr::is_ipv6);
+    for candidate in candidates {
+        match env.listen(candidate).await {
+            Ok(listener) => return Ok(listener),
+            Err(error) if error.kind() == io::ErrorKind::AddrInUse => return Err(failed(error)),
+            Err(error) => cause = error,
+        }
+    }
+    Err(failed(cause))
+}

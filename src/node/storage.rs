@@ -1,0 +1,134 @@
+//! Runs the store's blocking work, one job at a time, while the engine goes on.
+
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use tracing::{info, warn};
+
+use crate::env::{BoxFuture, Env};
+use crate::ledger::Batch;
+use crate::store::{Health, Loaded, Position, QueueId, Store, StoreError};
+use crate::time::Moment;
+
+/// The store's clock: see [`Store::maintain`]. A batch that found the disk full is also tried again this often.
+const TICK: Duration = Duration::from_secs(1);
+
+pub(super) struct Report {
+    /// Set if a batch is done.
+    pub(super) pages: Option<Vec<(QueueId, Vec<Loaded>)>>,
+    pub(super) health: Health,
+}
+
+struct Outcome {
+    report: Report,
+    /// The batch, and why there was no room for it.
+    refused: Option<(Batch, String)>,
+    more_upkeep: bool,
+}
+
+type Job = BoxFuture<'static, (Box<dyn Store>, Result<Outcome, StoreError>)>;
+
+pub(super) struct Storage {
+    env: Env,
+    /// Away while a job runs.
+    store: Option<Box<dyn Store>>,
+    job: Option<Job>,
+    batch: Option<Batch>,
+    next_tick: Moment,
+    more_upkeep: bool,
+    refusing: bool,
+    short_of_space: bool,
+}
+
+fn work(store: &mut dyn Store, batch: Option<Batch>, tick: bool) -> Result<Outcome, StoreError> {
+    let (mut pages, mut refused) = (None, None);
+    if let Some(batch) = batch {
+        match store.write(&batch.ops, batch.sync) {
+            Ok(()) => {
+                let read = |read: &crate::ledger::Read| {
+                    Ok((read.queue, store.read(read.queue, read.from..Position::MAX, read.budget)?))
+                };
+                pages = Some(batch.reads.iter().map(read).collect::<Result<_, StoreError>>()?);
+            }
+            Err(StoreError::Full(cause)) => refused = Some((batch, cause)),
+            Err(fatal) => return Err(fatal),
+        }
+    }
+    let more_upkeep = match store.maintain(tick) {
+        Err(StoreError::Full(_)) => false,
+        other => other?,
+    };
+    Ok(Outcome { report: Report { pages, health: store.health() }, refused, more_upkeep })
+}
+
+impl Storage {
+    pub(super) fn new(env: Env, store: Box<dyn Store>) -> Self {
+        let next_tick = Moment::default();
+        Self {
+            env,
+            store: Some(store),
+            job: None,
+            batch: None,
+            next_tick,
+            more_upkeep: false,
+            refusing: false,
+            short_of_space: false,
+        }
+    }
+
+    pub(super) fn submit(&mut self, batch: Batch) {
+        assert!(self.batch.replace(batch).is_none(), "the engine has one batch outstanding at most");
+    }
+
+    /// Starts the next job, if one is due. Returns when to call again, unless a job ends first.
+    pub(super) fn advance(&mut self, now: Moment) -> Option<Moment> {
+        let tick = now >= self.next_tick;
+        let due = tick || self.more_upkeep || (self.batch.is_some() && !self.refusing);
+        if let Some(mut store) = self.store.take_if(|_| due) {
+            if tick {
+                self.next_tick = now + TICK;
+            }
+            let (env, batch) = (self.env.clone(), self.batch.take());
+            self.job = Some(Box::pin(async move {
+                env.blocking(move || {
+                    let outcome = work(store.as_mut(), batch, tick);
+                    (store, outcome)
+                })
+                .await
+            }));
+        }
+        self.job.is_none().then_some(self.next_tick)
+    }
+
+    /// Ready when a job ends. A job starts at its first poll.
+    pub(super) fn poll(&mut self, context: &mut Context<'_>) -> Poll<Result<Report, StoreError>> {
+        let Some(job) = &mut self.job else { return Poll::Pending };
+        let (store, outcome) = ready!(job.as_mut().poll(context));
+        (self.job, self.store) = (None, Some(store));
+        let Outcome { report, refused, more_upkeep } = outcome?;
+        (self.more_upkeep, self.refusing) = (more_upkeep, refused.is_some());
+        let short_of_space = self.refusing || report.health.low_on_space;
+        match (std::mem::replace(&mut self.short_of_space, short_of_space), &refused) {
+            (false, Some((_, cause))) => warn!("nothing more is confirmed until there is room: {cause}"),
+            (false, None) if short_of_space => warn!("the disk is full: producers wait until there is room"),
+            (true, None) if !short_of_space => info!("the disk has room again"),
+            _ => {}
+        }
+        if let Some((batch, _)) = refused {
+            self.submit(batch);
+        }
+        Poll::Ready(Ok(report))
+    }
+
+    pub(super) fn is_refusing(&self) -> bool {
+        self.refusing
+    }
+
+    pub(super) async fn close(self) {
+        let store = match self.job {
+            Some(job) => Some(job.await.0),
+            None => self.store,
+        };
+        self.env.blocking(move || drop(store)).await;
+    }
+}

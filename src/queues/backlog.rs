@@ -1,0 +1,306 @@
+//! The messages that wait in one queue, in memory or paged out, and how far each taker has looked through them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::Target;
+use super::positions::{Positions, band_start};
+use crate::message::Message;
+use crate::store::{History, Loaded, Position};
+use crate::time::Moment;
+
+/// How many unwanted messages one search passes before it lets other work run.
+const SCAN_STEP: usize = 1024;
+
+/// All that is needed to account for a queued message, and to find it in the store.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Entry {
+    pub(crate) position: Position,
+    pub(crate) cost: u64,
+    pub(crate) stored: bool,
+    pub(crate) history: History,
+}
+
+/// What the mesh remembers of a message's way here. It is forgotten when the message is paged out.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Travel {
+    pub(crate) hops: u8,
+    /// It does not move on before this.
+    pub(crate) stay_until: Moment,
+}
+
+#[derive(Debug)]
+pub(crate) struct Queued {
+    pub(crate) entry: Entry,
+    pub(crate) travel: Travel,
+    pub(crate) message: Arc<Message>,
+}
+
+/// Whoever looks through a backlog.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Taker {
+    Consumer(u64),
+    Remote(Target),
+    Sweep,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Verdict {
+    Take,
+    /// This taker will never want the message.
+    Never,
+    /// Another taker has the right to it, until consumers change.
+    NotNow,
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Search {
+    Found(Position),
+    /// The next message to look at is paged out.
+    Load(Position),
+    Paused,
+    Nothing,
+}
+
+#[derive(Default)]
+struct Cursor {
+    /// Every waiting message in here has been turned down.
+    passed: Positions,
+    provisional: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Backlog {
+    resident: BTreeMap<Position, Queued>,
+    paged: Positions,
+    /// Only for takers that have turned something down.
+    cursors: BTreeMap<Taker, Cursor>,
+    /// Set while a page is being read, to what was paged out since: the page's copy of those may be stale.
+    loading: Option<Positions>,
+    /// The cost of the resident messages that the store has too.
+    cached: u64,
+    /// The cost of all the messages.
+    cost: u64,
+}
+
+impl Backlog {
+    pub(super) fn recovered(paged: Positions, cost: u64) -> Self {
+        Self { paged, cost, ..Self::default() }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.resident.is_empty() && self.paged.is_empty()
+    }
+
+    pub(super) fn has_paged(&self) -> bool {
+        !self.paged.is_empty()
+    }
+
+    pub(super) fn is_paged(&self, position: Position) -> bool {
+        self.paged.contains(position)
+    }
+
+    pub(super) fn cached(&self) -> u64 {
+        self.cached
+    }
+
+    pub(super) fn cost(&self) -> u64 {
+        self.cost
+    }
+
+    pub(super) fn get(&self, position: Position) -> Option<&Queued> {
+        self.resident.get(&position)
+    }
+
+    pub(super) fn insert(&mut self, queued: Queued) {
+        self.note_arrival(&queued.entry);
+        self.keep(queued);
+    }
+
+    pub(super) fn insert_paged(&mut self, entry: &Entry) {
+        self.note_arrival(entry);
+        self.page_out(entry.position);
+    }
+
+    fn note_arrival(&mut self, entry: &Entry) {
+        self.cost += entry.cost;
+        for cursor in self.cursors.values_mut() {
+            cursor.passed.remove(entry.position);
+        }
+    }
+
+    fn keep(&mut self, queued: Queued) {
+        if queued.entry.stored {
+            self.cached += queued.entry.cost;
+        }
+        self.resident.insert(queued.entry.position, queued);
+    }
+
+    fn page_out(&mut self, position: Position) {
+        self.paged.insert(position..position + 1);
+        if let Some(since) = &mut self.loading {
+            since.insert(position..position + 1);
+        }
+    }
+
+    pub(super) fn take(&mut self, position: Position) -> Option<Queued> {
+        let queued = self.resident.remove(&position)?;
+        self.cost -= queued.entry.cost;
+        if queued.entry.stored {
+            self.cached -= queued.entry.cost;
+        }
+        Some(queued)
+    }
+
+    /// Takes a message out without reading it.
+    pub(super) fn take_paged(&mut self, entry: &Entry) -> bool {
+        let found = self.paged.remove(entry.position);
+        if found {
+            self.cost = self.cost.saturating_sub(entry.cost);
+        }
+        found
+    }
+
+    /// Pages out whatever the store has.
+    pub(super) fn evict(&mut self) {
+        let stored: Vec<_> = self.resident.extract_if(.., |_, queued| queued.entry.stored).map(|(at, _)| at).collect();
+        for position in stored {
+            self.page_out(position);
+        }
+        self.cached = 0;
+    }
+
+    /// False if a page is being read already.
+    pub(super) fn begin_load(&mut self) -> bool {
+        let idle = self.loading.is_none();
+        self.loading.get_or_insert_default();
+        idle
+    }
+
+    pub(super) fn finish_load(&mut self, page: Vec<Loaded>) {
+        let stale = self.loading.take().unwrap_or_default();
+        for Loaded { position, history, message } in page {
+            if !stale.contains(position) && self.paged.remove(position) {
+                let entry = Entry { position, cost: message.cost(), stored: true, history };
+                self.keep(Queued { entry, travel: Travel::default(), message: Arc::new(message) });
+            }
+        }
+    }
+
+    /// Finds the first message that `judge` wants, of those that `taker` has not turned down before.
+    pub(super) fn search(&mut self, taker: &Taker, mut judge: impl FnMut(&Queued) -> Verdict) -> Search {
+        let mut from = 0;
+        for _ in 0..SCAN_STEP {
+            let gap = self.cursors.get(taker).map_or(from..Position::MAX, |cursor| cursor.passed.gap_from(from));
+            let resident = self.resident.range(gap.clone()).next();
+            let paged = self.paged.first_from(gap.start).filter(|position| gap.contains(position));
+            let (passed, provisional) = match (resident, paged) {
+                (resident, Some(paged)) if resident.is_none_or(|(&position, _)| paged < position) => {
+                    return Search::Load(paged);
+                }
+                (Some((&position, queued)), _) => match judge(queued) {
+                    Verdict::Take => return Search::Found(position),
+                    verdict => (gap.start.max(band_start(position))..position + 1, verdict == Verdict::NotNow),
+                },
+                (None, _) if gap.end == Position::MAX => return Search::Nothing,
+                // The end of a band stays open for new messages; a hole within one is closed.
+                (None, _) if band_start(gap.start) != band_start(gap.end) => {
+                    from = gap.end;
+                    continue;
+                }
+                (None, _) => (gap, false),
+            };
+            from = passed.end;
+            let cursor = self.cursors.entry(taker.clone()).or_default();
+            cursor.passed.insert(passed);
+            cursor.provisional |= provisional;
+        }
+        Search::Paused
+    }
+
+    pub(super) fn forget_takers(&mut self, mut gone: impl FnMut(&Taker) -> bool) {
+        self.cursors.retain(|taker, _| !gone(taker));
+    }
+
+    /// Makes takers look again at what they left to others.
+    pub(super) fn reconsider(&mut self) {
+        self.cursors.retain(|_, cursor| !cursor.provisional);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::positions::Counter;
+    use super::*;
+
+    const PICKY: Taker = Taker::Consumer(1);
+
+    fn queued(position: Position, body: &[u8]) -> Queued {
+        let message = Arc::new(Message::sample("queue://q", position, body));
+        let entry = Entry { position, cost: message.cost(), stored: true, history: History::default() };
+        Queued { entry, travel: Travel::default(), message }
+    }
+
+    fn seek_red(backlog: &mut Backlog) -> (Search, usize) {
+        let mut looked = 0;
+        let search = backlog.search(&PICKY, |queued| {
+            looked += 1;
+            if queued.message.body == "red" { Verdict::Take } else { Verdict::Never }
+        });
+        (search, looked)
+    }
+
+    #[test]
+    fn a_taker_looks_at_each_message_once_and_at_those_that_come_back() {
+        let mut backlog = Backlog::default();
+        for position in [0, 2, 3] {
+            backlog.insert(queued(position, b"blue"));
+        }
+        assert_eq!(seek_red(&mut backlog), (Search::Nothing, 3));
+        assert_eq!(seek_red(&mut backlog), (Search::Nothing, 0));
+        backlog.insert(queued(1, b"red"));
+        assert_eq!(seek_red(&mut backlog), (Search::Found(1), 1));
+        backlog.take(1);
+        assert_eq!(seek_red(&mut backlog), (Search::Nothing, 0));
+    }
+
+    #[test]
+    fn a_new_urgent_message_is_found_before_what_was_passed() {
+        let (mut backlog, mut counter) = (Backlog::default(), Counter::default());
+        for priority in [9, 1] {
+            backlog.insert(queued(counter.next(priority), b"blue"));
+        }
+        assert_eq!(seek_red(&mut backlog), (Search::Nothing, 2));
+        let urgent = counter.next(9);
+        backlog.insert(queued(urgent, b"red"));
+        assert_eq!(seek_red(&mut backlog), (Search::Found(urgent), 1));
+    }
+
+    #[test]
+    fn a_long_search_pauses() {
+        let mut backlog = Backlog::default();
+        for position in 0..=SCAN_STEP as u64 {
+            backlog.insert(queued(position, b"blue"));
+        }
+        assert_eq!(seek_red(&mut backlog), (Search::Paused, SCAN_STEP));
+        assert_eq!(seek_red(&mut backlog), (Search::Nothing, 1));
+    }
+
+    #[test]
+    fn a_page_brings_back_only_what_was_paged_out_all_along() {
+        let mut backlog = Backlog::default();
+        backlog.insert_paged(&queued(0, b"red").entry);
+        assert_eq!(seek_red(&mut backlog).0, Search::Load(0));
+        assert!(backlog.begin_load() && !backlog.begin_load());
+        backlog.insert_paged(&queued(1, b"red").entry);
+        let loaded = |position| Loaded {
+            position,
+            history: History::default(),
+            message: Message::sample("queue://q", position, b"red"),
+        };
+        backlog.finish_load(vec![loaded(0), loaded(1), loaded(2)]);
+        assert!(backlog.get(0).is_some() && backlog.is_paged(1) && backlog.get(2).is_none());
+    }
+}

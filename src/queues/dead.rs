@@ -1,0 +1,165 @@
+//! Takes messages that must not be delivered out of their queues, whether or not a consumer comes by.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::Duration;
+
+use super::backlog::{Queued, Taker, Verdict};
+use super::{Claim, DestinationId, Next, QueueId, Queues};
+use crate::store::Position;
+use crate::time::{Moment, Now, Timestamp};
+
+/// A sweep reads the whole backlog, so a longer one is swept less often, down to this.
+const MAX_SWEEP_PAUSE: Duration = Duration::from_secs(30);
+const SWEPT_PER_MILLISECOND: u64 = 2;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Cause {
+    Expired,
+    Refused {
+        deliveries: u16,
+    },
+    TooLarge {
+        limit: u64,
+    },
+    /// Whoever the copy was for has gone.
+    Unwanted,
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Expired => write!(formatter, "the message expired"),
+            Self::Refused { deliveries } => {
+                write!(formatter, "a consumer refused the message on delivery {deliveries}")
+            }
+            Self::TooLarge { limit } => {
+                write!(formatter, "the message exceeds the message_size of {limit} bytes on the way to its consumers")
+            }
+            Self::Unwanted => write!(formatter, "the subscriber has gone"),
+        }
+    }
+}
+
+/// A message that the broker must dead-letter or drop.
+pub(crate) struct Dead {
+    pub(crate) claim: Claim,
+    pub(crate) queued: Queued,
+    pub(crate) cause: Cause,
+}
+
+/// One queue's messages that are dead, or will be.
+#[derive(Default)]
+pub(super) struct Mortality {
+    /// Waiting only for their bodies to be read.
+    condemned: BTreeMap<Position, Cause>,
+    /// Set while every message is to go.
+    purging: Option<Cause>,
+    /// No message expires before this, apart from those that a sweep under way has yet to see.
+    earliest: Option<Timestamp>,
+    sweeping: bool,
+    next_sweep: Moment,
+}
+
+impl Mortality {
+    pub(super) fn watch(&mut self, expires: Timestamp) {
+        self.earliest = Some(self.earliest.map_or(expires, |earliest| earliest.min(expires)));
+    }
+
+    pub(super) fn cause(&self, queued: &Queued, now: Timestamp) -> Option<Cause> {
+        let expired = queued.message.head.expires.is_some_and(|expires| expires <= now);
+        let condemned = self.condemned.get(&queued.entry.position).copied();
+        self.purging.or(condemned).or(expired.then_some(Cause::Expired))
+    }
+
+    fn is_busy(&self) -> bool {
+        self.sweeping || self.purging.is_some() || !self.condemned.is_empty()
+    }
+}
+
+impl Queues {
+    /// Hands a claimed message to [`Self::pop_dead`], once its body is at hand.
+    pub(crate) fn condemn(&mut self, claim: Claim, cause: Cause) {
+        self[claim.queue].mortality.condemned.insert(claim.entry.position, cause);
+        self.put_back(claim);
+    }
+
+    /// Condemns all that waits in a queue, and all that joins it until it is empty.
+    pub(crate) fn purge(&mut self, id: QueueId, cause: Cause) {
+        self[id].mortality.purging = Some(cause);
+        self[id].backlog.forget_takers(|taker| *taker == Taker::Sweep);
+        self.reap_queue_later(id);
+    }
+
+    pub(super) fn reap_queue_later(&mut self, id: QueueId) {
+        if self[id].mortality.is_busy() {
+            let destination = self[id].destination;
+            self[destination].reaping.insert(id);
+            self.touch(destination);
+        }
+    }
+
+    pub(crate) fn bury(&mut self, id: QueueId, position: Position, cause: Cause, now: Moment) {
+        self[id].mortality.condemned.remove(&position);
+        let (claim, queued) = self.take(id, position, now);
+        self.dead.push_back(Dead { claim, queued, cause });
+    }
+
+    pub(crate) fn pop_dead(&mut self) -> Option<Dead> {
+        self.dead.pop_front()
+    }
+
+    pub(super) fn begin_sweeps(&mut self, now: Now) {
+        let due = self.queues.iter().filter(|(_, queue)| {
+            let Mortality { earliest, sweeping, next_sweep, .. } = queue.mortality;
+            !sweeping && next_sweep <= now.moment && earliest.is_some_and(|earliest| earliest <= now.wall)
+        });
+        for id in due.map(|(&id, _)| id).collect::<Vec<_>>() {
+            let mortality = &mut self[id].mortality;
+            (mortality.sweeping, mortality.earliest) = (true, None);
+            self.reap_queue_later(id);
+        }
+    }
+
+    /// One bounded step of finding a destination's dead messages.
+    pub(crate) fn reap(&mut self, destination: DestinationId, now: Now) {
+        for id in std::mem::take(&mut self[destination].reaping) {
+            if self.queues.contains_key(&id) {
+                self.reap_condemned(id, now.moment);
+                self.sweep(id, now);
+                if self[id].mortality.is_busy() {
+                    self[destination].reaping.insert(id);
+                }
+            }
+        }
+    }
+
+    fn reap_condemned(&mut self, id: QueueId, now: Moment) {
+        while let Some((&position, &cause)) = self[id].mortality.condemned.first_key_value() {
+            if self[id].backlog.is_paged(position) {
+                return self.request_page(id, position);
+            }
+            self.bury(id, position, cause, now);
+        }
+    }
+
+    fn sweep(&mut self, id: QueueId, now: Now) {
+        if !self[id].mortality.sweeping && self[id].mortality.purging.is_none() {
+            return;
+        }
+        let mut survivors = Mortality::default();
+        let next = self.next(id, &Taker::Sweep, now, |queued| {
+            queued.message.head.expires.into_iter().for_each(|expires| survivors.watch(expires));
+            Verdict::Never
+        });
+        let depth = self[self[id].destination].usage.depth;
+        let queue = &mut self[id];
+        survivors.earliest.into_iter().for_each(|expires| queue.mortality.watch(expires));
+        if next == Next::Nothing {
+            queue.backlog.forget_takers(|taker| *taker == Taker::Sweep);
+            (queue.mortality.sweeping, queue.mortality.purging) = (false, None);
+            queue.mortality.next_sweep =
+                now.moment + Duration::from_millis(depth / SWEPT_PER_MILLISECOND).min(MAX_SWEEP_PAUSE);
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! Which stored messages are also kept in memory.
+
+use std::time::Duration;
+
+use super::backlog::Backlog;
+use super::{QueueId, Queues};
+use crate::ledger::Read;
+use crate::store::{Loaded, Position};
+use crate::time::Moment;
+
+/// More than this in memory speeds up no consumer.
+const MAX_CACHED_BYTES: u64 = 8 << 20;
+const PAGE_BYTES: u64 = 1 << 20;
+/// The page that is read even with no room for it, so that every queue can move.
+const SMALL_PAGE_BYTES: u64 = 16 << 10;
+/// A backlog from which nothing is taken for this long gives its memory back.
+const IDLE: Duration = Duration::from_secs(5);
+
+impl Queues {
+    fn node_cache_room(&self) -> u64 {
+        let share = (self.limits.memory / 4).saturating_sub(self.usage.cached);
+        share.min(self.limits.memory.saturating_sub(self.usage.memory()))
+    }
+
+    fn cache_room(&self, id: QueueId) -> u64 {
+        let queue = &self[id];
+        let own = self.memory_limit(queue.destination).saturating_sub(self[queue.destination].usage.memory());
+        own.min(MAX_CACHED_BYTES.saturating_sub(queue.backlog.cached())).min(self.node_cache_room())
+    }
+
+    /// Whether a new stored message stays in memory. Behind paged-out ones it would only be in the way.
+    pub(super) fn may_cache(&self, id: QueueId, cost: u64) -> bool {
+        let backlog = &self[id].backlog;
+        !backlog.has_paged() && cost <= if backlog.is_empty() { self.node_cache_room() } else { self.cache_room(id) }
+    }
+
+    /// Changes a backlog, and accounts for what that does to its cache.
+    pub(super) fn edit_backlog<R>(&mut self, id: QueueId, edit: impl FnOnce(&mut Backlog) -> R) -> R {
+        let queue = &mut self[id];
+        let (destination, before) = (queue.destination, queue.backlog.cached());
+        let result = edit(&mut queue.backlog);
+        let after = queue.backlog.cached();
+        if after != before {
+            self.account(destination, |usage| usage.cached = usage.cached + after - before);
+        }
+        result
+    }
+
+    pub(super) fn request_page(&mut self, id: QueueId, from: Position) {
+        if !self[id].backlog.begin_load() {
+            return;
+        }
+        if self.cache_room(id) < SMALL_PAGE_BYTES {
+            self.edit_backlog(id, Backlog::evict);
+        }
+        let budget = self.cache_room(id).clamp(SMALL_PAGE_BYTES, PAGE_BYTES);
+        self.ledger.read(Read { queue: id, from, budget });
+    }
+
+    pub(crate) fn page_loaded(&mut self, id: QueueId, page: Vec<Loaded>, now: Moment) {
+        if let Some(queue) = self.queues.get_mut(&id) {
+            queue.last_used = now;
+            let destination = queue.destination;
+            self.edit_backlog(id, |backlog| backlog.finish_load(page));
+            self.touch(destination);
+        }
+    }
+
+    pub(super) fn evict_idle(&mut self, now: Moment) {
+        let idle = self.queues.iter().filter(|(_, queue)| queue.backlog.cached() > 0 && now - queue.last_used >= IDLE);
+        for id in idle.map(|(&id, _)| id).collect::<Vec<_>>() {
+            self.edit_backlog(id, Backlog::evict);
+        }
+    }
+}

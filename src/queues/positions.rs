@@ -1,0 +1,132 @@
+//! Positions in a queue: how they are handed out, and sets of them.
+//!
+//! The top bits of a position are its priority band, so the order of positions is the order of dispatch.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use crate::message::MAX_PRIORITY;
+use crate::store::Position;
+
+const BAND_SHIFT: u32 = 56;
+const BANDS: usize = MAX_PRIORITY as usize + 1;
+
+pub(super) fn band_start(position: Position) -> Position {
+    position >> BAND_SHIFT << BAND_SHIFT
+}
+
+/// The next free position of each band.
+#[derive(Default)]
+pub(super) struct Counter([u64; BANDS]);
+
+impl Counter {
+    pub(super) fn next(&mut self, priority: u8) -> Position {
+        let band = MAX_PRIORITY.saturating_sub(priority);
+        let next = &mut self.0[usize::from(band)];
+        *next += 1;
+        (u64::from(band) << BAND_SHIFT) | (*next - 1)
+    }
+
+    pub(super) fn skip_past(&mut self, position: Position) {
+        if let Some(next) = self.0.get_mut((position >> BAND_SHIFT) as usize) {
+            *next = (*next).max(position - band_start(position) + 1);
+        }
+    }
+}
+
+/// A set kept as runs, so that a backlog of any length is usually one entry.
+#[derive(Debug, Default)]
+pub(super) struct Positions {
+    /// End by start. Runs never touch.
+    runs: BTreeMap<Position, Position>,
+}
+
+impl Positions {
+    pub(super) fn is_empty(&self) -> bool {
+        self.runs.is_empty()
+    }
+
+    fn run_holding(&self, position: Position) -> Option<Range<Position>> {
+        self.runs.range(..=position).next_back().map(|(&start, &end)| start..end).filter(|run| position < run.end)
+    }
+
+    pub(super) fn contains(&self, position: Position) -> bool {
+        self.run_holding(position).is_some()
+    }
+
+    pub(super) fn first_from(&self, from: Position) -> Option<Position> {
+        if self.contains(from) { Some(from) } else { self.runs.range(from..).next().map(|(&start, _)| start) }
+    }
+
+    /// The first stretch at or after `from` that is not in the set.
+    pub(super) fn gap_from(&self, from: Position) -> Range<Position> {
+        let start = self.run_holding(from).map_or(from, |run| run.end);
+        start..self.runs.range(start..).next().map_or(Position::MAX, |(&next, _)| next)
+    }
+
+    pub(super) fn insert(&mut self, mut run: Range<Position>) {
+        while let Some((&start, &end)) = self.runs.range(..=run.end).next_back().filter(|(_, end)| **end >= run.start) {
+            run = run.start.min(start)..run.end.max(end);
+            if start == run.start {
+                break;
+            }
+            self.runs.remove(&start);
+        }
+        self.runs.insert(run.start, run.end);
+    }
+
+    pub(super) fn remove(&mut self, position: Position) -> bool {
+        let Some(run) = self.run_holding(position) else { return false };
+        if run.start == position {
+            self.runs.remove(&position);
+        } else {
+            self.runs.insert(run.start, position);
+        }
+        if position + 1 < run.end {
+            self.runs.insert(position + 1, run.end);
+        }
+        true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use proptest::prelude::*;
+    use proptest::test_runner::{Config, RngSeed};
+
+    use super::*;
+
+    #[test]
+    fn higher_priorities_come_first_and_each_keeps_its_order() {
+        let mut counter = Counter::default();
+        let [low, high, later_low] = [1, 9, 1].map(|priority| counter.next(priority));
+        assert!(high < low && later_low == low + 1);
+        counter.skip_past(low + 10);
+        assert_eq!(counter.next(1), low + 11);
+    }
+
+    proptest! {
+        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+        #[test]
+        fn runs_behave_as_a_plain_set(steps in prop::collection::vec((0..40u64, 0..5u64), 0..60)) {
+            let (mut runs, mut plain) = (Positions::default(), BTreeSet::new());
+            for (start, length) in steps {
+                if length == 0 {
+                    prop_assert_eq!(runs.remove(start), plain.remove(&start));
+                } else {
+                    runs.insert(start..start + length);
+                    plain.extend(start..start + length);
+                }
+                for from in 0..46 {
+                    prop_assert_eq!(runs.first_from(from), plain.range(from..).next().copied());
+                    let gap = (from..).find(|position| !plain.contains(position)).unwrap();
+                    let end = plain.range(gap..).next().copied().unwrap_or(Position::MAX);
+                    prop_assert_eq!(runs.gap_from(from), gap..end);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! What the store is told of each queue, and how queues are rebuilt from that.
+
+use serde::{Deserialize, Serialize};
+
+use super::backlog::{Backlog, Entry};
+use super::positions::Positions;
+use super::{Claim, QueueId, Queues, Role};
+use crate::ledger::{self, Table};
+use crate::message::Destination;
+use crate::store::{Recovered, StoreError};
+use crate::time::Timestamp;
+
+#[derive(Serialize, Deserialize)]
+struct QueueRecord {
+    destination: Destination,
+    role: Role,
+    /// Whether its messages are worth a sweep for expired ones.
+    expiring: bool,
+}
+
+/// What the store knows of a queue.
+#[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
+pub(super) enum Declared {
+    #[default]
+    No,
+    Yes,
+    Expiring,
+}
+
+impl Queues {
+    /// Goes in the same batch as the first stored message that needs it.
+    pub(super) fn declare(&mut self, id: QueueId, expiring: bool) {
+        let declared = if expiring { Declared::Expiring } else { Declared::Yes };
+        if self[id].declared < declared {
+            self[id].declared = declared;
+            let (destination, role) = (self[self[id].destination].name.clone(), self[id].role.clone());
+            self.ledger.put(Table::Queue, &id, &QueueRecord { destination, role, expiring });
+        }
+    }
+
+    pub(crate) fn recover(&mut self, recovered: &Recovered) -> Result<(), StoreError> {
+        for (id, record) in ledger::recover::<QueueId, QueueRecord>(&recovered.records, Table::Queue)? {
+            let destination = self.open(&record.destination);
+            self.next_queue = self.next_queue.max(id.0 + 1);
+            self.create_as(id, destination, record.role);
+            self[id].declared = if record.expiring { Declared::Expiring } else { Declared::Yes };
+            if record.expiring {
+                self[id].mortality.watch(Timestamp(0));
+            }
+        }
+        for (&id, stored) in &recovered.queues {
+            let unknown =
+                || StoreError::Fatal(format!("the store holds messages of an unknown queue, number {}", id.0));
+            let destination = self.queues.get(&id).ok_or_else(unknown)?.destination;
+            let mut paged = Positions::default();
+            for run in &stored.positions {
+                self.counter(id).skip_past(run.end - 1);
+                self.account(destination, |usage| usage.depth += run.end - run.start);
+                paged.insert(run.clone());
+            }
+            self.account(destination, |usage| usage.stored += stored.cost);
+            self[id].backlog = Backlog::recovered(paged, stored.cost);
+        }
+        Ok(())
+    }
+
+    /// Claims a message again that was claimed before a restart, unless it has been removed since.
+    pub(crate) fn reclaim(&mut self, id: QueueId, entry: Entry) -> Option<Claim> {
+        // The record that names this place outlives the message. Were the place used again, it would name another.
+        self.next_queue = self.next_queue.max(id.0 + 1);
+        self.queues.get(&id)?;
+        self.counter(id).skip_past(entry.position);
+        let queue = &mut self[id];
+        queue.backlog.take_paged(&entry).then(|| {
+            queue.claimed += 1;
+            let expires = (queue.declared == Declared::Expiring).then_some(Timestamp(0));
+            Claim { queue: id, entry, expires, message: None }
+        })
+    }
+}

@@ -1,0 +1,81 @@
+//! What messages take of memory and store, and whether there is room for more.
+
+use super::{DestinationId, Queues};
+
+/// A store's index is allowed this much even under a smaller memory limit: a few million messages.
+const MIN_INDEX_BYTES: u64 = 64 << 20;
+
+/// Sums of [`crate::message::Message::cost`], but for `depth`.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Usage {
+    /// Messages that are only in memory.
+    pub(crate) pinned: u64,
+    /// Stored messages that are in memory too.
+    pub(crate) cached: u64,
+    pub(crate) stored: u64,
+    pub(crate) depth: u64,
+}
+
+impl Usage {
+    pub(crate) fn memory(&self) -> u64 {
+        self.pinned + self.cached
+    }
+}
+
+/// The part of a limit that producers cannot use, so that messages from other nodes can always pass.
+fn transit_allowance(limit: u64) -> u64 {
+    limit / 8
+}
+
+impl Queues {
+    pub(crate) fn usage(&self) -> Usage {
+        self.usage
+    }
+
+    /// By default one destination may take half the node's memory, so that it cannot stall the others alone.
+    pub(super) fn memory_limit(&self, id: DestinationId) -> u64 {
+        self[id].policy.memory_limit.unwrap_or(self.limits.memory / 2)
+    }
+
+    fn store_is_open(&self) -> bool {
+        !self.health.low_on_space && self.health.index_bytes < self.limits.memory.max(MIN_INDEX_BYTES)
+    }
+
+    fn for_producers(&self, limit: u64) -> u64 {
+        if self.linked { limit - transit_allowance(limit) } else { limit }
+    }
+
+    /// Whether a producer may add a message that stays in memory. One message may overshoot a limit.
+    pub(crate) fn admits_to_memory(&self, id: DestinationId) -> bool {
+        self[id].usage.pinned < self.memory_limit(id) && self.usage.memory() < self.for_producers(self.limits.memory)
+    }
+
+    pub(crate) fn admits_to_store(&self, id: DestinationId, cost: u64) -> bool {
+        let state = &self[id];
+        state.policy.store_limit.is_none_or(|limit| state.usage.stored < limit)
+            && (self.usage.stored + cost <= self.for_producers(self.limits.store) || self.usage.stored == 0)
+            && self.store_is_open()
+            && !self.ledger.is_congested()
+    }
+
+    /// What a destination could still take from other nodes.
+    pub(crate) fn destination_room(&self, id: DestinationId) -> u64 {
+        let state = &self[id];
+        let left = |limit: u64, used: u64| limit.saturating_add(transit_allowance(limit)).saturating_sub(used);
+        let in_store = state.policy.store_limit.map_or(u64::MAX, |limit| left(limit, state.usage.stored));
+        left(self.memory_limit(id), state.usage.pinned).min(in_store)
+    }
+
+    pub(crate) fn memory_room(&self) -> u64 {
+        self.limits.memory.saturating_sub(self.usage.pinned)
+    }
+
+    pub(crate) fn store_room(&self) -> u64 {
+        if self.store_is_open() { self.limits.store.saturating_sub(self.usage.stored) } else { 0 }
+    }
+
+    pub(super) fn account(&mut self, id: DestinationId, change: impl Fn(&mut Usage)) {
+        change(&mut self.usage);
+        change(&mut self[id].usage);
+    }
+}
