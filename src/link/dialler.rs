@@ -85,7 +85,8 @@ impl Dialler {
         while is_doubtful.wait_for(|doubtful| *doubtful).await.is_ok() {
             tokio::select! {
                 biased;
-                _ = is_doubtful.wait_for(|doubtful| !doubtful) => {}
+                // An error is the connection's end, which the caller is about to see.
+                recovery = is_doubtful.wait_for(|doubtful| !doubtful) => if recovery.is_err() { break },
                 greeted = self.round(None) => return greeted,
             }
         }
