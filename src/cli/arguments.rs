@@ -21,6 +21,23 @@ pub(super) struct Arguments {
 
 #[derive(Subcommand)]
 pub(super) enum Command {
+    /// Run one node
+    Run {
+        /// The topology file. Without one: a journal in ./data, and loopback ports 61616, 61613 and 8161
+        file: Option<PathBuf>,
+        /// Which node to run, if the file has several
+        #[arg(long, value_name = "NAME", requires = "file")]
+        node: Option<String>,
+        #[command(flatten)]
+        serving: Serving,
+    },
+    /// Run every node of a topology on this machine, making missing certificates
+    Up {
+        /// The topology file
+        file: PathBuf,
+        #[command(flatten)]
+        serving: Serving,
+    },
     /// Validate a topology, and print its nodes, links, routes and weak points
     Check {
         /// The topology file

@@ -6,8 +6,10 @@ mod connect;
 mod output;
 mod process;
 mod receive;
+mod run;
 mod send;
 mod status;
+mod up;
 
 use std::fmt::Display;
 use std::path::Path;
@@ -26,6 +28,8 @@ use crate::yaml::{FileError, did_you_mean};
 pub fn main() -> ExitCode {
     process::exit_on_panic();
     let outcome = match Arguments::parse().command {
+        Command::Run { file, node, serving } => run::run(file.as_deref(), node.as_deref(), &serving),
+        Command::Up { file, serving } => up::up(&file, &serving),
         Command::Check { file, node } => check::check(&file, node.as_deref()),
         Command::Certs { file } => make_certificates(&file),
         Command::Send(arguments) => send::send(arguments),

@@ -1,0 +1,67 @@
+//! `ferrymq run`, and the running of nodes for `ferrymq up`.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::task::JoinSet;
+use tracing::Instrument;
+
+use super::arguments::Serving;
+use super::process::{self, Stop};
+use super::{Failure, find_node};
+use crate::env::real::Real;
+use crate::identity::NodeName;
+use crate::node::{Node, NodeConfig};
+use crate::security::Credentials;
+use crate::topology::Topology;
+
+/// Less than the 30 seconds after which service managers commonly kill.
+const STOP_TIME_LIMIT: Duration = Duration::from_secs(25);
+
+pub(super) fn run(file: Option<&Path>, node: Option<&str>, serving: &Serving) -> Result<(), Failure> {
+    let topology = file.map_or_else(|| Ok(Topology::standalone()), Topology::load)?;
+    let name = find_node(&topology, node)?;
+    serve(&Arc::new(topology), &[name], serving, || ())
+}
+
+/// Runs the named nodes until a signal comes or one of them fails. Calls `ready` once all are serving.
+pub(super) fn serve(
+    topology: &Arc<Topology>,
+    names: &[NodeName],
+    serving: &Serving,
+    ready: impl FnOnce(),
+) -> Result<(), Failure> {
+    process::block_on(process::prepare_to_serve(serving)?, async {
+        let stop = Stop::on_signal(STOP_TIME_LIMIT)?;
+        let mut running = JoinSet::new();
+        let mut outcome = start(topology, names, &stop, &mut running).await.map(|()| ready());
+        loop {
+            if outcome.is_err() {
+                stop.request();
+            }
+            let Some(ended) = running.join_next().await else { return outcome };
+            outcome = outcome.and(ended.expect("a panic ends the process, and no node is aborted"));
+        }
+    })
+}
+
+async fn start(
+    topology: &Arc<Topology>,
+    names: &[NodeName],
+    stop: &Stop,
+    running: &mut JoinSet<Result<(), Failure>>,
+) -> Result<(), Failure> {
+    let env = Real::new();
+    for name in names.iter().cloned() {
+        let linked = topology.is_linked(&name);
+        let credentials = linked.then(|| Credentials::load(topology, &name)).transpose()?;
+        let config = NodeConfig { topology: topology.clone(), name: name.clone(), credentials, tap: None };
+        let span = tracing::error_span!("node", %name);
+        let failure = move |error| Failure::failed(format_args!("node {name}: {error}"));
+        let node = Node::start(env.clone(), config).instrument(span.clone()).await.map_err(&failure)?;
+        let stop = stop.clone();
+        running.spawn(async move { node.run(stop.requested()).await.map_err(failure) }.instrument(span));
+    }
+    Ok(())
+}

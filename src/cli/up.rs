@@ -1,0 +1,116 @@
+//! `ferrymq up`: a whole mesh in one process, to try it out.
+
+use std::collections::BTreeMap;
+use std::net::{ToSocketAddrs, UdpSocket};
+use std::path::Path;
+use std::sync::Arc;
+
+use super::arguments::Serving;
+use super::output::{self, Report, counted, joined, shell_word};
+use super::{Failure, run};
+use crate::identity::NodeName;
+use crate::security::certs;
+use crate::topology::analysis::Analysis;
+use crate::topology::{Address, StoreSettings, Topology};
+
+pub(super) fn up(file: &Path, serving: &Serving) -> Result<(), Failure> {
+    let topology = Arc::new(Topology::load(file)?);
+    fits_this_machine(&topology).map_err(|cause| {
+        let run = format!("ferrymq run {} --node NAME", shell_word(file.display()));
+        Failure::failed(format_args!("{cause}; `up` runs every node here, so on separate machines use `{run}`"))
+    })?;
+    let mut report = Report::default();
+    if !topology.links.is_empty() && !certs::ensure(&topology)?.is_empty() {
+        report.line(format_args!("Made certificates in {}.", topology.certs.display()));
+    }
+    let program = std::env::args_os().next().unwrap_or_else(|| "ferrymq".into());
+    welcome(&mut report, &topology, &shell_word(program.display()), &shell_word(file.display()));
+    let names: Vec<_> = topology.nodes.keys().cloned().collect();
+    // Nodes serve whether or not anyone reads this.
+    run::serve(&topology, &names, serving, || drop(output::print(&report)))
+}
+
+/// A file that is right for several machines may give them other hosts, or each the same port or folder.
+fn fits_this_machine(topology: &Topology) -> Result<(), String> {
+    let mut owners = BTreeMap::new();
+    for (name, node) in &topology.nodes {
+        let mut needs = Vec::new();
+        if topology.is_linked(name) {
+            // With `bind`, other nodes still dial `address`, unless their links say otherwise.
+            let dialled = topology.links.iter().any(|link| link.to == *name && link.dial == node.address);
+            let must_be_here = node.bind.is_none() || dialled;
+            if must_be_here && !node.address.iter().any(is_this_machine) {
+                return Err(format!("node {name} is at {}, which is not this machine", joined(&node.address, " or ")));
+            }
+            needs.extend(node.bind.iter().chain(&node.address).take(1).map(|address| format!("UDP {address}")));
+        }
+        for address in node.listen.iter().chain(&node.admin) {
+            if !is_this_machine(address) {
+                return Err(format!("node {name} listens on {address}, which is not this machine"));
+            }
+            needs.push(address.to_string());
+        }
+        if let StoreSettings::Journal { path, .. } = &node.store {
+            needs.push(format!("the journal {}", path.display()));
+        }
+        for need in needs {
+            if let Some(other) = owners.insert(need.clone(), name) {
+                return Err(format!("nodes {other} and {name} both use {need}"));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Only an address of this machine can be bound. Nothing is sent.
+fn is_this_machine(address: &Address) -> bool {
+    let resolved = (address.host.as_str(), 0).to_socket_addrs();
+    resolved.is_ok_and(|mut candidates| candidates.any(|candidate| UdpSocket::bind(candidate).is_ok()))
+}
+
+fn welcome(report: &mut Report, topology: &Topology, program: &str, file: &str) {
+    let (nodes, links) = (counted(topology.nodes.len(), "node"), counted(topology.links.len(), "link"));
+    report.line(format_args!("Mesh {} is up: {nodes}, {links}. Ctrl-C stops it.", topology.mesh));
+    let rows = topology.nodes.iter().map(|(name, node)| {
+        let clients = node.listen.iter().map(|address| format!("tcp://{address}"));
+        [name.to_string(), joined(clients, " "), joined(&node.admin, " ")]
+    });
+    report.table("Nodes", ["NODE", "CLIENTS", "ADMIN"], rows);
+
+    let mut commands = Vec::new();
+    let mut title = "In another terminal, try:".to_owned();
+    let path = longest_trip(topology);
+    if let (Some(first), Some(last)) = (path.first(), path.last()) {
+        let url = |name| shell_word(format_args!("tcp://{}", to_connect_to(&topology.nodes[name].listen[0])));
+        commands.push(format!("{program} send queue://hello 'Hello, mesh' --url {}", url(*first)));
+        commands.push(format!("{program} receive queue://hello --count 1 --url {}", url(*last)));
+        if path.len() > 1 {
+            title = format!("In another terminal, send a message {}:", joined(&path, " > "));
+        }
+    }
+    let admin = path.iter().copied().chain(topology.nodes.keys()).find_map(|name| topology.nodes[name].admin.as_ref());
+    commands.extend(admin.map(|admin| format!("{program} status --admin {}", shell_word(to_connect_to(admin)))));
+    report.list(&title, commands);
+
+    if topology.nodes.len() > 1 {
+        let example = path.get(1).copied().or(topology.nodes.keys().next());
+        let command = example.map(|name| format!("{program} run {file} --node {name}"));
+        report.list("To kill a node and watch the rest carry on, stop this and run each node alone, as in:", command);
+    }
+}
+
+/// The route with the most hops between two nodes that take clients, and with no filter to stop the example.
+fn longest_trip(topology: &Topology) -> Vec<&NodeName> {
+    let analysis = Analysis::of(topology);
+    let takes_clients = |name: &&NodeName| !topology.nodes[*name].listen.is_empty();
+    let trips = topology.nodes.keys().filter(takes_clients).flat_map(|source| {
+        let routes = analysis.routes_from(source).into_iter().filter(|route| !route.filtered);
+        routes.map(|route| route.path).filter(|path| path.last().is_some_and(takes_clients)).chain([vec![source]])
+    });
+    trips.min_by_key(|path| std::cmp::Reverse(path.len())).unwrap_or_default()
+}
+
+fn to_connect_to(listener: &Address) -> Address {
+    let loopback = if listener.host.contains(':') { "::1" } else { "127.0.0.1" };
+    Address { host: if listener.is_unspecified() { loopback } else { &listener.host }.to_owned(), port: listener.port }
+}
