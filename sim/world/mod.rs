@@ -12,6 +12,8 @@ mod machine;
 mod network;
 mod panics;
 mod tcp;
+#[cfg(test)]
+mod tests;
 mod udp;
 
 use std::collections::BTreeMap;

@@ -16,6 +16,8 @@ mod reader;
 #[cfg(test)]
 pub(crate) mod samples;
 mod session;
+#[cfg(test)]
+mod tests;
 mod writer;
 
 use std::collections::BTreeMap;

@@ -14,10 +14,10 @@ use tokio::sync::watch;
 
 use super::fault::Fault;
 
-const BEAT: Duration = Duration::from_millis(500);
+const BEAT: Duration = Duration::from_millis(400);
 
-/// With the beat under way and a round trip of two seconds, a dead link is noticed within 10 s.
-const DEAD_AFTER_BEATS: u8 = 13;
+/// Leaves four of the ten seconds in which a dead link must be noticed, for what a slow path still has under way.
+const DEAD_AFTER_BEATS: u8 = 14;
 
 /// After this, and two round trips, the dialler looks for a new connection. QUIC's own retries back off too far.
 const DOUBTFUL_AFTER: Duration = Duration::from_secs(1);
@@ -57,7 +57,7 @@ struct Silence {
     frames: u64,
     /// Beats since this end heard anything.
     own: u8,
-    /// The same at the other end, when it last said.
+    /// The same at the other end. Once it has said that it hears nothing, that holds until it says otherwise.
     peer: u8,
 }
 
@@ -66,8 +66,8 @@ impl Silence {
     fn after_beat(&mut self, frames: u64, heartbeat: Option<u8>) -> u8 {
         self.own = if frames == self.frames { self.own.saturating_add(1) } else { 0 };
         self.frames = frames;
-        self.peer = heartbeat.unwrap_or(self.peer);
-        self.own.saturating_add(self.peer)
+        self.peer = heartbeat.unwrap_or(self.peer.saturating_add(self.peer.min(1)));
+        self.own.max(self.peer)
     }
 }
 

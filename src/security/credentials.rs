@@ -71,6 +71,12 @@ impl Credentials {
         Self { chain: vec![certificate.into()], key: Arc::new(key.into()), roots: Arc::new(roots) }
     }
 
+    /// An impostor: one who believes the mesh's CA, with a certificate from elsewhere.
+    #[cfg(test)]
+    pub(crate) fn trusting(self, other: Self) -> Self {
+        Self { roots: other.roots, ..self }
+    }
+
     /// A secret that outlasts restarts, different for each purpose, and that gives nothing away of the node's key.
     pub(crate) fn derive_secret(&self, purpose: &str) -> impl AsRef<[u8]> + use<> {
         hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, self.key.secret_der()), purpose.as_bytes())
