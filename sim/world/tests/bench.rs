@@ -44,10 +44,12 @@ pub(super) fn millis(count: u64) -> Duration {
     Duration::from_millis(count)
 }
 
+type FrameSender = mpsc::UnboundedSender<Vec<Frame>>;
+
 /// What one boot of a node has seen. The order of events is checked as they come.
 #[derive(Default)]
 pub(super) struct Seen {
-    pub(super) up: BTreeMap<ConnectionId, (NodeName, Option<mpsc::UnboundedSender<Vec<Frame>>>)>,
+    pub(super) up: BTreeMap<ConnectionId, (NodeName, Option<FrameSender>)>,
     pub(super) ups: Vec<(Duration, ConnectionId)>,
     pub(super) downs: Vec<Duration>,
     pub(super) frames: Vec<(Duration, Frame)>,

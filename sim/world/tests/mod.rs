@@ -13,6 +13,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use self::bench::{A, B, PAIR, millis, seconds, topology};
 use super::*;
+use crate::env::Disk;
 
 fn world() -> World {
     World::new(&topology(PAIR), 1, DEFAULT_TICK)
@@ -108,4 +109,32 @@ fn syncs_take_time_and_work_without_power_never_returns() {
     world.machine(&A).disk().cut_power_at(1);
     world.run_for(seconds(1)).unwrap();
     assert_eq!((returns.get(), world.is_running(&A)), (11, false));
+}
+
+#[test]
+fn unsynced_writes_outlast_a_kill_but_not_every_power_cut() {
+    assert!((0..10).filter(|seed| !outlasts_a_power_cut(*seed)).count() > 0);
+}
+
+fn outlasts_a_power_cut(seed: u64) -> bool {
+    let mut world = World::new(&topology(PAIR), seed, DEFAULT_TICK);
+    let (folder, path, written) = (Path::new("data"), Path::new("data/file"), vec![1; 1 << 16]);
+    world.boot(&A, |env| {
+        env.disk().create_folder(folder).unwrap();
+        let file = env.disk().create(path).unwrap();
+        env.disk().sync_folder(folder).unwrap();
+        file.write_all_at(&written, 0).unwrap();
+        pending()
+    });
+    let is_whole = |world: &World| {
+        let mut read = vec![0; written.len()];
+        world.machine(&A).disk().open(path).unwrap().read_exact_at(&mut read, 0).is_ok() && read == written
+    };
+    world.kill(&A);
+    assert!(is_whole(&world));
+    world.cut_power(&A);
+    let outlasts = is_whole(&world);
+    world.machine(&A).replace_disk();
+    assert!(world.machine(&A).disk().open(path).is_err());
+    outlasts
 }
