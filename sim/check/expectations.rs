@@ -1,0 +1,129 @@
+//! A scenario's own expectations.
+
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::weather::NOTICE;
+use super::{Fate, Rule, Violation};
+use crate::sim::history::{Clock, MessageKey};
+use crate::sim::ledger::{Journey, Ledger, peak};
+use crate::sim::scenario::{Effect, Expectation, FOREVER, Fault, Located, Span};
+
+/// An expectation in words, beside what was measured.
+#[derive(Clone, Debug, Serialize)]
+pub(in crate::sim) struct Checked {
+    pub(in crate::sim) expected: String,
+    pub(in crate::sim) measured: String,
+    pub(in crate::sim) met: bool,
+}
+
+pub(super) fn check(
+    ledger: &Ledger<'_>,
+    fates: &[(MessageKey, Fate)],
+    violations: &mut Vec<Violation>,
+) -> Vec<Checked> {
+    let each = ledger.plan.scenario.expect.iter().map(|expectation| {
+        let (checked, message) = measure(ledger, fates, expectation);
+        if !checked.met {
+            let detail = format!("expected {}; measured {}", checked.expected, checked.measured);
+            violations.push(Violation { rule: Rule::Expectation, message, detail });
+        }
+        checked
+    });
+    each.collect()
+}
+
+/// Also gives the message that did worst, where there is one.
+fn measure(
+    ledger: &Ledger<'_>,
+    fates: &[(MessageKey, Fate)],
+    expectation: &Expectation,
+) -> (Checked, Option<MessageKey>) {
+    let faults = ledger.plan.scenario.faults.iter().filter(|fault| !matches!(fault.effect, Effect::Skew(_)));
+    let heal = faults.map(|fault| fault.window().end).filter(|&end| end < FOREVER).max().unwrap_or_default();
+    let journeys = || ledger.journeys.values();
+    match expectation {
+        Expectation::Delivered { within } => {
+            let owed = fates.iter().filter(|(_, fate)| !matches!(fate, Fate::Forfeited | Fate::DeadLettered));
+            let wait = |(key, fate): &(MessageKey, Fate)| {
+                let journey = &ledger.journeys[key];
+                let consumed = journey.consumed().filter(|_| *fate == Fate::Consumed);
+                (consumed.map_or(FOREVER, |at| at.saturating_sub(heal.max(journey.sent))), Some(*key))
+            };
+            slowest(format!("everything delivered within {within} of the heal"), *within, owed.map(wait))
+        }
+        Expectation::Relinked { within } => {
+            let wait = |(from, to)| {
+                let fatal = |fault: &&Located<Fault>| match fault.effect {
+                    Effect::Cut(_) | Effect::CutOneWay(_) | Effect::Partition(_) => {
+                        fault.window().end > fault.at.0 + NOTICE
+                    }
+                    _ => fault.effect.downs().is_some(),
+                };
+                let faults = ledger.plan.scenario.faults.iter().filter(|fault| fault.effect.hinders(from, to));
+                let broke = faults.filter(fatal).map(|fault| fault.window().end).max().unwrap_or_default();
+                let last = ledger.openings.get(&(from, to)).and_then(|openings| openings.last());
+                // A cut that waits for packets may let a link open before it strikes, or never strike at all.
+                let counted = ledger.plan.scenario.faults.iter().any(|fault| fault.after_packets.is_some());
+                let last = last.filter(|&&at| counted || at >= broke);
+                (last.map_or(FOREVER, |at| at.saturating_sub(heal)), None)
+            };
+            slowest(format!("every link open within {within} of the heal"), *within, ledger.plan.directions().map(wait))
+        }
+        Expectation::Latency { of, at_most } => {
+            let own = journeys().filter(|journey| journey.producer.name == **of && journey.confirmed.is_some());
+            let wait = |journey: &Journey<'_>| (journey.latency().unwrap_or(FOREVER), Some(journey.key));
+            slowest(format!("each message of {of} delivered within {at_most}"), *at_most, own.map(wait))
+        }
+        Expectation::Consumed { by, at_least, at_most } => {
+            let consumed = journeys().filter(|journey| {
+                let mut answered = journey.deliveries.iter().filter(|delivery| delivery.acknowledging.is_some());
+                answered.any(|delivery| !delivery.swept && ledger.sessions[delivery.session.0].name() == **by)
+            });
+            counted(&format!("messages consumed by {by}"), consumed.count(), *at_least, *at_most)
+        }
+        Expectation::Crossed { from, to, at_least, at_most } => {
+            let hops = journeys().flat_map(|journey| &journey.hops);
+            let hops = hops.filter(|hop| hop.at < ledger.end && (hop.from, hop.to) == (from, to));
+            counted(&format!("transfers {from} → {to}"), hops.count(), *at_least, *at_most)
+        }
+        Expectation::Backlog { node, at_least, at_most } => {
+            let (_, most) = peak(ledger.backlogs().get(&**node).map_or(&[], Vec::as_slice));
+            counted(&format!("messages waiting on {node} at the peak"), most as usize, *at_least, *at_most)
+        }
+        Expectation::Connections { between: [one, other], at_least, at_most } => {
+            let openings = ledger.openings.get(&(&**one, &**other)).map_or(0, Vec::len);
+            counted(&format!("connections {one}–{other}"), openings, *at_least, *at_most)
+        }
+        Expectation::DeadLettered { at_least, at_most } => {
+            let dead = fates.iter().filter(|(_, fate)| *fate == Fate::DeadLettered);
+            counted("dead letters", dead.count(), *at_least, *at_most)
+        }
+    }
+}
+
+fn slowest(
+    expected: String,
+    bound: Span,
+    waits: impl Iterator<Item = (Duration, Option<MessageKey>)>,
+) -> (Checked, Option<MessageKey>) {
+    let (measured, met, message) = match waits.max() {
+        None => ("nothing at all".to_owned(), false, None),
+        Some((FOREVER, message)) => ("one that never was".to_owned(), false, message),
+        Some((wait, message)) => (Clock(wait).to_string(), wait <= bound.0, message),
+    };
+    (Checked { expected, measured, met }, message)
+}
+
+fn counted(what: &str, count: usize, at_least: Option<u64>, at_most: Option<u64>) -> (Checked, Option<MessageKey>) {
+    let (least, most) = (at_least.unwrap_or(0), at_most.unwrap_or(u64::MAX));
+    let range = match (at_least, at_most) {
+        _ if least == most => least.to_string(),
+        (Some(_), Some(_)) => format!("{least} to {most}"),
+        (Some(_), None) => format!("at least {least}"),
+        (None, _) => format!("at most {most}"),
+    };
+    let met = (least..=most).contains(&(count as u64));
+    (Checked { expected: format!("{range} {what}"), measured: count.to_string(), met }, None)
+}

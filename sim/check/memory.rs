@@ -1,0 +1,157 @@
+//! G7, as far as it shows from outside: senders keep within their credit, receivers grant little more than they
+//! pass on, and producers wait at the limits.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::time::Duration;
+
+use super::{Rule, Violation};
+use crate::identity::NodeName;
+use crate::mesh::wire::{FlowKey, LOAN};
+use crate::message::Destination;
+use crate::sim::history::{Clock, Event};
+use crate::sim::ledger::{Journey, Ledger, levels, peak};
+use crate::sim::scenario::FOREVER;
+
+/// What one flow may bring to a node that passes nothing on: the promised 4 MiB, and half as much for what is in
+/// flight.
+const FLOW_BYTES: u64 = 6 << 20;
+
+/// No less than what a message's head adds to its cost.
+const HEAD_BYTES: u64 = 1 << 10;
+
+pub(super) fn check(ledger: &Ledger<'_>, violations: &mut Vec<Violation>) {
+    check_credit(ledger, violations);
+    check_transit(ledger, violations);
+    check_producers(ledger, violations);
+}
+
+/// A node that may be at a node-wide limit at `time`, so that any of its destinations may have to wait.
+pub(super) fn crowded_node<'a>(ledger: &Ledger<'a>, time: Duration) -> Option<&'a NodeName> {
+    let nodes = &ledger.plan.topology.nodes;
+    let offered: u64 =
+        ledger.plan.scenario.producers.iter().map(|it| (it.size.0 + HEAD_BYTES) * u64::from(it.count)).sum();
+    if nodes.values().all(|node| offered < node.limits.memory.min(node.limits.store) / 2) {
+        return None;
+    }
+    let mut held = BTreeMap::<_, u64>::new();
+    for journey in ledger.journeys.values() {
+        let resting = journey.rests().filter(|rest| rest.span.contains(&time));
+        let resting = resting.filter(|rest| journey.is_queued() || rest.span.end < FOREVER).map(|rest| rest.node);
+        let in_hand = journey.deliveries.iter().filter(|delivery| {
+            (delivery.at..delivery.acknowledged.unwrap_or(ledger.sessions[delivery.session.0].life.end)).contains(&time)
+        });
+        for node in resting.chain(in_hand.map(|delivery| delivery.node)) {
+            let paged = journey.producer.persistent && journey.is_queued() && !ledger.plan.is_volatile(node);
+            *held.entry((node, paged)).or_default() += journey.producer.size.0 + HEAD_BYTES;
+        }
+    }
+    let limit = |node, paged| if paged { nodes[node].limits.store } else { nodes[node].limits.memory };
+    held.into_iter().find(|&((node, paged), bytes)| bytes >= limit(node, paged) / 2).map(|((node, _), _)| node)
+}
+
+fn check_credit(ledger: &Ledger<'_>, violations: &mut Vec<Violation>) {
+    let mut balances = BTreeMap::<_, i128>::new();
+    // Streams overtake one another, so a transfer may be written before the frame that announces its loan.
+    for (_, event) in &ledger.history.events {
+        let lent = |flow, key: &FlowKey| key.loan.then_some((flow, i128::from(LOAN)));
+        match event {
+            Event::Wanted { channel, flow, key } => balances.extend(lent((channel, *flow), key)),
+            Event::Transfer { channel, flows, .. } => {
+                balances.extend(flows.iter().filter_map(|(flow, key)| lent((channel, *flow), key.as_ref()?)));
+            }
+            _ => {}
+        }
+    }
+    for (at, event) in &ledger.history.events {
+        match event {
+            Event::Credited { channel, flow, bytes } => {
+                *balances.entry((channel, *flow)).or_default() += i128::from(*bytes);
+            }
+            Event::Transfer { channel, message, cost, flows, .. } => {
+                for (flow, _) in flows {
+                    let balance = balances.entry((channel, *flow)).or_default();
+                    *balance -= i128::from(*cost);
+                    if *balance < 0 {
+                        let (from, to, debt) = (&channel.from, &channel.to, -*balance);
+                        let detail = format!("crossed {from} → {to} at {}, {debt} bytes beyond its credit", Clock(*at));
+                        violations.push(Violation::of(Rule::BoundedMemory, &ledger.journeys[message], detail));
+                    }
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+fn check_transit(ledger: &Ledger<'_>, violations: &mut Vec<Violation>) {
+    let mut held = BTreeMap::<_, Vec<_>>::new();
+    let mut flows = BTreeMap::<_, BTreeSet<_>>::new();
+    for journey in ledger.journeys.values() {
+        for rest in journey.rests().filter(|rest| rest.span.end < FOREVER) {
+            held.entry((rest.node, journey.destination()))
+                .or_default()
+                .extend(rest.transferred.map(|it| (rest.span, it)));
+        }
+        for hop in &journey.hops {
+            let targets = hop.flows.iter().map(|flow| (hop.from, &flow.target.node, flow.spill));
+            flows.entry((hop.to, journey.destination())).or_default().extend(targets);
+        }
+    }
+    for ((node, destination), rests) in held.into_iter().filter(|(_, rests)| !rests.is_empty()) {
+        let largest = rests.iter().map(|(_, cost)| *cost).max().unwrap_or(0);
+        // A flow starts afresh with each connection, and with each consumer that comes.
+        let rounds = |(from, target, _): &(&NodeName, &NodeName, bool)| {
+            let consumers = ledger.sessions_of(destination).filter(|session| session.node == *target).count();
+            (ledger.openings.get(&(*from, node)).map_or(1, Vec::len) + consumers.saturating_sub(1)) as u64
+        };
+        let allowed = flows[&(node, destination)].iter().map(rounds).sum::<u64>() * (FLOW_BYTES + 2 * largest);
+        let (at, bytes) = peak(&levels(rests));
+        if bytes > allowed {
+            let detail = format!(
+                "at {}, {node} held {bytes} bytes of {destination} that links had brought; credit allows {allowed}",
+                Clock(at)
+            );
+            violations.push(Violation::general(Rule::BoundedMemory, detail));
+        }
+    }
+}
+
+/// The confirmed messages that count against one limit.
+#[derive(Default)]
+struct Account {
+    rests: Vec<(Range<Duration>, u64)>,
+    /// By producer: what it may have had on its way when the limit was reached.
+    overshoot: BTreeMap<usize, u64>,
+}
+
+fn check_producers(ledger: &Ledger<'_>, violations: &mut Vec<Violation>) {
+    let topology = &ledger.plan.topology;
+    let mut accounts = BTreeMap::<(&NodeName, Option<&Destination>, &str, u64), Account>::new();
+    for journey in ledger.journeys.values() {
+        let Some(rest) = journey.rests().find(|rest| rest.transferred.is_none() && rest.span.end < FOREVER) else {
+            continue;
+        };
+        let Journey { origin, producer, .. } = *journey;
+        let (limits, policy) = (topology.nodes[origin].limits, topology.policies.of(journey.destination()));
+        let [node, destination] = match producer.persistent {
+            true if journey.is_queued() => [("limits.store", Some(limits.store)), ("store_limit", policy.store_limit)],
+            true => continue,
+            false => [("limits.memory", Some(limits.memory)), ("memory_limit", policy.memory_limit)],
+        };
+        for (scope, (name, limit)) in [(None, node), (Some(journey.destination()), destination)] {
+            let Some(limit) = limit else { continue };
+            let account = accounts.entry((origin, scope, name, limit)).or_default();
+            account.rests.push((rest.span.clone(), producer.size.0));
+            account.overshoot.insert(journey.key.producer, producer.size.0 * u64::from(producer.window));
+        }
+    }
+    for ((node, scope, name, limit), account) in accounts {
+        let (at, bytes) = peak(&levels(account.rests));
+        if bytes > limit + account.overshoot.values().sum::<u64>() {
+            let of = scope.map(|destination| format!(" for {destination}")).unwrap_or_default();
+            let detail = format!("at {}, {node} held {bytes} confirmed bytes{of}; `{name}` is {limit}", Clock(at));
+            violations.push(Violation::general(Rule::BoundedMemory, detail));
+        }
+    }
+}

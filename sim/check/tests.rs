@@ -1,0 +1,435 @@
+//! Each checker is shown a history that keeps its promise, and one that differs only in breaking it.
+
+use std::path::Path;
+use std::time::Duration;
+
+use super::Rule::{self, *};
+use super::{Fate, Verdict, judge};
+use crate::identity::NodeName;
+use crate::mesh::wire::{ConnectionId, FlowId, FlowKey, LaneId, Target};
+use crate::sim::history::{Channel, Event, History, MessageKey, Receipt, SessionId, StoreFate};
+use crate::sim::ledger::Ledger;
+use crate::sim::plan::Plan;
+use crate::sim::scenario;
+
+const MESH: &str = r#"
+mesh: |
+  nodes: {a: {address: "a:1"}, b: {address: "b:1"}, c: {address: "c:1"}}
+  links: [{between: [a, b]}, {between: [b, c], exclude: ["queue://private"]}]
+  destinations: [{match: "queue://small", memory_limit: 2MiB}]
+producers:
+  - {name: orders, node: a, to: "queue://orders", count: 99}
+  - {name: prices, node: a, to: "topic://prices", count: 99}
+  - {name: private, node: b, to: "queue://private", count: 99}
+  - {name: small, node: a, to: "queue://small", count: 99, size: 1MiB, persistent: false}
+consumers:
+  - {name: any-queue, node: b, from: "queue://>"}
+  - {name: ticker, node: b, from: "topic://prices"}
+  - {name: hung, node: b, from: "queue://>", stalls: [{at: 0}]}
+"#;
+
+const ORDERS: usize = 0;
+const PRICES: usize = 1;
+const PRIVATE: usize = 2;
+const SMALL: usize = 3;
+const ANY_QUEUE: usize = 0;
+const TICKER: usize = 1;
+const HUNG: usize = 2;
+
+/// A history that is written by hand. Its links are up from the start, and its first event comes at 10 s.
+struct Story {
+    plan: Plan,
+    history: History,
+    now: Duration,
+    sessions: usize,
+    messages: u32,
+    transfers: u64,
+}
+
+fn channel(from: &str, to: &str) -> Channel {
+    Channel { from: NodeName::new(from), to: NodeName::new(to), connection: ConnectionId(1) }
+}
+
+impl Story {
+    fn new(more: &str) -> Self {
+        let (scenario, topology) = scenario::parse(&format!("{MESH}{more}"), Path::new("story")).unwrap();
+        let (plan, history, now) = (Plan::new(scenario, &topology), History::default(), Duration::ZERO);
+        let mut story = Self { plan, history, now, sessions: 0, messages: 0, transfers: 0 };
+        for (from, to) in [("a", "b"), ("b", "a"), ("b", "c"), ("c", "b")] {
+            story.then(Event::Opened { channel: channel(from, to) });
+        }
+        (0..4).for_each(|producer| story.then(Event::Finished { producer }));
+        story.wait(10);
+        story
+    }
+
+    fn then(&mut self, event: Event) {
+        self.now += Duration::from_millis(1);
+        self.history.events.push((self.now, event));
+    }
+
+    fn wait(&mut self, seconds: u64) {
+        self.now += Duration::from_secs(seconds);
+    }
+
+    fn open(&mut self, consumer: Option<usize>, node: &str) -> SessionId {
+        let session = SessionId(self.sessions);
+        self.sessions += 1;
+        let pattern = self.plan.scenario.consumers[consumer.unwrap_or(ANY_QUEUE)].from.0.clone();
+        self.then(Event::Subscribing { session, consumer, node: NodeName::new(node), pattern });
+        self.then(Event::Subscribed { session });
+        session
+    }
+
+    fn subscribe(&mut self, consumer: usize, node: &str) -> SessionId {
+        self.open(Some(consumer), node)
+    }
+
+    fn send(&mut self, producer: usize) -> MessageKey {
+        self.messages += 1;
+        let message = MessageKey { producer, number: self.messages };
+        self.then(Event::Sent { message, node: (*self.plan.scenario.producers[producer].node).clone() });
+        self.then(Event::Confirmed { message });
+        message
+    }
+
+    /// A transfer on a flow of its own for each target, which have been granted `credit`.
+    fn write(&mut self, message: MessageKey, [from, to]: [&str; 2], targets: &[&str], credit: u64) {
+        let (channel, producer) = (channel(from, to), self.plan.scenario.producers[message.producer].clone());
+        self.transfers += 1;
+        let mut flows = Vec::new();
+        for (index, target) in (0..).zip(targets) {
+            let (flow, target) = (FlowId(self.transfers * 10 + index), Target { node: NodeName::new(target) });
+            let key = FlowKey { destination: producer.to.0.clone(), target, loan: false, spill: false };
+            self.then(Event::Wanted { channel: channel.clone(), flow, key });
+            self.then(Event::Credited { channel: channel.clone(), flow, bytes: credit });
+            flows.push((flow, None));
+        }
+        let (number, cost) = (self.transfers, producer.size.0);
+        self.then(Event::Transfer { channel, message, lane: LaneId(0), number, cost, flows });
+    }
+
+    fn cross(&mut self, message: MessageKey, link: [&str; 2], targets: &[&str]) {
+        self.write(message, link, targets, 1 << 20);
+        let (channel, number) = (channel(link[0], link[1]), self.transfers);
+        self.then(Event::Taken { channel, lane: LaneId(0), number, late: false });
+    }
+
+    fn deliver(&mut self, session: SessionId, message: MessageKey, edit: fn(&mut Receipt)) {
+        let mut receipt = Receipt { id: String::new(), redelivered: false, intact: true, dead_letter: false };
+        edit(&mut receipt);
+        self.then(Event::Delivered { session, message, receipt });
+    }
+
+    fn consume_as(&mut self, session: SessionId, message: MessageKey, edit: fn(&mut Receipt)) {
+        self.deliver(session, message, edit);
+        self.then(Event::Acknowledging { session, message });
+        self.then(Event::Acknowledged { session, message });
+    }
+
+    fn consume(&mut self, session: SessionId, message: MessageKey) {
+        self.consume_as(session, message, plain);
+    }
+
+    fn restart(&mut self, node: &str, store: StoreFate) {
+        self.then(Event::NodeDown { node: NodeName::new(node), store });
+        self.then(Event::NodeUp { node: NodeName::new(node) });
+    }
+
+    /// Ends the story, after a long quiet, with a sweep that finds these messages on this node.
+    fn sweep(mut self, node: &str, found: &[MessageKey]) -> Verdict {
+        self.wait(100);
+        self.then(Event::Sweep);
+        let sweeper = self.open(None, node);
+        found.iter().for_each(|&message| self.consume(sweeper, message));
+        judge(&Ledger::new(&self.plan, &self.history, self.now))
+    }
+
+    fn broken(self) -> Vec<Rule> {
+        rules(&self.sweep("a", &[]))
+    }
+}
+
+fn rules(verdict: &Verdict) -> Vec<Rule> {
+    verdict.by_rule().into_keys().collect()
+}
+
+fn plain(_: &mut Receipt) {}
+
+fn flagged(receipt: &mut Receipt) {
+    receipt.redelivered = true;
+}
+
+/// Tells a story twice: it must break `rule` when told with `true`, and nothing when told with `false`.
+#[track_caller]
+fn contrast(rule: Rule, tell: impl Fn(&mut Story, bool)) {
+    for (wrong, expected) in [(false, vec![]), (true, vec![rule])] {
+        let mut story = Story::new("");
+        tell(&mut story, wrong);
+        assert_eq!(story.broken(), expected, "told with {wrong}");
+    }
+}
+
+#[test]
+fn a_confirmed_message_that_is_nowhere_is_lost_unless_its_own_store_was_wiped() {
+    contrast(NoLoss, |story, wrong| {
+        let session = story.subscribe(ANY_QUEUE, "b");
+        let message = story.send(ORDERS);
+        story.cross(message, ["a", "b"], &["b"]);
+        story.then(Event::Left { session });
+        story.restart(if wrong { "a" } else { "b" }, StoreFate::Wiped);
+    });
+}
+
+#[test]
+fn wiping_a_receiver_does_not_excuse_what_it_never_acknowledged() {
+    let mut story = Story::new("");
+    story.subscribe(ANY_QUEUE, "b");
+    let message = story.send(ORDERS);
+    story.write(message, ["a", "b"], &["b"], 100);
+    story.restart("b", StoreFate::Wiped);
+    assert_eq!(story.broken(), [NoLoss]);
+}
+
+#[test]
+fn a_restart_excuses_only_a_non_persistent_message() {
+    contrast(NoLoss, |story, wrong| {
+        story.send(if wrong { ORDERS } else { SMALL });
+        story.restart("a", StoreFate::Kept);
+    });
+    let mut story = Story::new("");
+    story.send(SMALL);
+    assert_eq!(story.broken(), [NoLoss]);
+}
+
+#[test]
+fn a_changed_body_is_a_loss_and_a_needless_dead_letter_is_stuck() {
+    let edits: [(Rule, fn(&mut Receipt)); 2] =
+        [(NoLoss, |it| it.intact = false), (NothingStuck, |it| it.dead_letter = true)];
+    for (rule, edit) in edits {
+        contrast(rule, |story, wrong| {
+            let (session, message) = (story.subscribe(ANY_QUEUE, "a"), story.send(ORDERS));
+            story.consume_as(session, message, if wrong { edit } else { plain });
+        });
+    }
+}
+
+#[test]
+fn a_gap_in_a_topic_is_a_loss_only_in_a_calm() {
+    for (faults, expected) in [("", vec![NoLoss]), ("faults: [{at: 9s, for: 2s, cut: [a, b]}]", vec![])] {
+        let mut story = Story::new(faults);
+        let session = story.subscribe(TICKER, "b");
+        let [_, second] = [story.send(PRICES), story.send(PRICES)];
+        story.cross(second, ["a", "b"], &["b"]);
+        story.consume(session, second);
+        assert_eq!(story.broken(), expected);
+    }
+}
+
+#[test]
+fn a_repeat_needs_the_flag_an_unconfirmed_acknowledgement_and_a_holder_that_is_gone() {
+    for fault in ["unflagged", "confirmed", "held"] {
+        contrast(NoDuplicate, |story, wrong| {
+            let has = |this| wrong && fault == this;
+            let [first, second] = [story.subscribe(ANY_QUEUE, "a"), story.subscribe(ANY_QUEUE, "a")];
+            let message = story.send(ORDERS);
+            if has("confirmed") {
+                story.consume(first, message)
+            } else {
+                story.deliver(first, message, plain)
+            }
+            if !has("held") {
+                story.then(Event::Left { session: first });
+            }
+            story.consume_as(second, message, if has("unflagged") { plain } else { flagged });
+        });
+    }
+}
+
+#[test]
+fn after_a_wipe_a_repeat_must_be_flagged() {
+    contrast(NoDuplicate, |story, wrong| {
+        let (session, message) = (story.subscribe(ANY_QUEUE, "b"), story.send(ORDERS));
+        story.write(message, ["a", "b"], &["b"], 100);
+        story.consume(session, message);
+        story.restart("b", StoreFate::Wiped);
+        let session = story.subscribe(ANY_QUEUE, "b");
+        story.cross(message, ["a", "b"], &["b"]);
+        story.consume_as(session, message, if wrong { plain } else { flagged });
+    });
+}
+
+#[test]
+fn a_topic_message_reaches_each_subscription_once() {
+    contrast(NoDuplicate, |story, wrong| {
+        let sessions = [story.subscribe(TICKER, "a"), story.subscribe(TICKER, "a")];
+        let message = story.send(PRICES);
+        sessions.iter().chain(wrong.then_some(&sessions[0])).for_each(|&session| story.consume(session, message));
+    });
+}
+
+#[test]
+fn what_the_sweep_finds_was_stuck_only_if_a_consumer_with_room_could_be_reached() {
+    for (producer, consumer, faults, fate) in [
+        (ORDERS, ANY_QUEUE, "", Fate::Stuck),
+        (ORDERS, HUNG, "", Fate::Waiting),
+        (PRIVATE, ANY_QUEUE, "", Fate::Waiting),
+        (ORDERS, ANY_QUEUE, "faults: [{at: 1s, cut: [b, c]}]", Fate::Waiting),
+    ] {
+        let mut story = Story::new(faults);
+        story.subscribe(consumer, "c");
+        let message = story.send(producer);
+        let verdict = story.sweep(if producer == ORDERS { "a" } else { "b" }, &[message]);
+        assert_eq!(verdict.fates, [(message, fate)]);
+        assert_eq!(rules(&verdict).contains(&NothingStuck), fate == Fate::Stuck);
+    }
+}
+
+#[test]
+fn a_producer_that_waits_for_no_backlog_is_stuck() {
+    contrast(NothingStuck, |story, wrong| {
+        story.history.events.retain(|(_, event)| !(wrong && matches!(event, Event::Finished { producer: ORDERS })));
+    });
+}
+
+#[test]
+fn a_transfer_needs_a_consumer_whose_demand_may_still_be_believed() {
+    contrast(OnlyOnDemand, |story, wrong| {
+        let session = story.subscribe(ANY_QUEUE, "b");
+        story.then(Event::Left { session });
+        story.wait(if wrong { 10 } else { 0 });
+        let message = story.send(ORDERS);
+        story.cross(message, ["a", "b"], &["b"]);
+        let session = story.subscribe(ANY_QUEUE, "b");
+        story.consume(session, message);
+    });
+}
+
+#[test]
+fn a_transfer_keeps_to_the_filters() {
+    contrast(OnlyOnDemand, |story, wrong| {
+        let to = if wrong { "c" } else { "a" };
+        let (session, message) = (story.subscribe(ANY_QUEUE, to), story.send(PRIVATE));
+        story.cross(message, ["b", to], &[to]);
+        story.consume(session, message);
+    });
+}
+
+#[test]
+fn a_topic_message_crosses_a_link_once() {
+    contrast(OnlyOnDemand, |story, wrong| {
+        let sessions = [story.subscribe(TICKER, "b"), story.subscribe(TICKER, "c")];
+        let message = story.send(PRICES);
+        ["b", "c"].chunks(if wrong { 1 } else { 2 }).for_each(|targets| story.cross(message, ["a", "b"], targets));
+        story.cross(message, ["b", "c"], &["c"]);
+        sessions.into_iter().for_each(|session| story.consume(session, message));
+    });
+}
+
+#[test]
+fn only_a_message_that_was_redelivered_or_in_doubt_may_be_overtaken() {
+    for excuse in ["redelivered", "in doubt"] {
+        contrast(Order, |story, wrong| {
+            let has = |this| !wrong && excuse == this;
+            let session = story.subscribe(ANY_QUEUE, "b");
+            let [first, second] = [story.send(ORDERS), story.send(ORDERS)];
+            story.cross(second, ["a", "b"], &["b"]);
+            story.consume(session, second);
+            if has("in doubt") {
+                story.write(first, ["a", "b"], &["b"], 100)
+            } else {
+                story.cross(first, ["a", "b"], &["b"])
+            }
+            story.consume_as(session, first, if has("redelivered") { flagged } else { plain });
+        });
+    }
+}
+
+#[test]
+fn a_backlog_may_not_hold_up_another_destination() {
+    contrast(Isolation, |story, wrong| {
+        let ticker = story.subscribe(TICKER, "a");
+        let jammed = story.send(ORDERS);
+        story.wait(5);
+        let message = story.send(PRICES);
+        story.wait(if wrong { 10 } else { 1 });
+        story.consume(ticker, message);
+        let session = story.subscribe(ANY_QUEUE, "a");
+        story.consume(session, jammed);
+    });
+}
+
+#[test]
+fn a_transfer_may_not_overdraw_its_flow() {
+    contrast(BoundedMemory, |story, wrong| {
+        let (session, message) = (story.subscribe(ANY_QUEUE, "b"), story.send(ORDERS));
+        story.write(message, ["a", "b"], &["b"], if wrong { 99 } else { 100 });
+        story.consume(session, message);
+    });
+}
+
+#[test]
+fn a_node_may_not_draw_far_more_than_it_passes_on() {
+    contrast(BoundedMemory, |story, wrong| {
+        let session = story.subscribe(ANY_QUEUE, "b");
+        let mut messages = Vec::new();
+        for _ in 0..if wrong { 12 } else { 4 } {
+            messages.push(story.send(SMALL));
+            story.cross(messages[messages.len() - 1], ["a", "b"], &["b"]);
+        }
+        messages.into_iter().for_each(|message| story.consume(session, message));
+    });
+}
+
+#[test]
+fn producers_must_wait_at_a_limit() {
+    contrast(BoundedMemory, |story, wrong| {
+        let messages: Vec<_> = (0..if wrong { 4 } else { 3 }).map(|_| story.send(SMALL)).collect();
+        let session = story.subscribe(ANY_QUEUE, "a");
+        messages.into_iter().for_each(|message| story.consume(session, message));
+    });
+}
+
+#[test]
+fn a_panic_fails_the_run() {
+    contrast(NoCrash, |story, wrong| {
+        story.then(if wrong { Event::Broke { cause: "a panic".into() } } else { Event::Finished { producer: 0 } });
+    });
+}
+
+#[test]
+fn each_expectation_can_be_met_and_missed() {
+    for (expectation, met, missed) in [
+        ("delivered: {within: X}", "3s", "1s"),
+        ("relinked: {within: X}", "1s", "1ms"),
+        ("latency: {of: orders, at_most: X}", "3s", "1s"),
+        ("consumed: {by: any-queue, at_least: X}", "1", "2"),
+        ("crossed: {from: a, to: b, at_most: X}", "1", "0"),
+        ("backlog: {node: b, at_most: X}", "1", "0"),
+        ("connections: {between: [a, b], at_most: X}", "1", "0"),
+        ("dead_lettered: {at_least: X}", "0", "1"),
+    ] {
+        for (value, expected) in [(met, vec![]), (missed, vec![Expectation])] {
+            let mut story = Story::new(&format!("expect: [{{{}}}]", expectation.replace('X', value)));
+            let (session, message) = (story.subscribe(ANY_QUEUE, "b"), story.send(ORDERS));
+            story.cross(message, ["a", "b"], &["b"]);
+            story.wait(2);
+            story.consume(session, message);
+            assert_eq!(story.broken(), expected, "{expectation} with {value}");
+        }
+    }
+}
+
+#[test]
+fn the_trace_hash_covers_each_event_and_its_time() {
+    let hash = |wait, edit| {
+        let mut story = Story::new("");
+        let (session, message) = (story.subscribe(ANY_QUEUE, "a"), story.send(ORDERS));
+        story.wait(wait);
+        story.deliver(session, message, edit);
+        story.history.trace_hash()
+    };
+    assert_eq!(hash(0, plain), hash(0, plain));
+    assert_ne!(hash(0, plain), hash(1, plain));
+    assert_ne!(hash(0, plain), hash(0, flagged));
+}

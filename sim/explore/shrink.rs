@@ -1,0 +1,68 @@
+//! Makes a failing scenario smaller, one step at a time, for as long as it still fails.
+
+use crate::sim::scenario::{self, Scenario, Size, Span};
+use crate::topology::Topology;
+
+/// Simplifies the `index`th thing of its kind; `None` if there are not that many.
+type Step = fn(&mut Scenario, usize, &Topology) -> Option<()>;
+
+/// Those that remove most come first.
+const STEPS: &[Step] = &[
+    |scenario, index, _| remove(&mut scenario.producers, index),
+    |scenario, index, _| remove(&mut scenario.faults, index),
+    |scenario, index, _| remove(&mut scenario.consumers, index),
+    |scenario, index, _| remove(&mut scenario.network, index),
+    |scenario, index, topology| {
+        let name = topology.nodes.keys().nth(index)?;
+        if scenario.nodes().chain(&scenario.without).all(|node| **node != *name) {
+            scenario.without.push(name.clone().into());
+        }
+        Some(())
+    },
+    |scenario, index, _| scenario.producers.get_mut(index).map(|producer| producer.count = 1),
+    |scenario, index, _| scenario.producers.get_mut(index).map(|producer| producer.count = producer.count.div_ceil(2)),
+    |scenario, index, _| scenario.producers.get_mut(index).map(|producer| producer.moves.clear()),
+    |scenario, index, _| scenario.consumers.get_mut(index).map(|consumer| consumer.moves.clear()),
+    |scenario, index, _| scenario.consumers.get_mut(index).map(|consumer| consumer.stalls.clear()),
+    |scenario, index, _| scenario.consumers.get_mut(index).map(|consumer| consumer.stop = None),
+    |scenario, index, _| scenario.consumers.get_mut(index).map(|consumer| consumer.work = Span::default()),
+    |scenario, index, _| scenario.producers.get_mut(index).map(|it| it.size = Size(it.size.0.min(100))),
+    |scenario, index, _| scenario.producers.get_mut(index).map(|producer| producer.window = 1),
+    |scenario, index, _| scenario.faults.get_mut(index).map(|fault| fault.after_disk_calls = None),
+];
+
+/// The smallest scenario found within so many `attempts`, each of which is one call of `fails`.
+pub(in crate::sim) fn shrink(
+    mut smallest: Scenario,
+    topology: &Topology,
+    mut attempts: u32,
+    mut fails: impl FnMut(&Scenario) -> bool,
+) -> Scenario {
+    // They speak of the scenario as its author wrote it.
+    smallest.expect.clear();
+    smallest.about = None;
+    loop {
+        let before = smallest.clone();
+        for step in STEPS {
+            let mut index = 0;
+            while attempts > 0 {
+                let mut candidate = smallest.clone();
+                let Some(()) = step(&mut candidate, index, topology) else { break };
+                let worth_a_run = candidate != smallest && scenario::validate(&candidate, topology).is_ok();
+                attempts -= u32::from(worth_a_run);
+                if worth_a_run && fails(&candidate) {
+                    smallest = candidate;
+                } else {
+                    index += 1;
+                }
+            }
+        }
+        if smallest == before {
+            return smallest;
+        }
+    }
+}
+
+fn remove<T>(list: &mut Vec<T>, index: usize) -> Option<()> {
+    (index < list.len()).then(|| drop(list.remove(index)))
+}

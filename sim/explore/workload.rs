@@ -1,0 +1,190 @@
+//! Random producers and consumers. A new feature joins as one more entry of [`PARTS`], or as a trait of a client.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use super::dice::Dice;
+use crate::identity::NodeName;
+use crate::message::{Destination, Kind, Pattern};
+use crate::sim::scenario::{Consumer, Move, NodeRef, Parsed, Producer, Scenario, Size, Span, Stall};
+use crate::time::millis;
+use crate::topology::Topology;
+
+/// Each gives one destination its clients.
+type Part = fn(&mut Workload<'_>, &Destination);
+
+const PARTS: [(Kind, Part); 6] = [
+    (Kind::Queue, steady),
+    (Kind::Queue, backlog),
+    (Kind::Queue, restless),
+    (Kind::Queue, restless),
+    (Kind::Topic, steady),
+    (Kind::Topic, restless),
+];
+
+/// Well over what credit lets a consumer draw that takes nothing.
+const BULK_BYTES: u64 = 20 << 20;
+
+struct Workload<'a> {
+    dice: &'a mut Dice,
+    topology: &'a Topology,
+    scenario: &'a mut Scenario,
+    /// How long clients come and go.
+    busy: Duration,
+}
+
+pub(super) fn draw(dice: &mut Dice, topology: &Topology, busy: Duration, bulky: bool, scenario: &mut Scenario) {
+    let mut parts: Vec<(Kind, Part)> = Vec::new();
+    if bulky {
+        parts.extend([(*dice.pick(&[Kind::Queue, Kind::Queue, Kind::Topic]), jam as Part), (Kind::Queue, steady)]);
+    }
+    parts.extend((0..dice.number(1..=3)).map(|_| *dice.pick(&PARTS)));
+    let mut unused = destinations(topology);
+    let mut workload = Workload { dice, topology, scenario, busy };
+    for (kind, part) in parts {
+        let choices: Vec<_> = unused.iter().filter(|destination| destination.kind() == kind).cloned().collect();
+        if !choices.is_empty() {
+            let destination = workload.dice.pick(&choices);
+            unused.remove(destination);
+            part(&mut workload, destination);
+        }
+    }
+}
+
+/// A few names of its own, and one for each rule and filter of the topology.
+fn destinations(topology: &Topology) -> BTreeSet<Destination> {
+    let filters = topology.links.iter().flat_map(|link| link.filter.include.iter().chain(&link.filter.exclude));
+    let example = |pattern: &Pattern| {
+        let parts = pattern.name().split('.').map(|part| if matches!(part, "*" | ">") { "sim" } else { part });
+        Destination::new(pattern.kind(), &parts.collect::<Vec<_>>().join(".")).ok()
+    };
+    let named = filters.chain(topology.policies.rules.iter().map(|rule| &rule.pattern)).filter_map(example);
+    let own = ["queue://sim.a", "queue://sim.b", "queue://sim.c", "topic://sim.a", "topic://sim.b"];
+    named.chain(own.map(|name| name.parse().expect("a valid name"))).collect()
+}
+
+/// Consumers that are there all along, and keep up.
+fn steady(workload: &mut Workload<'_>, destination: &Destination) {
+    let producer = workload.producer(destination);
+    workload.scenario.producers.push(producer.into());
+    for _ in 0..workload.dice.number(1..=if destination.kind() == Kind::Topic { 4 } else { 2 }) {
+        let consumer = workload.consumer(destination);
+        workload.scenario.consumers.push(consumer.into());
+    }
+}
+
+/// Messages pile up where they were sent, for a consumer that comes late or never.
+fn backlog(workload: &mut Workload<'_>, destination: &Destination) {
+    let producer = workload.producer(destination);
+    workload.scenario.producers.push(Producer { persistent: true, ..producer }.into());
+    if workload.dice.chance(80) {
+        let start = workload.dice.within(workload.busy / 2, workload.busy);
+        let consumer = Consumer { start, ..workload.consumer(destination) };
+        workload.scenario.consumers.push(consumer.into());
+    }
+}
+
+/// Clients that come, go, dawdle, hang and move, and one consumer that stays to the end.
+fn restless(workload: &mut Workload<'_>, destination: &Destination) {
+    let busy = workload.busy;
+    for _ in 0..workload.dice.number(1..=2) {
+        let mut producer = workload.producer(destination);
+        producer.moves = workload.moves(producer.start.0, busy / 2, 20);
+        workload.scenario.producers.push(producer.into());
+    }
+    for _ in 0..workload.dice.number(1..=3) {
+        let mut consumer = workload.consumer(destination);
+        let dice = &mut *workload.dice;
+        consumer.start = if dice.chance(50) { dice.within(Duration::ZERO, busy / 2) } else { Span::default() };
+        let stay = dice.within(Duration::from_millis(500), busy).0;
+        consumer.stop = dice.chance(70).then_some(Span(consumer.start.0 + stay + Duration::from_millis(1)));
+        consumer.abrupt = dice.chance(50);
+        consumer.work = Span(Duration::from_millis(*dice.pick(&[0, 0, 5, 40])));
+        if dice.chance(50) {
+            // A subscriber that hangs for good would rightly hold up its topic for good.
+            let ends = dice.chance(60) || destination.kind() == Kind::Topic;
+            let at = dice.within(consumer.start.0, stay / 2);
+            consumer.stalls.push(Stall { at, lasts: ends.then(|| dice.span(500..=15_000)) });
+        }
+        consumer.moves = workload.moves(consumer.start.0, stay, 35);
+        workload.scenario.consumers.push(consumer.into());
+    }
+    let mut last = workload.consumer(destination);
+    last.start = workload.dice.within(Duration::ZERO, busy + busy / 4);
+    // Back where the messages came from, often.
+    if workload.dice.chance(40) {
+        last.node = workload.scenario.producers.last().expect("one was just added").node.clone();
+    }
+    workload.scenario.consumers.push(last.into());
+}
+
+/// Megabytes, for a consumer that takes nothing for a long time.
+fn jam(workload: &mut Workload<'_>, destination: &Destination) {
+    let size = workload.largest(destination).min(*workload.dice.pick(&[64 << 10, 256 << 10]));
+    let producer = Producer {
+        size: Size(size),
+        count: (BULK_BYTES / size).min(400) as u32,
+        start: workload.dice.span(1_000..=3_000),
+        every: Span::default(),
+        window: 4,
+        ..workload.producer(destination)
+    };
+    workload.scenario.producers.push(producer.into());
+    let stalls = vec![Stall { at: Span::default(), lasts: Some(Span(workload.busy + Duration::from_secs(5))) }];
+    let consumer = Consumer { prefetch: 2, stalls, from: Parsed(destination.into()), ..workload.consumer(destination) };
+    workload.scenario.consumers.push(consumer.into());
+}
+
+impl Workload<'_> {
+    fn node(&mut self) -> NodeRef {
+        let names: Vec<&NodeName> = self.topology.nodes.keys().collect();
+        (*self.dice.pick(&names)).clone().into()
+    }
+
+    /// The largest body that every node takes, and of which a few fit within the destination's limits.
+    fn largest(&self, destination: &Destination) -> u64 {
+        let policy = self.topology.policies.of(destination);
+        let nodes = self.topology.nodes.values().map(|node| node.limits);
+        let nodes = nodes.map(|limits| limits.message_size.min(limits.memory / 8).min(limits.store / 8));
+        let rules = [policy.memory_limit, policy.store_limit].into_iter().flatten().map(|limit| limit / 2);
+        nodes.chain(rules).min().unwrap_or_default().max(1)
+    }
+
+    fn producer(&mut self, destination: &Destination) -> Producer {
+        let size = self.largest(destination).min(*self.dice.pick(&[0, 100, 100, 1 << 10, 4 << 10, 48 << 10]));
+        let count = self.dice.number(10..=if size > 4 << 10 { 20 } else { 200 });
+        let start = self.dice.within(Duration::ZERO, self.busy / 4);
+        let length = match self.dice.number(1..=10) {
+            1 | 2 => Duration::ZERO,
+            // Into the calm after the faults.
+            3 => self.busy + Duration::from_secs(30),
+            _ => self.dice.within(self.busy / 4, self.busy / 2).0,
+        };
+        Producer {
+            name: format!("p{}", self.scenario.producers.len() + 1),
+            node: self.node(),
+            to: Parsed(destination.clone()),
+            count: count as u32,
+            start,
+            every: Span(Duration::from_millis(millis(length) / count)),
+            size: Size(size),
+            persistent: self.dice.chance(75),
+            lifetime: None,
+            window: *self.dice.pick(&[1, 1, 8, 50]),
+            moves: Vec::new(),
+        }
+    }
+
+    fn consumer(&mut self, destination: &Destination) -> Consumer {
+        let siblings = destination.name().rsplit_once('.').filter(|_| self.dice.chance(10));
+        let wildcard = siblings.and_then(|(parent, _)| Pattern::new(destination.kind(), &format!("{parent}.*")).ok());
+        let name = format!("c{}", self.scenario.consumers.len() + 1);
+        let consumer = Consumer::new(name, self.node(), Parsed(wildcard.unwrap_or_else(|| destination.into())));
+        Consumer { prefetch: *self.dice.pick(&[1, 10, 100]), ..consumer }
+    }
+
+    fn moves(&mut self, start: Duration, length: Duration, percent: u64) -> Vec<Move> {
+        let count = if self.dice.chance(percent) { self.dice.number(1..=3) } else { 0 };
+        (0..count).map(|_| Move { at: self.dice.within(start, length), to: self.node() }).collect()
+    }
+}

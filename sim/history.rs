@@ -1,0 +1,198 @@
+//! Everything that clients and the wire saw in one run, in order. The checkers judge from this alone.
+
+use std::fmt::{self, Write};
+use std::time::Duration;
+
+use ring::digest;
+use serde::Serialize;
+
+use crate::identity::NodeName;
+use crate::mesh::wire::{ConnectionId, FlowId, FlowKey, LaneId};
+use crate::message::Pattern;
+
+/// The `number`th message, from 1, of the scenario's producer with this index.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub(super) struct MessageKey {
+    pub(super) producer: usize,
+    pub(super) number: u32,
+}
+
+/// One subscription on one connection. Sessions are numbered from 0, in the order they open.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub(super) struct SessionId(pub(super) usize);
+
+/// One direction of a connection, named by the way that its transfers go.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub(super) struct Channel {
+    pub(super) from: NodeName,
+    pub(super) to: NodeName,
+    pub(super) connection: ConnectionId,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub(super) enum Event {
+    Sent {
+        message: MessageKey,
+        node: NodeName,
+    },
+    Confirmed {
+        message: MessageKey,
+    },
+    /// The producer with this index has sent all that it has.
+    Finished {
+        producer: usize,
+    },
+    /// A client was sent an error, or lost its connection.
+    Disconnected {
+        client: String,
+        cause: String,
+    },
+    /// `consumer` is an index into the scenario's consumers; a sweeper has none.
+    Subscribing {
+        session: SessionId,
+        consumer: Option<usize>,
+        node: NodeName,
+        pattern: Pattern,
+    },
+    Subscribed {
+        session: SessionId,
+    },
+    Delivered {
+        session: SessionId,
+        message: MessageKey,
+        receipt: Receipt,
+    },
+    Acknowledging {
+        session: SessionId,
+        message: MessageKey,
+    },
+    Acknowledged {
+        session: SessionId,
+        message: MessageKey,
+    },
+    Left {
+        session: SessionId,
+    },
+
+    /// The sending end began to use a connection.
+    Opened {
+        channel: Channel,
+    },
+    Transfer {
+        channel: Channel,
+        message: MessageKey,
+        lane: LaneId,
+        number: u64,
+        cost: u64,
+        flows: Vec<Flow>,
+    },
+    Wanted {
+        channel: Channel,
+        flow: FlowId,
+        key: FlowKey,
+    },
+    Credited {
+        channel: Channel,
+        flow: FlowId,
+        bytes: u64,
+    },
+    /// The receiver owned up to a lane's transfers: at once, or `late`, when asked after a break.
+    Taken {
+        channel: Channel,
+        lane: LaneId,
+        number: u64,
+        late: bool,
+    },
+
+    NodeDown {
+        node: NodeName,
+        store: StoreFate,
+    },
+    NodeUp {
+        node: NodeName,
+    },
+    /// A panic, a node that ended by itself, or a frame that no client of the scenario can have caused.
+    Broke {
+        cause: String,
+    },
+    /// The scenario is over. Its clients leave, all faults end, and sweepers take whatever is left in the queues.
+    Sweep,
+}
+
+/// What a node that goes down will come back with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub(super) enum StoreFate {
+    Kept,
+    Wiped,
+    /// An older copy.
+    Restored,
+}
+
+/// A flow that a transfer spends on, with its key if it runs on a loan.
+pub(super) type Flow = (FlowId, Option<FlowKey>);
+
+/// What a consumer saw of a message.
+#[derive(Clone, Debug, Serialize)]
+pub(super) struct Receipt {
+    pub(super) id: String,
+    pub(super) redelivered: bool,
+    /// The body is the one that was sent.
+    pub(super) intact: bool,
+    /// It came from another destination than it was sent to.
+    pub(super) dead_letter: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct History {
+    /// With the simulated time since the run began.
+    pub(super) events: Vec<(Duration, Event)>,
+}
+
+impl Event {
+    /// Whether this shows that producers or consumers are getting somewhere.
+    pub(super) fn is_progress(&self) -> bool {
+        matches!(self, Self::Confirmed { .. } | Self::Delivered { .. } | Self::Acknowledged { .. })
+    }
+}
+
+impl History {
+    /// Covers every event and its time. The first 16 bytes of a SHA-256, in hexadecimal.
+    pub(super) fn trace_hash(&self) -> String {
+        let mut hash = digest::Context::new(&digest::SHA256);
+        let mut encoded = Vec::new();
+        for event in &self.events {
+            encoded.clear();
+            crate::encoding::append(event, &mut encoded);
+            hash.update(&encoded);
+        }
+        hash.finish().as_ref()[..16].iter().fold(String::new(), |mut text, byte| {
+            write!(text, "{byte:02x}").expect("a string grows");
+            text
+        })
+    }
+}
+
+impl MessageKey {
+    /// The header in which a message carries its key.
+    pub(super) const HEADER: &str = "sim-key";
+
+    pub(super) fn parse(text: &str) -> Option<Self> {
+        let (producer, number) = text.split_once('-')?;
+        Some(Self { producer: producer.parse().ok()?, number: number.parse().ok()? })
+    }
+}
+
+impl fmt::Display for MessageKey {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}-{}", self.producer, self.number)
+    }
+}
+
+/// A moment of a run, shown in seconds.
+pub(super) struct Clock(pub(super) Duration);
+
+impl fmt::Display for Clock {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(&format!("{:.3}s", self.0.as_secs_f64()))
+    }
+}

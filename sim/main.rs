@@ -1,0 +1,8 @@
+//! The `ferrymq-sim` program.
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> std::process::ExitCode {
+    ferrymq::sim::main()
+}

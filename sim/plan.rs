@@ -1,0 +1,118 @@
+//! A scenario together with its topology, and what follows from the two before anything has run.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::scenario::{Conditions, Scenario, Span};
+use crate::identity::NodeName;
+use crate::message::Destination;
+use crate::topology::{Link, StoreSettings, Topology};
+
+/// One way, where a scenario names none.
+const DEFAULT_LATENCY: Duration = Duration::from_millis(10);
+
+/// The time that a run has to drain in, where a scenario names no limit.
+const DEFAULT_DRAIN: Duration = Duration::from_secs(300);
+
+/// What a node adds to a hop: its syncs, and the tick of the simulated clock.
+const NODE_DELAY: Duration = Duration::from_millis(8);
+
+/// The payload of the smallest packet that QUIC allows.
+const PACKET_BYTES: f64 = 1200.0;
+
+#[derive(Clone, Debug)]
+pub(super) struct Plan {
+    pub(super) scenario: Scenario,
+    /// Less the nodes that the scenario does without.
+    pub(super) topology: Arc<Topology>,
+}
+
+impl Plan {
+    pub(super) fn new(scenario: Scenario, topology: &Topology) -> Self {
+        let mut topology = topology.clone();
+        let kept = |name: &NodeName| scenario.without.iter().all(|node| **node != *name);
+        topology.nodes.retain(|name, _| kept(name));
+        topology.links.retain(|link| kept(&link.from) && kept(&link.to));
+        Self { scenario, topology: Arc::new(topology) }
+    }
+
+    pub(super) fn limit(&self) -> Duration {
+        self.scenario.limit.as_ref().map_or_else(|| self.scenario.script_end() + DEFAULT_DRAIN, |limit| limit.0)
+    }
+
+    /// Both directions of every link, as packets travel.
+    pub(super) fn directions(&self) -> impl Iterator<Item = (&NodeName, &NodeName)> {
+        self.topology.links.iter().flat_map(|link| [(&link.from, &link.to), (&link.to, &link.from)])
+    }
+
+    pub(super) fn link(&self, one: &NodeName, other: &NodeName) -> Option<&Link> {
+        let joins = |link: &&Link| [(one, other), (other, one)].contains(&(&link.from, &link.to));
+        self.topology.links.iter().find(joins)
+    }
+
+    /// The network from one node to another while there is no fault.
+    pub(super) fn conditions(&self, from: &NodeName, to: &NodeName) -> Conditions {
+        let mut conditions = Conditions { latency: Some(Span(DEFAULT_LATENCY)), ..Conditions::default() };
+        for entry in self.scenario.network.iter().filter(|entry| entry.covers(from, to)) {
+            conditions.overlay(entry);
+        }
+        conditions
+    }
+
+    /// Whether the topology lets messages for `destination` go straight from one node to the other.
+    pub(super) fn permits(&self, from: &NodeName, to: &NodeName, destination: &Destination) -> bool {
+        self.link(from, to).is_some_and(|link| (link.duplex || link.from == *from) && link.filter.allows(destination))
+    }
+
+    /// Where messages for `destination` may go from `start`, itself included, by the steps that `open` allows.
+    pub(super) fn reach<'a>(
+        &'a self,
+        start: &'a NodeName,
+        destination: &Destination,
+        open: impl Fn(&NodeName, &NodeName) -> bool,
+    ) -> BTreeSet<&'a NodeName> {
+        let mut steps = BTreeMap::<_, Vec<_>>::new();
+        for link in self.topology.links.iter().filter(|link| link.filter.allows(destination)) {
+            steps.entry(&link.from).or_default().push(&link.to);
+            if link.duplex {
+                steps.entry(&link.to).or_default().push(&link.from);
+            }
+        }
+        let mut reached = BTreeSet::from([start]);
+        let mut frontier = vec![start];
+        while let Some(node) = frontier.pop() {
+            let next = steps.get(node).into_iter().flatten().copied();
+            frontier.extend(next.filter(|&next| open(node, next) && reached.insert(next)));
+        }
+        reached
+    }
+
+    pub(super) fn is_volatile(&self, node: &NodeName) -> bool {
+        self.topology.nodes[node].store == StoreSettings::Memory
+    }
+
+    /// Whether some node would not take a body of this size.
+    pub(super) fn is_oversized(&self, size: u64) -> bool {
+        self.topology.nodes.values().any(|node| size > node.limits.message_size)
+    }
+
+    /// A generous bound on the time that `bytes` need to cross the whole mesh while there is no fault.
+    pub(super) fn crossing_time(&self, bytes: u64) -> Duration {
+        let hop = |(from, to)| {
+            let conditions = self.conditions(from, to);
+            let one_way = conditions.latency.unwrap_or_default().0 + conditions.jitter.unwrap_or_default().0;
+            let round_trip = 2.0 * (one_way + NODE_DELAY).as_secs_f64();
+            // QUIC takes a packet that is overtaken for a lost one.
+            let loss =
+                conditions.loss.unwrap_or_default().fraction() + conditions.reorder.unwrap_or_default().fraction();
+            // Mathis's bound on a congestion window, and the window that a connection starts with.
+            let window = PACKET_BYTES * if loss > 0.0 { loss.sqrt().recip().min(10.0) } else { 10.0 };
+            let rate = conditions.bandwidth.map_or(f64::MAX, |rate| rate.bytes_per_second() as f64);
+            let round_trips = if loss > 0.0 { 8.0 } else { 2.0 };
+            round_trips * round_trip + bytes as f64 / rate.min(window / round_trip)
+        };
+        let slowest = self.directions().map(hop).fold(0.0, f64::max);
+        Duration::from_secs_f64((slowest * (self.topology.nodes.len() - 1) as f64).min(1e9))
+    }
+}

@@ -1,0 +1,239 @@
+//! Makes the world follow the timeline of faults.
+//!
+//! Faults overlap, so none undoes itself: whenever one begins or ends, the state of every link and machine is
+//! worked out afresh from those in force.
+
+use std::time::Duration;
+
+use super::nodes::{self, Backup, Nodes, Orders};
+use super::recorder::Recorder;
+use crate::identity::NodeName;
+use crate::sim::history::{Event, StoreFate};
+use crate::sim::plan::Plan;
+use crate::sim::scenario::{Conditions, Effect, FOREVER, Fault, Restore, Skew, SlowDisk};
+use crate::sim::world::{self, World};
+
+/// What a sync takes on a healthy disk.
+const SYNC_TIME: Duration = Duration::from_millis(1);
+
+pub(super) struct Director<'a> {
+    plan: &'a Plan,
+    recorder: Recorder,
+    nodes: Nodes,
+    cues: Vec<Cue<'a>>,
+    /// How each link was last cut. Setting that again would start its count of packets anew.
+    cuts: Vec<Cut>,
+    /// When every fault ends, whatever the scenario says.
+    curtain: Duration,
+}
+
+struct Cue<'a> {
+    fault: &'a Fault,
+    phase: Phase,
+    backup: Option<Backup>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Phase {
+    Ahead,
+    /// Waits for packets beyond this count, or for calls to the disk.
+    Armed {
+        packets: u64,
+    },
+    /// Of a flapping link, every other beat is up.
+    InForce {
+        beat: u128,
+    },
+    Over,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Cut {
+    forth: bool,
+    back: bool,
+    after_packets: Option<u64>,
+}
+
+impl<'a> Director<'a> {
+    /// Also gives the world, in which nothing runs yet.
+    pub(super) fn new(plan: &'a Plan, seed: u64, recorder: &Recorder) -> (Self, World) {
+        let nodes = Nodes::new(&plan.topology, seed, recorder);
+        let world = World::new(nodes.topology(), seed, world::DEFAULT_TICK);
+        let cues = plan.scenario.faults.iter().map(|fault| Cue { fault, phase: Phase::Ahead, backup: None }).collect();
+        let cuts = vec![Cut::default(); plan.topology.links.len()];
+        let mut director = Self { plan, recorder: recorder.clone(), nodes, cues, cuts, curtain: FOREVER };
+        director.set_network(&world);
+        director.set_machines(&world);
+        (director, world)
+    }
+
+    /// Says whether any fault that hinders messages was still in force.
+    pub(super) fn end_all_faults(&mut self, now: Duration) -> bool {
+        self.curtain = now;
+        in_force(&self.cues).any(|fault| !matches!(fault.effect, Effect::Skew(_)))
+    }
+
+    /// Call before each step.
+    pub(super) fn direct(&mut self, world: &mut World) {
+        let mut changed = false;
+        for index in 0..self.cues.len() {
+            self.back_up(world, index);
+            let (before, after) = (self.cues[index].phase, self.phase(world, &self.cues[index]));
+            self.cues[index].phase = after;
+            changed |= before != after;
+            let fault = self.cues[index].fault;
+            match (before, after, fault.effect.downs().zip(fault.after_disk_calls)) {
+                (Phase::Ahead, Phase::Armed { .. }, Some((node, calls))) => {
+                    world.machine(node).disk().cut_power_at(calls)
+                }
+                (Phase::Ahead | Phase::Armed { .. }, Phase::InForce { .. }, _) => self.strike(world, index),
+                _ => {}
+            }
+        }
+        if changed {
+            self.set_network(world);
+            self.set_machines(world);
+        }
+        let cues = &self.cues;
+        self.nodes.supervise(world, |name| Orders {
+            down: in_force(cues).any(|fault| fault.effect.downs() == Some(name)),
+            disk_full: in_force(cues).any(|fault| matches!(&fault.effect, Effect::FullDisk(node) if **node == *name)),
+        });
+    }
+
+    fn phase(&self, world: &World, Cue { fault, phase, .. }: &Cue<'_>) -> Phase {
+        let (now, window) = (world.now(), fault.window());
+        let packets = || {
+            let affected = self.plan.directions().filter(|(from, to)| fault.effect.hinders(from, to));
+            affected.map(|(from, to)| world.network().counters(from, to).datagrams).sum::<u64>()
+        };
+        // The network counts for a cut, so that it falls between two packets of one flight.
+        let countdown = fault.after_packets.filter(|_| !matches!(fault.effect, Effect::Cut(_)));
+        let amid_write = fault.effect.downs().filter(|_| fault.after_disk_calls.is_some());
+        let is_due = |before: u64| match (countdown, amid_write) {
+            (Some(count), _) => packets() - before >= count,
+            // A node that leaves its disk alone loses power half-way through.
+            (_, Some(node)) => !world.is_running(node) || now >= window.start + (window.end - window.start) / 2,
+            _ => true,
+        };
+        match *phase {
+            Phase::Ahead if now < window.start => Phase::Ahead,
+            Phase::Ahead if countdown.is_some() || amid_write.is_some() => Phase::Armed { packets: packets() },
+            Phase::Armed { packets } if now < self.curtain && now < window.end && !is_due(packets) => *phase,
+            // Even a fault that is shorter than a tick strikes.
+            Phase::Ahead => Phase::InForce { beat: 0 },
+            Phase::Armed { packets } if is_due(packets) => Phase::InForce { beat: 0 },
+            Phase::InForce { .. } if now < window.end.min(self.curtain) => match &fault.effect {
+                Effect::Flap(flap) => Phase::InForce { beat: flap.beat(now - window.start) },
+                _ => *phase,
+            },
+            _ => Phase::Over,
+        }
+    }
+
+    fn back_up(&mut self, world: &World, index: usize) {
+        let cue = &mut self.cues[index];
+        if let Effect::Restore(Restore { node, backup }) = &cue.fault.effect
+            && cue.backup.is_none()
+            && world.now() >= backup.0
+        {
+            // A node that has not made its store yet has an empty one.
+            cue.backup = Some(nodes::back_up(&world.machine(node).disk()).unwrap_or_default());
+        }
+    }
+
+    /// What a fault does once, as it begins.
+    fn strike(&mut self, world: &mut World, index: usize) {
+        let Cue { fault, backup, .. } = &self.cues[index];
+        match &fault.effect {
+            Effect::Stop(node) => self.nodes.stop(world, node),
+            Effect::Kill(node) => self.nodes.kill(world, node, StoreFate::Kept),
+            Effect::Crash(node) => {
+                self.nodes.kill(world, node, StoreFate::Kept);
+                world.cut_power(node);
+            }
+            Effect::Wipe(node) => {
+                self.nodes.kill(world, node, StoreFate::Wiped);
+                world.machine(node).replace_disk();
+            }
+            Effect::Restore(Restore { node, .. }) => {
+                self.nodes.kill(world, node, StoreFate::Restored);
+                world.machine(node).replace_disk();
+                if let Err(error) = nodes::restore(&world.machine(node).disk(), backup.as_ref().expect("taken before"))
+                {
+                    self.recorder
+                        .record(Event::Broke { cause: format!("the backup of {node} was not restored: {error}") });
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn set_network(&mut self, world: &World) {
+        let (network, now) = (world.network(), world.now());
+        for (from, to) in self.plan.directions() {
+            let mut conditions = self.plan.conditions(from, to);
+            for fault in in_force(&self.cues) {
+                match &fault.effect {
+                    Effect::Degrade(worse) if worse.covers(from, to) => conditions.overlay(worse),
+                    _ => {}
+                }
+            }
+            network.change(from, to, |old| *old = physical(&conditions));
+        }
+        for (link, old) in self.plan.topology.links.iter().zip(&mut self.cuts) {
+            let mut cut = Cut::default();
+            for fault in in_force(&self.cues) {
+                let cuts = |from: &NodeName, to: &NodeName| fault.effect.cuts(from, to, now - fault.at.0);
+                if let (Effect::Cut(_), Some(count)) = (&fault.effect, fault.after_packets) {
+                    cut.after_packets = cut.after_packets.or(cuts(&link.from, &link.to).then_some(count));
+                } else {
+                    cut.forth |= cuts(&link.from, &link.to);
+                    cut.back |= cuts(&link.to, &link.from);
+                }
+            }
+            if std::mem::replace(old, cut) != cut {
+                network.heal(&link.from, &link.to);
+                cut.forth.then(|| network.cut_one_way(&link.from, &link.to));
+                cut.back.then(|| network.cut_one_way(&link.to, &link.from));
+                cut.after_packets.into_iter().for_each(|count| network.cut_after(&link.from, &link.to, count));
+            }
+        }
+    }
+
+    fn set_machines(&self, world: &World) {
+        for name in self.plan.topology.nodes.keys() {
+            let (mut sync_time, mut skew, mut full) = (SYNC_TIME, 0, false);
+            for fault in in_force(&self.cues) {
+                match &fault.effect {
+                    Effect::SlowDisk(SlowDisk { node, sync }) if **node == *name => sync_time = sync_time.max(sync.0),
+                    Effect::Skew(Skew { node, by }) if **node == *name => skew += by.0,
+                    Effect::FullDisk(node) if **node == *name => full = true,
+                    _ => {}
+                }
+            }
+            let machine = world.machine(name);
+            machine.set_sync_time(sync_time);
+            machine.set_clock_skew(skew);
+            machine.disk().set_capacity(full.then(|| machine.disk().used_bytes()));
+        }
+    }
+}
+
+fn in_force<'a>(cues: &[Cue<'a>]) -> impl Iterator<Item = &'a Fault> {
+    cues.iter().filter(|cue| matches!(cue.phase, Phase::InForce { .. })).map(|cue| cue.fault)
+}
+
+fn physical(conditions: &Conditions) -> world::Conditions {
+    let plain = world::Conditions::default();
+    world::Conditions {
+        latency: conditions.latency.map_or(plain.latency, |latency| latency.0),
+        jitter: conditions.jitter.unwrap_or_default().0,
+        loss: conditions.loss.unwrap_or_default().fraction(),
+        duplication: conditions.duplicate.unwrap_or_default().fraction(),
+        reordering: conditions.reorder.unwrap_or_default().fraction(),
+        bandwidth: conditions.bandwidth.map(|bandwidth| bandwidth.0),
+        mtu: conditions.mtu.map_or(plain.mtu, usize::from),
+        ..plain
+    }
+}

@@ -1,0 +1,180 @@
+//! Starts and stops the shipped node on the world's machines.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::oneshot;
+
+use super::recorder::Recorder;
+use crate::env::Disk;
+use crate::identity::NodeName;
+use crate::node::{Node, NodeConfig};
+use crate::security::Credentials;
+use crate::sim::history::{Event, StoreFate};
+use crate::sim::world::World;
+use crate::topology::{Address, StoreSettings, Topology};
+
+pub(super) const CLIENT_PORT: u16 = 61_616;
+const LINK_PORT: u16 = 7400;
+const STORE_FOLDER: &str = "/data";
+
+/// How long a node that exited by itself stays down, as under a service manager.
+const RESTART_DELAY: Duration = Duration::from_secs(1);
+
+/// A clean stop that takes longer than this hangs.
+const STOP_LIMIT: Duration = Duration::from_secs(60);
+
+pub(super) struct Nodes {
+    topology: Arc<Topology>,
+    recorder: Recorder,
+    hosts: BTreeMap<NodeName, Host>,
+}
+
+struct Host {
+    credentials: Credentials,
+    state: State,
+}
+
+enum State {
+    Down {
+        until: Duration,
+    },
+    /// `failure` brings the error with which the node ends, if it does.
+    Up {
+        stop: oneshot::Sender<()>,
+        failure: oneshot::Receiver<String>,
+    },
+    Stopping {
+        since: Duration,
+        failure: oneshot::Receiver<String>,
+    },
+}
+
+/// What the faults of the moment ask of a node.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Orders {
+    pub(super) down: bool,
+    /// It may refuse to start.
+    pub(super) disk_full: bool,
+}
+
+/// The files of a store, by name.
+pub(super) type Backup = Vec<(String, Vec<u8>)>;
+
+/// Keeps what decides how the mesh behaves, and replaces addresses, listeners and paths.
+fn relocate(topology: &Topology) -> Topology {
+    let address = |name: &NodeName| vec![Address { host: format!("{name}.invalid"), port: LINK_PORT }];
+    let mut topology = topology.clone();
+    for (name, node) in &mut topology.nodes {
+        node.address = if node.address.is_empty() { Vec::new() } else { address(name) };
+        node.listen = vec![Address { host: "127.0.0.1".to_owned(), port: CLIENT_PORT }];
+        (node.bind, node.admin) = (None, None);
+        if let StoreSettings::Journal { path, .. } = &mut node.store {
+            *path = STORE_FOLDER.into();
+        }
+    }
+    topology.links.iter_mut().for_each(|link| link.dial = address(&link.to));
+    topology
+}
+
+impl Nodes {
+    pub(super) fn new(topology: &Topology, seed: u64, recorder: &Recorder) -> Self {
+        let host = |name: &NodeName| {
+            let credentials = Credentials::from_seed(seed, name);
+            (name.clone(), Host { credentials, state: State::Down { until: Duration::ZERO } })
+        };
+        let hosts = topology.nodes.keys().map(host).collect();
+        Self { topology: Arc::new(relocate(topology)), recorder: recorder.clone(), hosts }
+    }
+
+    pub(super) fn topology(&self) -> &Topology {
+        &self.topology
+    }
+
+    /// Notices the nodes that have exited, and starts those that may run.
+    pub(super) fn supervise(&mut self, world: &mut World, orders: impl Fn(&NodeName) -> Orders) {
+        let now = world.now();
+        for (name, host) in &mut self.hosts {
+            match &mut host.state {
+                State::Up { failure, .. } | State::Stopping { failure, .. } if !world.is_running(name) => {
+                    let failure = failure.try_recv().ok();
+                    if let Some(error) = failure.as_ref().filter(|_| !orders(name).disk_full) {
+                        self.recorder.record(Event::Broke { cause: format!("{name} failed: {error}") });
+                    }
+                    self.recorder.record(Event::NodeDown { node: name.clone(), store: StoreFate::Kept });
+                    host.state = State::Down { until: if failure.is_some() { now + RESTART_DELAY } else { now } };
+                }
+                State::Stopping { since, .. } if now > *since + STOP_LIMIT => {
+                    let cause = format!("{name} has not stopped {} s after it was told to", STOP_LIMIT.as_secs());
+                    self.recorder.record(Event::Broke { cause });
+                }
+                State::Down { until } if now >= *until && !orders(name).down => {
+                    let (topology, tap) = (self.topology.clone(), Some(self.recorder.tap()));
+                    let config =
+                        NodeConfig { topology, name: name.clone(), credentials: Some(host.credentials.clone()), tap };
+                    host.state = boot(world, config);
+                    self.recorder.record(Event::NodeUp { node: name.clone() });
+                }
+                _ => {}
+            }
+        }
+    }
+
+    pub(super) fn stop(&mut self, world: &World, name: &NodeName) {
+        let state = &mut self.hosts.get_mut(name).expect("a node of the topology").state;
+        *state = match std::mem::replace(state, State::Down { until: Duration::ZERO }) {
+            State::Up { stop, failure } => {
+                drop(stop);
+                self.recorder.record(Event::NodeDown { node: name.clone(), store: StoreFate::Kept });
+                State::Stopping { since: world.now(), failure }
+            }
+            other => other,
+        };
+    }
+
+    pub(super) fn kill(&mut self, world: &mut World, name: &NodeName, store: StoreFate) {
+        world.kill(name);
+        self.hosts.get_mut(name).expect("a node of the topology").state = State::Down { until: Duration::ZERO };
+        self.recorder.record(Event::NodeDown { node: name.clone(), store });
+    }
+}
+
+fn boot(world: &mut World, config: NodeConfig) -> State {
+    let (stop, stopped) = oneshot::channel();
+    let (fail, failure) = oneshot::channel();
+    let name = config.name.clone();
+    world.boot(&name, |env| {
+        let life = async { Node::start(env, config).await?.run(async { drop(stopped.await) }).await };
+        async {
+            if let Err(error) = life.await {
+                drop(fail.send(error.to_string()));
+            }
+        }
+    });
+    State::Up { stop, failure }
+}
+
+/// Copies a store in one instant, as a snapshot of its volume would.
+pub(super) fn back_up(disk: &dyn Disk) -> io::Result<Backup> {
+    let folder = Path::new(STORE_FOLDER);
+    let read = |name: String| {
+        let file = disk.open(&folder.join(&name))?;
+        let mut bytes = vec![0; file.size()? as usize];
+        file.read_exact_at(&mut bytes, 0).map(|()| (name, bytes))
+    };
+    disk.list(folder)?.into_iter().map(read).collect()
+}
+
+pub(super) fn restore(disk: &dyn Disk, backup: &Backup) -> io::Result<()> {
+    let folder = Path::new(STORE_FOLDER);
+    disk.create_folder(folder)?;
+    for (name, bytes) in backup {
+        let file = disk.create(&folder.join(name))?;
+        file.write_all_at(bytes, 0)?;
+        file.sync()?;
+    }
+    disk.sync_folder(folder)
+}

@@ -1,0 +1,150 @@
+//! Writes down what clients and the wire see.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use crate::identity::NodeName;
+use crate::link::Tap;
+use crate::mesh::wire::{ConnectionId, Control, Frame, LaneId, Note, Transfer};
+use crate::message::Pattern;
+use crate::sim::history::{Channel, Event, History, MessageKey, SessionId};
+
+/// Changes to the routes that are further apart than this are counted as two bursts.
+const BURST_GAP: Duration = Duration::from_secs(1);
+
+/// Clones are handles to the same record.
+#[derive(Clone, Default)]
+pub(super) struct Recorder(Arc<Mutex<Record>>);
+
+#[derive(Default)]
+pub(super) struct Record {
+    pub(super) now: Duration,
+    pub(super) history: History,
+    pub(super) control: ControlTraffic,
+    /// When a client last got anywhere.
+    pub(super) progress: Duration,
+    pub(super) broken: bool,
+    sent: BTreeSet<MessageKey>,
+    sessions: usize,
+    /// For encoding frames, to learn their length.
+    scratch: Vec<u8>,
+}
+
+/// The frames that carry no message.
+#[derive(Default)]
+pub(in crate::sim) struct ControlTraffic {
+    pub(in crate::sim) bytes: BTreeMap<(NodeName, NodeName), u64>,
+    pub(in crate::sim) bursts: Vec<Burst>,
+}
+
+/// A time in which news of links and demand spread. The mesh has converged when it ends.
+pub(in crate::sim) struct Burst {
+    pub(in crate::sim) start: Duration,
+    pub(in crate::sim) end: Duration,
+    pub(in crate::sim) bytes: u64,
+}
+
+impl Recorder {
+    pub(super) fn lock(&self) -> MutexGuard<'_, Record> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn record(&self, event: Event) {
+        self.lock().push(event);
+    }
+
+    pub(super) fn subscribing(&self, consumer: Option<usize>, node: &NodeName, pattern: &Pattern) -> SessionId {
+        let mut record = self.lock();
+        let session = SessionId(record.sessions);
+        record.sessions += 1;
+        record.push(Event::Subscribing { session, consumer, node: node.clone(), pattern: pattern.clone() });
+        session
+    }
+
+    pub(super) fn tap(&self) -> Tap {
+        let recorder = self.clone();
+        Arc::new(move |from, to, connection, frame| match frame {
+            Frame::Transfer(transfer) => recorder.lock().transfer(channel(from, to, connection), transfer),
+            Frame::Control(control) => {
+                let mut record = recorder.lock();
+                record.count(from, to, frame);
+                record.control(from, to, connection, control);
+            }
+        })
+    }
+}
+
+fn channel(from: &NodeName, to: &NodeName, connection: ConnectionId) -> Channel {
+    Channel { from: from.clone(), to: to.clone(), connection }
+}
+
+impl Record {
+    pub(super) fn push(&mut self, event: Event) {
+        match &event {
+            Event::Sent { message, .. } => drop(self.sent.insert(*message)),
+            Event::Broke { .. } => self.broken = true,
+            Event::Sweep => self.progress = self.now,
+            event if event.is_progress() => self.progress = self.now,
+            _ => {}
+        }
+        tracing::trace!(?event);
+        self.history.events.push((self.now, event));
+    }
+
+    /// The message that bears this key. One that nobody sent breaks the run.
+    pub(super) fn identify(&mut self, key: Option<&str>, seen_at: &NodeName) -> Option<MessageKey> {
+        let message = key.and_then(MessageKey::parse).filter(|message| self.sent.contains(message));
+        if message.is_none() {
+            self.push(Event::Broke { cause: format!("{seen_at} passed on a message that nobody sent") });
+        }
+        message
+    }
+
+    fn transfer(&mut self, channel: Channel, Transfer { waybill, message }: &Transfer) {
+        let key = message.head.properties.iter().find(|(name, _)| name == MessageKey::HEADER);
+        let Some(key) = self.identify(key.map(|(_, value)| value.to_string()).as_deref(), &channel.from) else {
+            return;
+        };
+        let flows = waybill.flows.iter().map(|(flow, key)| (*flow, key.as_deref().cloned())).collect();
+        let (lane, number, cost) = (waybill.lane, waybill.number, message.cost());
+        self.push(Event::Transfer { channel, message: key, lane, number, cost, flows });
+    }
+
+    fn control(&mut self, from: &NodeName, to: &NodeName, connection: ConnectionId, control: &Control) {
+        let (onward, back) = (channel(from, to, connection), channel(to, from, connection));
+        match control {
+            Control::Open { .. } => self.push(Event::Opened { channel: onward }),
+            Control::Want { flow, key, .. } => {
+                self.push(Event::Wanted { channel: onward, flow: *flow, key: key.clone() })
+            }
+            Control::Credit { flow, bytes } => self.push(Event::Credited { channel: back, flow: *flow, bytes: *bytes }),
+            Control::Ack { lane, number } => {
+                self.push(Event::Taken { channel: back, lane: *lane, number: *number, late: false });
+            }
+            Control::Relay { from: author, to: asker, note, .. } if author == from => {
+                // A note follows the byte that gives its version.
+                let Ok((_, Note::Marks { connection, marks, .. })) = postcard::from_bytes::<(u8, _)>(note) else {
+                    return;
+                };
+                for (lane, number) in (0..).map(LaneId).zip(*marks).filter(|(_, number)| *number > 0) {
+                    self.push(Event::Taken { channel: channel(asker, author, connection), lane, number, late: true });
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn count(&mut self, from: &NodeName, to: &NodeName, frame: &Frame) {
+        self.scratch.clear();
+        frame.encode(&mut self.scratch);
+        let (now, bytes) = (self.now, self.scratch.len() as u64);
+        *self.control.bytes.entry((from.clone(), to.clone())).or_default() += bytes;
+        if matches!(frame, Frame::Control(Control::Open { .. } | Control::Update(_) | Control::Fetch(_))) {
+            match self.control.bursts.last_mut().filter(|burst| now <= burst.end + BURST_GAP) {
+                Some(burst) => (burst.end, burst.bytes) = (now, burst.bytes + bytes),
+                None => self.control.bursts.push(Burst { start: now, end: now, bytes }),
+            }
+        }
+    }
+}

@@ -1,0 +1,42 @@
+//! A task that spins stops simulated time, so that no limit in that time would ever be reached.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+use std::{process, thread};
+
+use crate::sim::history::Clock;
+use crate::time::millis;
+
+/// Real time. Far more than one tick of the largest scenario takes on a busy machine.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Ends the process if the simulated clock stands still: a thread that spins cannot be stopped by itself.
+pub(super) struct Watchdog {
+    now: Arc<AtomicU64>,
+    _alive: mpsc::Sender<()>,
+}
+
+impl Watchdog {
+    pub(super) fn new(seed: u64) -> Self {
+        let (now, (alive, dropped)) = (Arc::new(AtomicU64::new(0)), mpsc::channel());
+        let clock = now.clone();
+        thread::spawn(move || {
+            let mut before = 0;
+            while dropped.recv_timeout(PATIENCE) == Err(RecvTimeoutError::Timeout) {
+                let now = clock.load(Ordering::Relaxed);
+                if std::mem::replace(&mut before, now) == now {
+                    let at = Clock(Duration::from_millis(now));
+                    eprintln!("FAILED with seed {seed}: a task has kept simulated time at {at} for {PATIENCE:?}");
+                    process::exit(1);
+                }
+            }
+        });
+        Self { now, _alive: alive }
+    }
+
+    pub(super) fn feed(&self, now: Duration) {
+        self.now.store(millis(now), Ordering::Relaxed);
+    }
+}

@@ -1,0 +1,323 @@
+//! What a simulation is told to do. `run` reads this from YAML, `explore` draws it, and the shrinker writes it back.
+
+mod fault;
+mod load;
+#[cfg(test)]
+mod tests;
+mod validate;
+mod values;
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize, Serializer};
+
+pub(super) use self::fault::{Effect, Fault, Flap, Restore, Skew, SlowDisk};
+#[cfg(test)]
+pub(super) use self::load::parse;
+pub(super) use self::load::{load, portable};
+pub(super) use self::validate::check as validate;
+pub(super) use self::values::{Bandwidth, Located, Offset, Parsed, Share, Size, Span};
+use crate::identity::NodeName;
+use crate::message::{Destination, Pattern};
+
+/// Later than any run ends, yet safe to add to.
+pub(super) const FOREVER: Duration = Duration::from_secs(1 << 32);
+
+/// A node, as a scenario names it.
+pub(super) type NodeRef = Located<NodeName>;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Scenario {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) about: Option<String>,
+    /// The path of a topology file, from the scenario's folder.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) topology: Option<Located<String>>,
+    /// The text of a topology, in place of a file.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) mesh: Option<Located<String>>,
+    /// Nodes to leave out, with their links.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) without: Vec<NodeRef>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) seed: Option<u64>,
+    /// The simulated time at which a run that has not drained is ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) limit: Option<Located<Span>>,
+    /// A later entry overrides an earlier one, setting by setting.
+    #[serde(skip_serializing_if = "Vec::is_empty", serialize_with = "one_a_line")]
+    pub(super) network: Vec<Located<Conditions>>,
+    #[serde(skip_serializing_if = "Vec::is_empty", serialize_with = "one_a_line")]
+    pub(super) producers: Vec<Located<Producer>>,
+    #[serde(skip_serializing_if = "Vec::is_empty", serialize_with = "one_a_line")]
+    pub(super) consumers: Vec<Located<Consumer>>,
+    #[serde(skip_serializing_if = "Vec::is_empty", serialize_with = "one_a_line")]
+    pub(super) faults: Vec<Located<Fault>>,
+    #[serde(skip_serializing_if = "Vec::is_empty", serialize_with = "one_a_line")]
+    pub(super) expect: Vec<Located<Expectation>>,
+}
+
+/// How the network treats packets: on one link, in one direction of it, or else everywhere.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Conditions {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) between: Option<[NodeRef; 2]>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) from: Option<NodeRef>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) to: Option<NodeRef>,
+    /// One way.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) latency: Option<Span>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) jitter: Option<Span>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) loss: Option<Share>,
+    /// The packets that arrive a second time, some of them seconds late.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) duplicate: Option<Share>,
+    /// The packets that are overtaken by later ones.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) reorder: Option<Share>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) bandwidth: Option<Bandwidth>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) mtu: Option<u16>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Producer {
+    pub(super) name: String,
+    pub(super) node: NodeRef,
+    pub(super) to: Parsed<Destination>,
+    pub(super) count: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) start: Span,
+    /// The pause between messages.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) every: Span,
+    #[serde(default = "Producer::default_size")]
+    pub(super) size: Size,
+    #[serde(default = "yes", skip_serializing_if = "Clone::clone")]
+    pub(super) persistent: bool,
+    /// Each message expires this long after it is sent, by the clock of the node that it is sent to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) lifetime: Option<Span>,
+    /// How many messages may await their receipts.
+    #[serde(default = "one")]
+    pub(super) window: u32,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) moves: Vec<Move>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Consumer {
+    pub(super) name: String,
+    pub(super) node: NodeRef,
+    pub(super) from: Parsed<Pattern>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) start: Span,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) stop: Option<Span>,
+    #[serde(default = "Consumer::default_prefetch")]
+    pub(super) prefetch: u32,
+    /// The time spent on each message before it is acknowledged.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) work: Span,
+    /// It drops its socket when it stops or moves, without waiting for the receipts of its acknowledgements.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) abrupt: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) stalls: Vec<Stall>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) moves: Vec<Move>,
+}
+
+/// A time in which a consumer keeps what it is given, and acknowledges nothing.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Stall {
+    pub(super) at: Span,
+    #[serde(rename = "for", default, skip_serializing_if = "Option::is_none")]
+    pub(super) lasts: Option<Span>,
+}
+
+/// A client reconnects to another node.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Move {
+    pub(super) at: Span,
+    pub(super) to: NodeRef,
+}
+
+/// What a scenario's author wants beyond the guarantees, which are always checked.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub(super) enum Expectation {
+    /// Every confirmed queue message is consumed this soon after the last fault ends, or after it is sent if later.
+    Delivered {
+        within: Span,
+    },
+    /// Every link that broke is open again this soon after the last fault ends.
+    Relinked {
+        within: Span,
+    },
+    /// From sending to the first delivery, for each of a producer's messages.
+    Latency {
+        of: Located<String>,
+        at_most: Span,
+    },
+    /// The different messages that a consumer acknowledged.
+    Consumed {
+        by: Located<String>,
+        at_least: Option<u64>,
+        at_most: Option<u64>,
+    },
+    /// The transfers in one direction of a link.
+    Crossed {
+        from: NodeRef,
+        to: NodeRef,
+        at_least: Option<u64>,
+        at_most: Option<u64>,
+    },
+    /// The most messages that waited on a node at once.
+    Backlog {
+        node: NodeRef,
+        at_least: Option<u64>,
+        at_most: Option<u64>,
+    },
+    /// How often a link was opened.
+    Connections {
+        between: [NodeRef; 2],
+        at_least: Option<u64>,
+        at_most: Option<u64>,
+    },
+    DeadLettered {
+        at_least: Option<u64>,
+        at_most: Option<u64>,
+    },
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+fn one_a_line<T: Serialize, S: Serializer>(entries: &[T], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(entries.iter().map(serde_saphyr::FlowMap))
+}
+
+fn yes() -> bool {
+    true
+}
+
+fn one() -> u32 {
+    1
+}
+
+impl Scenario {
+    /// When the last thing that the scenario schedules happens, if no producer has to wait.
+    pub(super) fn script_end(&self) -> Duration {
+        let moves = |moves: &[Move]| moves.iter().map(|change| change.at.0).collect::<Vec<_>>();
+        let mut times = Vec::new();
+        for producer in &self.producers {
+            times.push(producer.start.0 + producer.every.0 * producer.count);
+            times.extend(moves(&producer.moves));
+        }
+        for consumer in &self.consumers {
+            times.push(consumer.stop.unwrap_or(consumer.start).0);
+            times.extend(consumer.stalls.iter().map(|stall| stall.at.0 + stall.lasts.unwrap_or_default().0));
+            times.extend(moves(&consumer.moves));
+        }
+        times.extend(self.faults.iter().map(|fault| fault.at.0 + fault.lasts.unwrap_or_default().0));
+        times.into_iter().max().unwrap_or_default()
+    }
+
+    /// How many milliseconds a node's clock is ahead at `time`.
+    pub(super) fn skew(&self, name: &NodeName, time: Duration) -> i64 {
+        let each = self.faults.iter().map(|fault| match &fault.effect {
+            Effect::Skew(Skew { node, by }) if **node == *name && fault.window().contains(&time) => by.0,
+            _ => 0,
+        });
+        each.sum()
+    }
+
+    /// Every mention of a node, but those in `without` and `expect`.
+    pub(super) fn nodes(&self) -> impl Iterator<Item = &NodeRef> {
+        let producers = self.producers.iter().map(|producer| (&producer.node, &producer.moves));
+        let clients = producers.chain(self.consumers.iter().map(|consumer| (&consumer.node, &consumer.moves)));
+        let visited = clients.flat_map(|(first, moves)| moves.iter().map(|change| &change.to).chain([first]));
+        let faults = self.faults.iter().flat_map(|fault| fault.effect.nodes());
+        visited.chain(faults).chain(self.network.iter().flat_map(|entry| entry.nodes()))
+    }
+
+    pub(super) fn to_yaml(&self) -> String {
+        serde_saphyr::to_string(self).expect("plain data serializes into memory")
+    }
+}
+
+impl Conditions {
+    pub(super) fn covers(&self, from: &NodeName, to: &NodeName) -> bool {
+        self.between.as_ref().is_none_or(|pair| joins(pair, from, to))
+            && self.from.as_ref().is_none_or(|node| **node == *from)
+            && self.to.as_ref().is_none_or(|node| **node == *to)
+    }
+
+    pub(super) fn nodes(&self) -> impl Iterator<Item = &NodeRef> {
+        self.between.iter().flatten().chain(&self.from).chain(&self.to)
+    }
+
+    pub(super) fn overlay(&mut self, over: &Self) {
+        self.latency = over.latency.or(self.latency);
+        self.jitter = over.jitter.or(self.jitter);
+        self.loss = over.loss.or(self.loss);
+        self.duplicate = over.duplicate.or(self.duplicate);
+        self.reorder = over.reorder.or(self.reorder);
+        self.bandwidth = over.bandwidth.or(self.bandwidth);
+        self.mtu = over.mtu.or(self.mtu);
+    }
+}
+
+/// Whether `pair` names these two nodes, in either order.
+pub(super) fn joins([first, second]: &[NodeRef; 2], one: &NodeName, other: &NodeName) -> bool {
+    (**first == *one && **second == *other) || (**first == *other && **second == *one)
+}
+
+/// The node that a client which began at `first` uses at `time`, and when it next moves.
+pub(super) fn whereabouts<'a>(first: &'a NodeName, moves: &'a [Move], time: Duration) -> (&'a NodeName, Duration) {
+    let past = moves.iter().filter(|change| change.at.0 <= time).max_by_key(|change| change.at);
+    let next = moves.iter().map(|change| change.at.0).filter(|&at| at > time).min();
+    (past.map_or(first, |change| &change.to), next.unwrap_or(FOREVER))
+}
+
+impl Producer {
+    fn default_size() -> Size {
+        Size(100)
+    }
+}
+
+impl Consumer {
+    /// One that is there all along, and keeps up.
+    pub(super) fn new(name: String, node: NodeRef, from: Parsed<Pattern>) -> Self {
+        let (start, stop, work, abrupt, stalls, moves) = Default::default();
+        Self { name, node, from, start, stop, prefetch: Self::default_prefetch(), work, abrupt, stalls, moves }
+    }
+
+    fn default_prefetch() -> u32 {
+        100
+    }
+
+    /// When the stall that covers `time` ends.
+    pub(super) fn stalled_until(&self, time: Duration) -> Option<Duration> {
+        let spans = self.stalls.iter().map(|stall| stall.at.0..stall.at.0 + stall.lasts.map_or(FOREVER, |span| span.0));
+        spans.filter(|span| span.contains(&time)).map(|span| span.end).max()
+    }
+
+    /// It always takes a message the moment it is offered one.
+    pub(super) fn is_prompt(&self) -> bool {
+        self.work.0.is_zero() && self.stalls.is_empty()
+    }
+}

@@ -1,0 +1,194 @@
+//! What a scenario must satisfy beyond its syntax. Nothing in it may be without effect.
+
+use std::collections::BTreeSet;
+
+use super::values::MAX_SPAN;
+use super::{Conditions, Consumer, Effect, Expectation, Fault, Located, NodeRef, Producer, Scenario, Size, Span};
+use crate::topology::{StoreSettings, Topology};
+use crate::yaml::{Error, Place, did_you_mean};
+
+/// A run keeps every event, and every simulated disk, in memory.
+const MAX_MESSAGES: u64 = 1_000_000;
+const MAX_BYTES: u64 = 2 << 30;
+
+/// QUIC cannot run on less.
+const MIN_MTU: u16 = 1280;
+
+struct Validator<'a> {
+    scenario: &'a Scenario,
+    topology: &'a Topology,
+}
+
+pub(in crate::sim) fn check(scenario: &Scenario, topology: &Topology) -> Result<(), Error> {
+    let validator = Validator { scenario, topology };
+    for node in &scenario.without {
+        validator.known(node)?;
+        let remains = topology.nodes.keys().any(|name| !validator.is_left_out(name.as_str()));
+        require(remains, node, "`without` leaves no node")?;
+    }
+    scenario.network.iter().try_for_each(|entry| validator.conditions(entry, entry))?;
+    let (mut names, mut messages, mut bytes) = (BTreeSet::new(), 0, 0_u64);
+    let mut name = |name: &String, place: Place| match name {
+        _ if name.is_empty() || name.contains(char::is_control) => {
+            Err(place.error("a name cannot be empty or hold a control character"))
+        }
+        _ if !names.insert(name.clone()) => Err(place.error(format_args!("two clients are named `{name}`"))),
+        _ => Ok(()),
+    };
+    for producer in &scenario.producers {
+        name(&producer.name, producer.place)?;
+        validator.producer(producer)?;
+        messages += u64::from(producer.count);
+        bytes = bytes.saturating_add(producer.size.0.saturating_mul(producer.count.into()));
+        let most = format!("a scenario can send at most {MAX_MESSAGES} messages, and {} in all", Size(MAX_BYTES));
+        require(messages <= MAX_MESSAGES && bytes <= MAX_BYTES, producer, &most)?;
+    }
+    for consumer in &scenario.consumers {
+        name(&consumer.name, consumer.place)?;
+        validator.consumer(consumer)?;
+    }
+    scenario.faults.iter().try_for_each(|fault| validator.fault(fault))?;
+    scenario.expect.iter().try_for_each(|expectation| validator.expectation(expectation))?;
+    let end = scenario.script_end();
+    scenario.limit.as_ref().map_or(Ok(()), |limit| {
+        require(
+            limit.0 > end,
+            limit,
+            &format!("`limit` must be later than the scenario's last event, at {}", Span(end)),
+        )
+    })
+}
+
+fn require<T>(holds: bool, at: &Located<T>, cause: &str) -> Result<(), Error> {
+    if holds { Ok(()) } else { Err(at.error(cause)) }
+}
+
+fn named<'a>(what: &str, name: &Located<String>, known: impl Iterator<Item = &'a str> + Clone) -> Result<(), Error> {
+    let cause = format!("no {what} is named `{name}`{}", did_you_mean(name, known.clone()));
+    require(known.into_iter().any(|known| known == **name), name, &cause)
+}
+
+impl Validator<'_> {
+    fn is_left_out(&self, name: &str) -> bool {
+        self.scenario.without.iter().any(|node| node.as_str() == name)
+    }
+
+    fn known(&self, node: &NodeRef) -> Result<(), Error> {
+        if self.topology.nodes.contains_key(node) {
+            return Ok(());
+        }
+        let hint = did_you_mean(node.as_str(), self.topology.nodes.keys().map(|name| name.as_str()));
+        Err(node.error(format_args!("the topology has no node `{node}`{hint}")))
+    }
+
+    fn node(&self, node: &NodeRef) -> Result<(), Error> {
+        self.known(node)?;
+        require(!self.is_left_out(node.as_str()), node, &format!("`{node}` is left out by `without`"))
+    }
+
+    fn link(&self, one: &NodeRef, other: &NodeRef) -> Result<(), Error> {
+        self.node(one)?;
+        self.node(other)?;
+        let mut links = self.topology.links.iter().map(|link| (&link.from, &link.to));
+        let linked = links.any(|ends| ends == (one, other) || ends == (other, one));
+        require(linked, one, &format!("the topology has no link between `{one}` and `{other}`"))
+    }
+
+    fn conditions<T>(&self, conditions: &Conditions, at: &Located<T>) -> Result<(), Error> {
+        conditions.nodes().try_for_each(|node| self.node(node))?;
+        match conditions {
+            Conditions { between: Some([one, other]), from: None, to: None, .. }
+            | Conditions { between: None, from: Some(one), to: Some(other), .. } => self.link(one, other)?,
+            Conditions { between, .. } => {
+                require(between.is_none(), at, "give `between`, or `from` and `to`, not both")?
+            }
+        }
+        let mut settings = Conditions::default();
+        settings.overlay(conditions);
+        let none = "set at least one of latency, jitter, loss, duplicate, reorder, bandwidth and mtu";
+        require(settings != Conditions::default(), at, none)?;
+        require(
+            conditions.mtu.is_none_or(|mtu| mtu >= MIN_MTU),
+            at,
+            &format!("QUIC needs an `mtu` of {MIN_MTU} or more"),
+        )
+    }
+
+    fn producer(&self, producer: &Located<Producer>) -> Result<(), Error> {
+        for node in [&producer.node].into_iter().chain(producer.moves.iter().map(|change| &change.to)) {
+            self.node(node)?;
+            let most = self.topology.nodes[&**node].limits.message_size;
+            let cause =
+                format!("`{node}` refuses a message of {}: its `message_size` is {}", producer.size, Size(most));
+            require(producer.size.0 <= most, node, &cause)?;
+        }
+        require(producer.count > 0 && producer.window > 0, producer, "`count` and `window` must be at least 1")?;
+        let cause = format!("`count` times `every` is longer than {}", Span(MAX_SPAN));
+        require(producer.every.0 * producer.count <= MAX_SPAN, producer, &cause)
+    }
+
+    fn consumer(&self, consumer: &Located<Consumer>) -> Result<(), Error> {
+        self.node(&consumer.node)?;
+        consumer.moves.iter().try_for_each(|change| self.node(&change.to))?;
+        require(consumer.prefetch > 0, consumer, "`prefetch` must be at least 1")?;
+        require(consumer.stop.is_none_or(|stop| stop > consumer.start), consumer, "`stop` must be later than `start`")?;
+        let mut times = consumer.moves.iter().map(|it| it.at).chain(consumer.stalls.iter().map(|it| it.at));
+        let in_time = times.all(|at| consumer.stop.is_none_or(|stop| at < stop));
+        require(in_time, consumer, "a consumer cannot move or stall once it has stopped")
+    }
+
+    fn fault(&self, fault: &Located<Fault>) -> Result<(), Error> {
+        fault.effect.nodes().into_iter().try_for_each(|node| self.node(node))?;
+        require(fault.lasts.is_none_or(|lasts| !lasts.0.is_zero()), fault, "`for` must be longer than 0")?;
+        let amid_write = matches!(fault.effect, Effect::Crash(_)) && fault.after_packets.is_none();
+        let cause = "`after_disk_calls` goes only with `crash`, and not with `after_packets`";
+        require(fault.after_disk_calls.is_none() || amid_write, fault, cause)?;
+        let has_link = self.topology.links.iter().any(|link| fault.effect.hinders(&link.from, &link.to));
+        require(fault.after_packets.is_none() || has_link, fault, "`after_packets` needs a fault that affects a link")?;
+        let on_disk = |node: &NodeRef| {
+            let has_disk = self.topology.nodes[&**node].store != StoreSettings::Memory;
+            require(has_disk, node, &format!("`{node}` keeps its messages in memory, and uses no disk"))
+        };
+        match &fault.effect {
+            Effect::Cut([one, other]) | Effect::CutOneWay([one, other]) => self.link(one, other),
+            Effect::Flap(flap) => {
+                require(
+                    !flap.down.0.is_zero() && !flap.up.0.is_zero(),
+                    fault,
+                    "`down` and `up` must be longer than 0",
+                )?;
+                self.link(&flap.between[0], &flap.between[1])
+            }
+            Effect::Partition(_) => require(has_link, fault, "this partition cuts no link; name the nodes of one side"),
+            Effect::Degrade(conditions) => self.conditions(conditions, fault),
+            Effect::Crash(node) if fault.after_disk_calls.is_some() => on_disk(node),
+            Effect::FullDisk(node) => on_disk(node),
+            Effect::Restore(restore) => require(restore.backup < fault.at, fault, "`backup` must be earlier than `at`")
+                .and(on_disk(&restore.node)),
+            Effect::SlowDisk(slow) => on_disk(&slow.node),
+            Effect::Crash(_) | Effect::Kill(_) | Effect::Stop(_) | Effect::Wipe(_) | Effect::Skew(_) => Ok(()),
+        }
+    }
+
+    fn expectation(&self, expectation: &Located<Expectation>) -> Result<(), Error> {
+        let range = |at_least: &Option<u64>, at_most: &Option<u64>| {
+            require(at_least.is_some() || at_most.is_some(), expectation, "give `at_least`, `at_most` or both")?;
+            require(at_most.is_none() || at_least <= at_most, expectation, "`at_least` is more than `at_most`")
+        };
+        match &**expectation {
+            Expectation::Delivered { .. } | Expectation::Relinked { .. } => Ok(()),
+            Expectation::Latency { of, .. } => {
+                named("producer", of, self.scenario.producers.iter().map(|it| &*it.name))
+            }
+            Expectation::Consumed { by, at_least, at_most } => {
+                named("consumer", by, self.scenario.consumers.iter().map(|it| &*it.name)).and(range(at_least, at_most))
+            }
+            Expectation::Crossed { from, to, at_least, at_most }
+            | Expectation::Connections { between: [from, to], at_least, at_most } => {
+                self.link(from, to).and(range(at_least, at_most))
+            }
+            Expectation::Backlog { node, at_least, at_most } => self.node(node).and(range(at_least, at_most)),
+            Expectation::DeadLettered { at_least, at_most } => range(at_least, at_most),
+        }
+    }
+}
