@@ -81,10 +81,7 @@ fn add_routes(report: &mut Report, topology: &Topology, analysis: &Analysis, sou
         ),
     };
     let rows = routes.iter().map(|Route { path, cost, filtered }| {
-        let shown = match path.len() {
-            length if length <= MAX_NAMES || source.is_some() => joined(path, " > "),
-            length => format!("{} > ({} more) > {}", joined(&path[..3], " > "), length - 4, path[length - 1]),
-        };
+        let shown = if source.is_some() { joined(path, " > ") } else { short_path(path) };
         let note = if *filtered { " (filtered)" } else { "" };
         [path[0].to_string(), path[path.len() - 1].to_string(), cost.to_string(), shown + note]
     });
@@ -97,7 +94,7 @@ fn split(part: impl Display, gap: &Gap) -> String {
 
 fn describe_detours(detours: &Detours) -> Vec<String> {
     let found = detours.found.iter().map(|detour| {
-        let (link, example, path) = (detour.link, &detour.example, joined(&detour.route.path, " > "));
+        let (link, example, path) = (detour.link, &detour.example, short_path(&detour.route.path));
         match link.filter.exclude.iter().find(|pattern| pattern.matches(example)) {
             Some(pattern) => format!("{link} excludes {pattern}, but {example} can go {path}"),
             None => format!("{link} does not include {example}, but it can go {path}"),
@@ -111,5 +108,12 @@ fn few(names: &[&NodeName]) -> String {
     match names.len() {
         ..=MAX_NAMES => joined(names, ", "),
         length => format!("{} and {} more", joined(&names[..3], ", "), length - 3),
+    }
+}
+
+fn short_path(path: &[&NodeName]) -> String {
+    match path.len() {
+        ..=MAX_NAMES => joined(path, " > "),
+        length => format!("{} > ({} more) > {}", joined(&path[..3], " > "), length - 4, path[length - 1]),
     }
 }

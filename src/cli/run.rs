@@ -53,11 +53,12 @@ async fn start(
     running: &mut JoinSet<Result<(), Failure>>,
 ) -> Result<(), Failure> {
     let env = Real::new();
-    for name in names.iter().cloned() {
-        let linked = topology.is_linked(&name);
-        let credentials = linked.then(|| Credentials::load(topology, &name)).transpose()?;
+    for name in names {
+        let linked = topology.is_linked(name);
+        let credentials = linked.then(|| Credentials::load(topology, name)).transpose()?;
         let config = NodeConfig { topology: topology.clone(), name: name.clone(), credentials, tap: None };
         let span = tracing::error_span!("node", %name);
+        let name = name.clone();
         let failure = move |error| Failure::failed(format_args!("node {name}: {error}"));
         let node = Node::start(env.clone(), config).instrument(span.clone()).await.map_err(&failure)?;
         let stop = stop.clone();

@@ -98,6 +98,7 @@ fn an_error_names_its_place_and_cause_and_quotes_no_secret() {
         ("name: !secret", "starts with `!` needs quotes"),
         ("name: \"secret", "f:1:7: invalid YAML"),
         ("children:\n\ta: {}", "indent with spaces, not tabs"),
+        ("name:\u{a0}secret\ncount: 1", "no-break"),
         ("{name: ${SEVEN}}", "needs quotes"),
         ("name: a\n---\nname: secret", "f:3:1: a second YAML document"),
         ("children: &a {b: *a}", "inside its own anchor"),

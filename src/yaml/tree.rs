@@ -75,8 +75,14 @@ fn place_of(marker: &Marker) -> Place {
 
 fn syntax_error(error: &ScanError, text: &str) -> Error {
     let place = place_of(error.marker());
-    let line = text.lines().nth(place.line.saturating_sub(1)).unwrap_or_default();
-    let hint = if line.trim_start_matches(' ').starts_with('\t') {
+    let mut upwards = text.lines().take(place.line).collect::<Vec<_>>().into_iter().rev();
+    let line = upwards.next().unwrap_or_default();
+    // The parser often stumbles only on the line after an invisible character.
+    let nearby = [line, upwards.find(|line| !line.trim().is_empty()).unwrap_or_default()];
+    let hint = if nearby.iter().any(|line| line.contains(|c: char| c.is_whitespace() && !c.is_ascii())) {
+        "; this line or the one before has a no-break or other special space, which YAML takes for a letter"
+    } else if nearby.iter().any(|line| line.trim_start_matches(' ').starts_with('\t')) || error.info().contains("a tab")
+    {
         "; indent with spaces, not tabs"
     } else if line.split_once("${").is_some_and(|(before, _)| before.contains(['[', '{'])) {
         "; inside [ ] or { }, a value with ${...} needs quotes"

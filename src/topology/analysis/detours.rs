@@ -28,6 +28,13 @@ pub(crate) struct Detour<'a> {
 
 impl<'a> Analysis<'a> {
     pub(crate) fn detours(&self) -> Detours<'a> {
+        let has_bypass = |link: usize| {
+            let mut edges = self.graph.of_link(link);
+            edges.any(|edge| self.graph.missing_any(edge.from, &[edge.to], |other| other.link != link).is_none())
+        };
+        if !self.links.iter().enumerate().any(|(index, link)| link.filter != Default::default() && has_bypass(index)) {
+            return Detours { found: Vec::new(), exhaustive: true };
+        }
         let patterns = self.links.iter().flat_map(|link| link.filter.include.iter().chain(&link.filter.exclude));
         let (examples, exhaustive) = examples(&patterns.collect());
 
