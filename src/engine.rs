@@ -20,7 +20,7 @@ use crate::topology::{StoreSettings, SyncPolicy, Topology};
 /// How often timeouts that need no precision are checked.
 const TICK: Duration = Duration::from_millis(500);
 /// How often destinations that nothing uses are forgotten.
-const CLEANUP: Duration = Duration::from_secs(5);
+const CLEANUP: Duration = Duration::from_secs(1);
 /// The destinations that one turn looks at, before new events are heard.
 const LOOKS_PER_TURN: usize = 1024;
 
@@ -82,18 +82,25 @@ impl Engine {
 
         let mut queues = Queues::new(ledger, limits, topology.is_linked(name), topology.policies.clone());
         queues.recover(recovered)?;
-        let mesh = Mesh::new(identity, topology, recovered, &mut queues)?;
-        let broker = Broker::new(name.clone(), queues);
-        Ok(Self { name: name.clone(), broker, mesh, next_tick: Moment::default(), next_cleanup: Moment::default() })
+        let mut broker = Broker::recover(&identity, queues, &topology.policies, recovered)?;
+        let mesh = Mesh::new(identity, topology, recovered, &mut broker)?;
+        Ok(Self {
+            name: name.clone(),
+            broker,
+            mesh,
+            next_tick: Moment::default(),
+            next_cleanup: Moment::default() + CLEANUP,
+        })
     }
 
     pub(crate) fn apply(&mut self, event: Event, now: Now) {
         let Self { broker, mesh, .. } = self;
+        broker.now = now;
         match event {
             Event::SessionBegan(session) => broker.begin_session(session),
-            Event::Commands(session, commands) => broker.execute(session, commands, mesh.elsewhere(), now),
+            Event::Commands(session, commands) => broker.execute(session, commands, mesh.elsewhere()),
             Event::SessionEnded(session) => broker.end_session(session),
-            Event::LinkUp(connection, peer) => mesh.connect(connection, peer, &mut broker.queues),
+            Event::LinkUp(connection, peer) => mesh.connect(connection, peer, &mut broker.queues, now.moment),
             Event::Frames(connection, frames, round_trip) => mesh.hear(connection, frames, round_trip, broker, now),
             Event::LinkDown(connection) => mesh.close(connection, &mut broker.queues),
             Event::Stored(pages) => {
@@ -109,12 +116,12 @@ impl Engine {
         self.keep_time(now);
         let Self { broker, mesh, .. } = self;
         mesh.catch_up(broker, now.moment);
-        broker.admit_parked(mesh.elsewhere(), now);
+        broker.prepare(mesh.elsewhere());
         for _ in 0..broker.queues.touched_count().min(LOOKS_PER_TURN) {
             let Some(destination) = broker.queues.pop_touched() else { break };
             mesh.look_at(destination, broker, now);
         }
-        broker.bury_dead(now);
+        broker.bury_dead();
 
         mesh.release_effects(&mut broker.queues, |link| effect(Effect::Link(link)));
         broker.release_outputs(|session, outputs| effect(Effect::Client(session, outputs)));
@@ -123,7 +130,7 @@ impl Engine {
         batch.into_iter().for_each(|batch| effect(Effect::Store(batch)));
 
         // Cutting a batch ends the congestion that producers may be waiting out.
-        if broker.queues.touched_count() > 0 || (cut && broker.has_parked()) {
+        if broker.has_work() || (cut && broker.has_parked()) {
             return now.moment;
         }
         [broker.deadline(), mesh.deadline()].into_iter().flatten().fold(self.next_tick, Moment::min)
@@ -131,7 +138,8 @@ impl Engine {
 
     fn keep_time(&mut self, now: Now) {
         let Self { broker, mesh, .. } = self;
-        broker.ring_alarms(now.moment);
+        broker.now = now;
+        broker.ring_alarms();
         if now.moment >= self.next_tick {
             self.next_tick = now.moment + TICK;
             broker.queues.tick(now);
@@ -139,7 +147,7 @@ impl Engine {
         }
         if now.moment >= self.next_cleanup {
             self.next_cleanup = now.moment + CLEANUP;
-            broker.close_idle(|destination| mesh.uses(destination)).into_iter().for_each(|closed| mesh.forget(closed));
+            mesh.clean_up(broker);
         }
     }
 
@@ -160,6 +168,7 @@ impl Engine {
             usage: UsageStatus { memory: usage.memory(), store: usage.stored },
             ignored_acks: self.broker.ignored_acks,
             dropped: self.broker.dropped,
+            resends: self.broker.resends_dropped(),
         }
     }
 }

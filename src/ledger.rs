@@ -35,6 +35,11 @@ pub(crate) enum Table {
     Queue = 2,
     Binding = 3,
     Marks = 4,
+    Durable = 5,
+    VirtualQueue = 6,
+    RemoteAdvert = 7,
+    Accepted = 8,
+    Consumed = 9,
 }
 
 /// Asks for a queue's messages, from a position on.

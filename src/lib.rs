@@ -19,6 +19,7 @@ mod protocol;
 mod queues;
 mod security;
 mod selector;
+mod shrink;
 mod status;
 mod store;
 mod time;

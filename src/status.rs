@@ -14,6 +14,8 @@ pub(crate) struct Status {
     pub(crate) ignored_acks: u64,
     /// Messages and topic copies that this node has discarded since it started.
     pub(crate) dropped: u64,
+    /// Second copies of messages that their producers sent twice, dropped here.
+    pub(crate) resends: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -20,6 +20,19 @@ pub(crate) struct Now {
     pub(crate) wall: Timestamp,
 }
 
+impl Timestamp {
+    pub(crate) fn since(self, earlier: Self) -> Duration {
+        Duration::from_millis(self.0.saturating_sub(earlier.0))
+    }
+}
+
+impl Now {
+    /// When to look again for `time`. Never far ahead, as the wall clock may be set meanwhile.
+    pub(crate) fn moment_of(self, time: Timestamp) -> Moment {
+        self.moment + time.since(self.wall).min(Duration::from_secs(5))
+    }
+}
+
 pub(crate) fn millis(duration: Duration) -> u64 {
     u64::try_from(duration.as_millis()).unwrap_or(u64::MAX)
 }

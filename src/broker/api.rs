@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use smol_str::SmolStr;
 
-use crate::message::{Message, MessageId, Pattern};
+use crate::message::{Destination, Message, MessageId, Pattern};
 use crate::selector::Selector;
 
 /// The [`Command::cost`] that a connection may have sent and not yet heard [`Output::Taken`] for.
@@ -18,6 +18,10 @@ pub(crate) struct SessionId(pub(crate) u64);
 /// One subscription, numbered by its connection and never reused there.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct ConsumerId(pub(crate) u64);
+
+/// One transaction, numbered by its connection and never reused there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct TransactionId(pub(crate) u64);
 
 /// One delivery. Tags rise along a session's output.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -38,12 +42,20 @@ pub(crate) struct Command {
 pub(crate) enum Action {
     /// The first action of a session. A client id serves one connection at a time.
     Connect {
+        /// Unique in the mesh. It owns the connection's temporary destinations, and starts its producers' ids.
+        connection: SmolStr,
         client_id: Option<SmolStr>,
     },
-    Send(Arc<Message>),
+    Send(Arc<Message>, SendOptions),
     Subscribe(ConsumerId, Box<Subscription>),
     /// What the consumer has not acknowledged goes back to its queue.
     Unsubscribe(ConsumerId),
+    /// Deletes the client's durable subscription of this name, wherever it lives, having ended its consumer.
+    RemoveDurable(SmolStr, Option<ConsumerId>),
+    Begin(TransactionId),
+    Commit(TransactionId),
+    /// What the transaction settled is its consumers' again, and counts as delivered once more.
+    Rollback(TransactionId),
     /// One that names no delivery held by this session is counted and ignored.
     Settle(Settlement),
     /// Every delivery up to this one has been written to the socket. Until then it takes up the session's window.
@@ -52,6 +64,13 @@ pub(crate) enum Action {
     Withheld(Tag),
     /// Confirmed once everything before it has taken effect. [`Output::Closed`] follows.
     Disconnect,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct SendOptions {
+    /// The other parts of a composite destination.
+    pub(crate) also: Vec<Destination>,
+    pub(crate) transaction: Option<TransactionId>,
 }
 
 #[derive(Clone, Debug)]
@@ -64,6 +83,14 @@ pub(crate) struct Subscription {
     pub(crate) selector: Option<Selector>,
     /// Of a queue's exclusive consumers in the whole mesh, the eldest gets all that it selects.
     pub(crate) exclusive: bool,
+    /// Leaves out what its own connection publishes to a topic.
+    pub(crate) no_local: bool,
+    /// Starts with the topic's history.
+    pub(crate) retroactive: bool,
+    /// Sees what waits in the queue on this node, and takes nothing. [`Output::Browsed`] follows.
+    pub(crate) browse: bool,
+    /// The name of a durable subscription to one topic pattern. It needs a client id.
+    pub(crate) durable: Option<SmolStr>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,6 +106,7 @@ pub(crate) enum AckMode {
 pub(crate) struct Settlement {
     pub(crate) delivery: DeliveryRef,
     pub(crate) outcome: Outcome,
+    pub(crate) transaction: Option<TransactionId>,
 }
 
 #[derive(Debug)]
@@ -100,9 +128,11 @@ pub(crate) enum Outcome {
 #[derive(Debug)]
 pub(crate) enum Output {
     Confirmed(Token),
-    /// The action had no effect. The session goes on, unless its protocol ends it.
+    /// The action had no effect, or the node has ended a consumer. The session goes on, unless its protocol ends it.
     Refused(Option<Token>, Refusal),
     Deliver(Delivery),
+    /// A browser has seen all that there is.
+    Browsed(ConsumerId),
     /// This much [`Command::cost`] has left the [`COMMAND_WINDOW`].
     Taken(u64),
     /// The last output of a session that disconnected.
@@ -124,6 +154,28 @@ pub(crate) enum Refusal {
     ClientIdInUse(SmolStr),
     #[error("the limit of {limit} {what} is reached")]
     Limit { what: &'static str, limit: usize },
+    #[error("{0} is full, and no room came within its send_timeout")]
+    Full(Destination),
+    #[error("no such transaction is open")]
+    NoSuchTransaction,
+    #[error("{0} belongs to another connection")]
+    NotOwner(Destination),
+    #[error("a durable subscription needs a client id")]
+    NoClientId,
+    #[error("a durable subscription is to one topic, or one pattern of topics")]
+    NotDurable,
+    #[error("only a queue can be browsed")]
+    NotBrowsable,
+    #[error("the durable subscription {0:?} has a consumer already")]
+    DurableInUse(SmolStr),
+    #[error("there is no durable subscription {0:?}")]
+    NoSuchDurable(SmolStr),
+    #[error("the durable subscription {0:?} was deleted or changed on another node")]
+    DurableGone(SmolStr),
+    #[error("the subscriber has fallen too far behind on {0}")]
+    TooSlow(Destination),
+    #[error("{header}: {cause}")]
+    Schedule { header: &'static str, cause: String },
 }
 
 impl Command {
@@ -131,7 +183,10 @@ impl Command {
     pub(crate) fn cost(&self) -> u64 {
         let token = self.confirm.as_ref().map_or(0, |token| size_of::<Self>() + token.0.len()) as u64;
         match &self.action {
-            Action::Send(message) => message.cost() + token,
+            Action::Send(message, options) => {
+                let also = options.also.iter().map(|to| size_of::<Destination>() + to.name().len());
+                message.cost() + also.sum::<usize>() as u64 + token
+            }
             _ => token,
         }
     }

@@ -6,11 +6,13 @@ use smol_str::SmolStr;
 
 use super::api::{ConsumerId, SessionId};
 use super::demand::{RemoteDemand, Seniority, selects};
+use super::replay::Replay;
 use crate::identity::NodeName;
 use crate::message::Head;
-use crate::queues::Verdict;
+use crate::queues::{DestinationId, Verdict};
 use crate::selector::Selector;
 use crate::store::QueueId;
+use crate::time::Moment;
 
 /// The message groups of one queue whose consumer is remembered. Further groups are spread by hash.
 const MAX_GROUPS: usize = 16_384;
@@ -26,10 +28,44 @@ pub(super) struct Attachment {
     pub(super) exclusive: Option<Seniority>,
     /// It came by a wildcard alone, so it does not keep the destination open.
     pub(super) incidental: bool,
+    /// The connection whose own messages it does not want.
+    pub(super) no_local: Option<SmolStr>,
+    pub(super) mode: Mode,
     pub(super) hungry: bool,
     pub(super) drained: u64,
     pub(super) on_session_list: Option<u64>,
     pub(super) on_consumer_list: Option<u64>,
+}
+
+pub(super) enum Mode {
+    Consuming,
+    /// It is shown the topic's history, while new messages wait in its queue.
+    CatchingUp(Replay),
+    Browsing(Replay),
+    Browsed,
+}
+
+impl Attachment {
+    pub(super) fn is_browser(&self) -> bool {
+        matches!(self.mode, Mode::Browsing(_) | Mode::Browsed)
+    }
+
+    pub(super) fn is_replaying(&self) -> bool {
+        matches!(self.mode, Mode::Browsing(_) | Mode::CatchingUp(_))
+    }
+
+    pub(super) fn is_own(&self, head: &Head) -> bool {
+        let rest = self.no_local.as_ref().and_then(|connection| head.id.producer.strip_prefix(connection.as_str()));
+        rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(':'))
+    }
+}
+
+/// A durable subscription's hold on one topic.
+pub(super) struct Collector {
+    pub(super) hidden: DestinationId,
+    pub(super) selector: Option<Selector>,
+    /// Another node is its home now, so it takes only what was already on its way here.
+    pub(super) resigned: bool,
 }
 
 #[derive(Default)]
@@ -38,6 +74,13 @@ pub(super) struct Audience {
     /// The index of the attachment that is served first.
     pub(super) turn: usize,
     pub(super) groups: BTreeMap<SmolStr, u64>,
+    pub(super) collectors: Vec<Collector>,
+    /// The cost of all that has come to a topic for this node.
+    pub(super) arrived: u64,
+    /// As of the last look, another node has demand for it.
+    pub(super) wanted_elsewhere: bool,
+    /// Since when it has had no owner, or has belonged to no durable subscription.
+    pub(super) orphaned_since: Option<Moment>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -60,6 +103,14 @@ pub(crate) struct Rivals<'a> {
 }
 
 impl Audience {
+    pub(super) fn consumers(&self) -> impl Iterator<Item = &Attachment> {
+        self.attachments.iter().filter(|attachment| !attachment.is_browser())
+    }
+
+    pub(super) fn has_consumer_anywhere(&self) -> bool {
+        self.wanted_elsewhere || self.consumers().next().is_some()
+    }
+
     pub(super) fn has_exclusive(&self, remote: &[RemoteDemand]) -> bool {
         self.attachments.iter().any(|local| local.exclusive.is_some())
             || remote.iter().any(|remote| remote.exclusive.is_some())
@@ -88,7 +139,7 @@ impl Audience {
 
 impl Rivals<'_> {
     fn local_matches(&self, head: &Head) -> impl Iterator<Item = &Attachment> {
-        self.local.iter().filter(|local| selects(local.selector.as_ref(), head))
+        self.local.iter().filter(|local| !local.is_browser() && selects(local.selector.as_ref(), head))
     }
 
     fn remote_matches(&self, head: &Head) -> impl Iterator<Item = &RemoteDemand> {
@@ -165,11 +216,11 @@ impl Rivals<'_> {
 
     /// Whether a consumer on this node would take the message, if it had room.
     pub(crate) fn is_wanted_here(&self, head: &Head) -> bool {
-        self.local.iter().any(|local| self.judge_local(local, head) == Verdict::Take)
+        self.local.iter().any(|local| !local.is_browser() && self.judge_local(local, head) == Verdict::Take)
     }
 
     pub(crate) fn has_local(&self) -> bool {
-        !self.local.is_empty()
+        self.local.iter().any(|local| !local.is_browser())
     }
 }
 

@@ -4,20 +4,51 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use smol_str::SmolStr;
 
 use crate::identity::NodeName;
-use crate::message::{Destination, Head, Pattern};
+use crate::message::{Destination, Head, Pattern, VirtualQueue};
 use crate::queues::{DestinationId, Target};
 use crate::selector::Selector;
 
-/// What one or more consumers on a node ask for.
+/// What a node tells the others of its consumers. Add new kinds at the end.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) enum Advert {
+    Demand(Demand),
+    /// A connection that has temporary destinations.
+    Owner(SmolStr),
+    Durable(Durable),
+    VirtualQueue(VirtualQueue),
+}
+
+/// What one or more consumers ask for.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Demand {
     pub(crate) pattern: Pattern,
     pub(crate) selector: Option<Selector>,
     pub(crate) exclusive: Option<Seniority>,
-    /// It holds while its node is unreachable, and other nodes store it.
-    pub(crate) durable: bool,
+}
+
+/// A durable subscription that lives on this node, or the word that it has been deleted.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Durable {
+    pub(crate) key: DurableKey,
+    /// Raised by each deletion or change, which ends all earlier generations everywhere.
+    pub(crate) generation: u64,
+    pub(crate) demand: Option<Demand>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct DurableKey {
+    pub(crate) client_id: SmolStr,
+    pub(crate) name: SmolStr,
+}
+
+impl Advert {
+    /// Whether it holds while its node is out of reach, so that other nodes must store it.
+    pub(crate) fn is_lasting(&self) -> bool {
+        matches!(self, Self::Durable(_) | Self::VirtualQueue(_))
+    }
 }
 
 /// Orders claims across the mesh without a clock: each is higher than all that its node had heard of.
@@ -48,6 +79,12 @@ pub(crate) trait Elsewhere {
     /// The nearest first, and each node's together.
     fn demand(&mut self, id: DestinationId, name: &Destination) -> Arc<[RemoteDemand]>;
 
+    /// Whether another node has asked for a destination that may not be open here.
+    fn is_wanted(&self, name: &Destination) -> bool;
+
+    /// Whether every node that this one has heard of is within reach.
+    fn is_whole(&self) -> bool;
+
     fn next_seniority(&mut self) -> Seniority;
 }
 
@@ -58,8 +95,8 @@ pub(crate) struct Round(u64);
 /// How this node's demand has changed since the mesh last asked.
 #[derive(Debug, Default)]
 pub(crate) struct News {
-    /// True for demand that has arisen, false for demand that has ended.
-    pub(crate) changes: Vec<(Demand, bool)>,
+    /// True for what has arisen, false for what has ended.
+    pub(crate) changes: Vec<(Advert, bool)>,
     /// A subscriber waits to hear that other nodes know all of it.
     pub(crate) round: Option<Round>,
 }
@@ -77,27 +114,31 @@ pub(crate) struct Appetite {
 
 #[derive(Default)]
 pub(super) struct Tally {
-    counts: BTreeMap<Demand, usize>,
+    counts: BTreeMap<Advert, usize>,
     news: News,
     rounds: u64,
 }
 
 impl Tally {
-    pub(super) fn add(&mut self, demand: Demand) {
-        let count = self.counts.entry(demand.clone()).or_default();
+    pub(super) fn add(&mut self, advert: Advert) {
+        let count = self.counts.entry(advert.clone()).or_default();
         *count += 1;
         if *count == 1 {
-            self.news.changes.push((demand, true));
+            self.news.changes.push((advert, true));
         }
     }
 
-    pub(super) fn remove(&mut self, demand: Demand) {
-        let count = self.counts.get_mut(&demand).expect("demand is removed as it was added");
+    pub(super) fn remove(&mut self, advert: Advert) {
+        let count = self.counts.get_mut(&advert).expect("an advert is removed as it was added");
         *count -= 1;
         if *count == 0 {
-            self.counts.remove(&demand);
-            self.news.changes.push((demand, false));
+            self.counts.remove(&advert);
+            self.news.changes.push((advert, false));
         }
+    }
+
+    pub(super) fn has_news(&self) -> bool {
+        !self.news.changes.is_empty()
     }
 
     pub(super) fn await_round(&mut self) -> Round {

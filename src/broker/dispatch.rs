@@ -5,17 +5,18 @@ use std::sync::Arc;
 
 use super::Broker;
 use super::api::AckMode;
-use super::audience::Rivals;
-use super::consumer::Held;
+use super::audience::{Mode, Rivals};
 use super::demand::{Appetite, RemoteDemand};
+use super::resend::AuditKey;
+use super::settlement::{Held, Lease};
 use crate::ledger::Ticket;
-use crate::message::{Kind, Message};
-use crate::queues::{Claim, DestinationId, Next, Queues, Taker, Verdict};
+use crate::message::Message;
+use crate::queues::{DestinationId, Next, Queues, Role, Taker, Verdict};
 use crate::selector::Selector;
-use crate::time::Now;
+use crate::topology::SlowSubscribers;
 
 /// The deliveries that one destination makes before the others get their turn.
-const QUANTUM: usize = 512;
+pub(super) const QUANTUM: usize = 512;
 
 /// What a look at one destination knows of the rest of the mesh.
 #[derive(Clone, Copy)]
@@ -23,20 +24,23 @@ pub(super) struct Scene<'a> {
     pub(super) destination: DestinationId,
     pub(super) remote: &'a [RemoteDemand],
     pub(super) exclusive: bool,
-    pub(super) now: Now,
 }
 
 impl Broker {
     /// Returns false if local consumers may want still more, in which case the destination is touched again.
-    pub(crate) fn dispatch(&mut self, destination: DestinationId, remote: &[RemoteDemand], now: Now) -> bool {
-        self.recent.insert(destination);
-        self.queues.reap(destination, now);
-        let Some(audience) = self.audiences.get(&destination) else { return true };
-        let scene = Scene { destination, remote, exclusive: audience.has_exclusive(remote), now };
+    pub(crate) fn dispatch(&mut self, destination: DestinationId, remote: &[RemoteDemand]) -> bool {
+        self.queues.reap(destination, self.now);
+        self.trim_history(destination);
+        let audience = self.audiences.entry(destination).or_default();
+        audience.wanted_elsewhere = !remote.is_empty();
+        let scene = Scene { destination, remote, exclusive: audience.has_exclusive(remote) };
         let count = audience.attachments.len();
         let mut turns: VecDeque<usize> = (0..count).map(|offset| (audience.turn + offset) % count).collect();
         for _ in 0..QUANTUM + count {
-            let Some(index) = turns.pop_front() else { return true };
+            let Some(index) = turns.pop_front() else {
+                self.deal_with_laggards(destination);
+                return true;
+            };
             if self.serve(scene, index) {
                 turns.push_back(index);
             }
@@ -45,39 +49,46 @@ impl Broker {
         false
     }
 
-    /// Gives one attachment its next message, if it has room and there is one.
+    /// Deals with one attachment's next message, if it has room and there is one.
     pub(super) fn serve(&mut self, scene: Scene<'_>, index: usize) -> bool {
-        let Scene { destination, remote, exclusive, now } = scene;
-        if !self.has_room(destination, index) {
-            return false;
-        }
+        let Scene { destination, remote, exclusive } = scene;
+        let room = self.has_room(destination, index);
         let audience = self.audiences.get_mut(&destination).expect("it has an attachment");
         let attachment = &audience.attachments[index];
+        if !matches!(attachment.mode, Mode::Consuming) {
+            return self.replay(destination, index, room);
+        }
         let (queue, serial) = (attachment.queue, attachment.serial);
-        let shared = self.queues[destination].main == Some(queue);
+        let shared = self.queues[queue].role == Role::Main;
         let rivals = audience.rivals(&self.name, remote, exclusive);
-        if rivals.is_shut_out(attachment.exclusive, &self.name) {
+        if !room || rivals.is_shut_out(attachment.exclusive, &self.name) {
             return false;
         }
-        let next = self.queues.next(queue, &Taker::Consumer(serial), now, |queued| {
+        let next = self.queues.next(queue, &Taker::Consumer(serial), self.now, |queued| {
             if shared { rivals.judge_local(attachment, &queued.message.head) } else { Verdict::Take }
         });
         let Next::Ready(position) = next else {
             audience.attachments[index].hungry = next == Next::Nothing;
             return false;
         };
-        let (claim, queued) = self.queues.take(queue, position, now.moment);
+        let (claim, queued) = self.queues.take(queue, position, self.now.moment);
+        let head = &queued.message.head;
+        let audit = if shared { AuditKey::of_message(&self.queues[destination].name, head) } else { None };
+        if attachment.is_own(head) || audit.is_some_and(|key| !self.resends.begin_delivery(key)) {
+            self.queues.remove(claim);
+            return true;
+        }
         audience.turn = index + 1;
-        if shared && audience.note_group(&queued.message.head, serial) {
+        if shared && audience.note_group(head, serial) {
             self.queues[queue].reconsider();
             self.queues.touch(destination);
         }
-        self.deliver(destination, index, queued.message, Some(claim));
+        self.deliver(destination, index, queued.message, Some(Lease { claim, audit }));
         true
     }
 
     /// If the attachment has no room, arranges for the destination to be touched when it has.
-    pub(super) fn has_room(&mut self, destination: DestinationId, index: usize) -> bool {
+    fn has_room(&mut self, destination: DestinationId, index: usize) -> bool {
         let attachment = &mut self.audiences.get_mut(&destination).expect("it has an attachment").attachments[index];
         let session = self.sessions.get_mut(&attachment.session).expect("an attachment's session is live");
         attachment.hungry = false;
@@ -92,20 +103,20 @@ impl Broker {
         consumer.has_room()
     }
 
-    /// Without a claim, the message is a topic's copy for a consumer that does not acknowledge.
+    /// Without a lease, nothing is kept that could be delivered again.
     pub(super) fn deliver(
         &mut self,
         destination: DestinationId,
         index: usize,
         message: Arc<Message>,
-        mut claim: Option<Claim>,
+        mut lease: Option<Lease>,
     ) {
         let attachment = &mut self.audiences.get_mut(&destination).expect("it has an attachment").attachments[index];
         let session = self.sessions.get_mut(&attachment.session).expect("an attachment's session is live");
-        let cost = claim.as_ref().map_or_else(|| message.cost(), |claim| claim.entry.cost);
-        let redeliveries = claim.as_ref().map_or(0, |claim| claim.entry.history.deliveries);
+        let cost = lease.as_ref().map_or_else(|| message.cost(), |lease| lease.claim.entry.cost);
+        let redeliveries = lease.as_ref().map_or(0, |lease| lease.claim.entry.history.deliveries);
         attachment.drained += cost;
-        claim.iter_mut().for_each(|claim| self.queues.count_deliveries(claim, 1));
+        lease.iter_mut().for_each(|lease| self.queues.count_deliveries(&mut lease.claim, 1));
         // Were it to leave before its count is safe, a crash would repeat it with no flag.
         let ledger = &mut self.queues.ledger;
         let after = if message.head.persistent { ledger.hurry(ledger.latest()) } else { Ticket::default() };
@@ -116,37 +127,43 @@ impl Broker {
         let tag = session.deliver(id, message, redeliveries, after);
         let consumer = session.consumers.get_mut(&id).expect("an attachment's consumer is live");
         consumer.outstanding += 1;
-        match (message_id, claim) {
-            (Some(id), Some(claim)) => {
-                consumer.held.push_back(Held { tag, id, claim });
-                session.await_flush(tag, cost, None, None);
-            }
-            // A subscriber's queue may be gone before the flush, and nobody else would want its copy back.
-            (_, Some(claim)) if self.queues[destination].main != Some(claim.queue) => {
-                self.queues.remove(claim);
-                session.await_flush(tag, cost, Some(id), None);
-            }
-            (_, claim) => session.await_flush(tag, cost, Some(id), claim),
+        if let Some(id) = message_id {
+            consumer.held.push_back(Held { tag, id, lease: lease.take() });
         }
+        // A subscriber's queue may be gone before the flush, and nobody else would want its copy back.
+        if let Some(lease) = lease.take_if(|lease| self.queues[lease.claim.queue].role == Role::Subscriber) {
+            self.queues.remove(lease.claim);
+        }
+        session.await_flush(tag, cost, auto.then_some(id), lease);
         session.list(attachment.session, &mut self.speaking);
     }
 
-    /// Of the consumers that have this selector, or of all a topic's subscribers. Up to date after a dispatch.
+    /// Of the consumers that a flow with this selector feeds. Up to date after a dispatch.
     pub(crate) fn appetite(&self, destination: DestinationId, selector: Option<&Selector>) -> Appetite {
-        let topic = self.queues[destination].name.kind() == Kind::Topic;
-        let attachments = self.audiences.get(&destination).into_iter().flat_map(|audience| &audience.attachments);
+        let state = &self.queues[destination];
+        let Some(audience) = self.audiences.get(&destination) else { return Appetite::default() };
+        let (kind, fans_out) = (state.name.kind(), self.fans_out(&state.name));
         let mut appetite = Appetite::default();
-        for attachment in attachments.filter(|attachment| topic || attachment.selector.as_ref() == selector) {
+        let fed = |own: Option<&Selector>| fans_out || kind.is_temporary() || own == selector;
+        for attachment in audience.consumers().filter(|attachment| fed(attachment.selector.as_ref())) {
             appetite.present = true;
             appetite.hungry |= attachment.hungry;
-            appetite.drained = match topic {
-                true => appetite.drained.max(attachment.drained),
-                false => appetite.drained + attachment.drained,
-            };
+            appetite.drained =
+                if fans_out { appetite.drained.max(attachment.drained) } else { appetite.drained + attachment.drained };
         }
-        // Copies that nobody wants any more must still be taken, or their sender would hold them for ever.
-        appetite.hungry |= topic && !appetite.present;
+        // What is only stored or dropped is taken as fast as it comes, within the limits.
+        let stores = !audience.collectors.is_empty() || state.history.is_some();
+        if fans_out && (stores || !appetite.present || state.policy.slow_subscribers != SlowSubscribers::Wait) {
+            (appetite.hungry, appetite.drained) = (true, audience.arrived);
+        }
         appetite
+    }
+
+    /// What the destination could still take from other nodes.
+    pub(crate) fn room(&self, destination: DestinationId) -> u64 {
+        let collectors = self.audiences.get(&destination).into_iter().flat_map(|audience| &audience.collectors);
+        let own = self.queues.destination_room(destination);
+        collectors.map(|collector| self.queues.destination_room(collector.hidden)).fold(own, u64::min)
     }
 
     /// Lets the mesh take from the queues what local consumers leave to it.

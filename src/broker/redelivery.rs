@@ -4,11 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Broker;
-use super::publish::Arrival;
-use crate::message::{Kind, Message, Value};
-use crate::queues::{Cause, Claim, Dead};
+use super::arrival::Arrival;
+use crate::message::{Destination, Kind, Message, Resend, Value};
+use crate::queues::{Cause, Claim, Dead, Role};
 use crate::store::QueueId;
-use crate::time::{Moment, Now};
 use crate::topology::Redelivery;
 
 /// Back-off stops growing here.
@@ -20,7 +19,7 @@ fn delay(policy: Redelivery, deliveries: u16) -> Duration {
 }
 
 impl Broker {
-    pub(super) fn refuse(&mut self, claim: Claim, now: Moment) {
+    pub(super) fn refuse(&mut self, claim: Claim) {
         let state = &self.queues[self.queues[claim.queue].destination];
         let (policy, deliveries) = (state.policy.redelivery, claim.entry.history.deliveries);
         // A dead letter has nowhere further to go, and is never thrown away.
@@ -28,11 +27,12 @@ impl Broker {
             return self.queues.condemn(claim, Cause::Refused { deliveries });
         }
         self.last_serial += 1;
-        self.redeliveries.insert((now + delay(policy, deliveries.min(policy.max)), self.last_serial), claim);
+        self.redeliveries
+            .insert((self.now.moment + delay(policy, deliveries.min(policy.max)), self.last_serial), claim);
     }
 
-    pub(super) fn redeliver_due(&mut self, now: Moment) {
-        while let Some(due) = self.redeliveries.first_entry().filter(|first| first.key().0 <= now) {
+    pub(super) fn redeliver_due(&mut self) {
+        while let Some(due) = self.redeliveries.first_entry().filter(|first| first.key().0 <= self.now.moment) {
             self.queues.put_back(due.remove());
         }
     }
@@ -43,31 +43,44 @@ impl Broker {
         }
     }
 
-    /// Dead-letters or drops what the queues have found dead. Call before any queue can be deleted.
-    pub(crate) fn bury_dead(&mut self, now: Now) {
+    /// Dead-letters or drops what the queues have found dead.
+    pub(crate) fn bury_dead(&mut self) {
         while let Some(Dead { claim, queued, cause }) = self.queues.pop_dead() {
-            let origin = self.queues[claim.queue].destination;
+            let (origin, head) = (self.queues[claim.queue].destination, &queued.message.head);
+            let remembered = self.queues[claim.queue].role == Role::History;
+            self.queues.remove(claim);
             let state = &self.queues[origin];
             // As in ActiveMQ, only persistent messages are kept, and no expired copy for a passing subscriber.
-            let owed =
-                state.name.kind() == Kind::Queue || matches!(cause, Cause::Refused { .. } | Cause::TooLarge { .. });
-            if queued.message.head.persistent && owed && cause != Cause::Unwanted {
+            let owed = match cause {
+                Cause::Expired => matches!(state.name.kind(), Kind::Queue | Kind::Subscription),
+                Cause::Refused { .. } | Cause::TooLarge { .. } => !state.name.kind().is_temporary(),
+                Cause::Unwanted | Cause::Overrun => false,
+            };
+            if remembered {
+                continue;
+            } else if head.persistent && owed {
                 let letter = self.dead_letter(&queued.message, cause, state.policy.dead_letter.clone());
                 let destination = self.open(&letter.head.destination);
-                self.arrive(Arrival::new(destination, Arc::new(letter)), now);
+                self.arrive(Arrival::new(destination, Arc::new(letter)));
+                self.advise_about("MessageDLQd", origin, Some(head));
             } else {
-                self.queues[origin].dropped += 1;
-                self.dropped += 1;
+                self.count_drop(origin);
             }
-            self.queues.remove(claim);
+            match cause {
+                Cause::Expired => self.advise_about("Expired", origin, Some(head)),
+                Cause::Overrun => self.advise_about("MessageDiscarded", origin, Some(head)),
+                _ => {}
+            }
         }
     }
 
-    fn dead_letter(&self, message: &Message, cause: Cause, to: crate::message::Destination) -> Message {
+    fn dead_letter(&self, message: &Message, cause: Cause, to: Destination) -> Message {
         let mut letter = message.clone();
         let head = &mut letter.head;
         let original = std::mem::replace(&mut head.destination, to);
         head.extras_mut().original_destination = Some(original);
+        // Several subscribers may each dead-letter their copy, and those are not resends of one another.
+        head.resend = Resend::Unknown;
         if let Some(expires) = head.expires.take() {
             head.set_property("originalExpiration", Value::Long(expires.0.try_into().unwrap_or(i64::MAX)));
         }

@@ -1,29 +1,36 @@
 //! One client connection's state, and the order in which it hears things.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use smol_str::SmolStr;
 
-use super::api::{COMMAND_WINDOW, ConsumerId, Delivery, Output, SessionId, Tag, Token};
+use super::admission::Parked;
+use super::api::{COMMAND_WINDOW, ConsumerId, Delivery, Output, SessionId, Tag, Token, TransactionId};
 use super::consumer::Consumer;
 use super::demand::Round;
+use super::settlement::Lease;
+use super::transaction::Transaction;
 use crate::ledger::{Ledger, Ticket};
 use crate::message::Message;
-use crate::queues::{Claim, DestinationId, Queues};
+use crate::queues::{DestinationId, Queues};
 
 /// The cost of the deliveries that may be on their way to one socket. One message may overshoot it.
 const DELIVERY_WINDOW: u64 = 1 << 20;
 
 #[derive(Default)]
 pub(super) struct Session {
+    pub(super) connection: SmolStr,
     pub(super) client_id: Option<SmolStr>,
     pub(super) consumers: FxHashMap<ConsumerId, Consumer>,
     /// Covers all that this session has had written, which is what its confirmations vouch for.
     pub(super) written: Ticket,
     /// How many of its sends wait for room.
     pub(super) parked: usize,
+    /// A commit that waits for room, or for the sends before it, and the sends and commits after it.
+    pub(super) stalled: VecDeque<Parked>,
+    pub(super) transactions: BTreeMap<TransactionId, Transaction>,
     pub(super) phase: Phase,
     /// Destinations that found the delivery window full.
     pub(super) waiters: WaitList,
@@ -52,7 +59,7 @@ pub(super) struct Unflushed {
     cost: u64,
     /// Set if the flush acknowledges the delivery.
     pub(super) auto: Option<ConsumerId>,
-    pub(super) claim: Option<Claim>,
+    pub(super) lease: Option<Lease>,
 }
 
 /// Destinations to touch when there is room again.
@@ -98,9 +105,14 @@ impl Session {
         tag
     }
 
-    pub(super) fn await_flush(&mut self, tag: Tag, cost: u64, auto: Option<ConsumerId>, claim: Option<Claim>) {
+    /// In order with the deliveries.
+    pub(super) fn notify(&mut self, output: Output) {
+        self.outputs.push_back((Ticket::default(), output));
+    }
+
+    pub(super) fn await_flush(&mut self, tag: Tag, cost: u64, auto: Option<ConsumerId>, lease: Option<Lease>) {
         self.unflushed_cost += cost;
-        self.unflushed.push_back(Unflushed { tag, cost, auto, claim });
+        self.unflushed.push_back(Unflushed { tag, cost, auto, lease });
     }
 
     pub(super) fn pop_flushed(&mut self, through: Tag) -> Option<Unflushed> {
@@ -109,13 +121,13 @@ impl Session {
         Some(flushed)
     }
 
-    pub(super) fn withdraw(&mut self, tag: Tag) -> Option<Claim> {
+    pub(super) fn withdraw(&mut self, tag: Tag) -> Option<Lease> {
         let index = self.unflushed.binary_search_by_key(&tag, |unflushed| unflushed.tag).ok()?;
-        self.unflushed[index].claim.take()
+        self.unflushed[index].lease.take()
     }
 
     pub(super) fn is_drained(&self) -> bool {
-        self.parked == 0 && self.unflushed.is_empty()
+        self.parked == 0 && self.stalled.is_empty() && self.unflushed.is_empty()
     }
 
     pub(super) fn answer(&mut self, output: Output, after: Ticket, round: Option<Round>) {

@@ -57,11 +57,11 @@ impl Receiver {
         // A node sends up to `prefetch` beyond what is acknowledged, and flags what it gets back as redelivered. So
         // a queue's last `prefetch` messages are acknowledged only on leaving, and a small count has a small one.
         let (prefetch, acknowledge_up_to) = match arguments.pattern.kind() {
-            Kind::Queue => {
+            Kind::Topic => (MAX_PREFETCH, count),
+            _ => {
                 let prefetch = (count / 100).clamp(1, MAX_PREFETCH);
                 (prefetch, count - prefetch)
             }
-            Kind::Topic => (MAX_PREFETCH, count),
         };
         let headers = [("activemq.prefetchSize", &*prefetch.to_string())];
         self.client.subscribe("0", &arguments.pattern, AckMode::Cumulative, &headers);

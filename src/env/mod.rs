@@ -19,9 +19,8 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::oneshot;
 
 pub(crate) use self::disk::{Disk, DiskFile, DiskLock};
-pub(crate) use self::real_disk::RealDisk;
-#[cfg(any(test, feature = "sim"))]
-pub(crate) use self::simulated_disk::SimulatedDisk;
+#[cfg(test)]
+pub(crate) use self::{real_disk::RealDisk, simulated_disk::SimulatedDisk};
 use crate::time::Timestamp;
 
 pub(crate) type Env = Arc<dyn Environment>;

@@ -9,6 +9,7 @@ use rustls::pki_types::CertificateDer;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
+use tracing::Instrument;
 
 use super::complaints::Complaints;
 use super::fault::{Fault, printable};
@@ -58,7 +59,7 @@ pub(super) async fn accept(endpoint: Endpoint, own_name: NodeName, greeter: Arc<
                 Some(incoming) if handshakes.len() >= UNPROVEN_HANDSHAKES && !incoming.remote_address_validated() => {
                     let _ = incoming.retry();
                 }
-                Some(incoming) => drop(handshakes.spawn(reception.clone().receive(incoming))),
+                Some(incoming) => drop(handshakes.spawn(reception.clone().receive(incoming).in_current_span())),
             },
         }
     }

@@ -27,6 +27,7 @@ use std::time::Duration;
 
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
+use tracing::Instrument;
 
 use self::dialler::Dialler;
 use self::endpoints::Endpoints;
@@ -110,16 +111,16 @@ impl Links {
         let mut tasks = JoinSet::new();
         for link in dialled() {
             let dialler = Dialler::new(env.clone(), endpoints.clone(), greeter.clone(), link)?;
-            tasks.spawn(dialler.keep_up(neighbour(&link.to)));
+            tasks.spawn(dialler.keep_up(neighbour(&link.to)).in_current_span());
         }
         if let Some(listener) = listener {
             let mut doors = BTreeMap::new();
             for link in accepted() {
                 let (door, arrivals) = mpsc::channel(1);
                 doors.insert(link.from.clone(), door);
-                tasks.spawn(acceptor::serve(neighbour(&link.from), arrivals));
+                tasks.spawn(acceptor::serve(neighbour(&link.from), arrivals).in_current_span());
             }
-            tasks.spawn(acceptor::accept(listener, name.clone(), greeter, doors));
+            tasks.spawn(acceptor::accept(listener, name.clone(), greeter, doors).in_current_span());
         }
         Ok(Self { endpoints, _tasks: tasks })
     }

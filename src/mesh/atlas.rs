@@ -5,10 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
+use smol_str::SmolStr;
 
 use super::graph::{Graph, Routes, Site};
 use super::records::{Change, Fact, LinkFact};
-use crate::broker::{Demand, Elsewhere, RemoteDemand, Seniority};
+use crate::broker::{Advert, Demand, Elsewhere, RemoteDemand, Seniority};
 use crate::identity::NodeName;
 use crate::message::{Destination, Kind, Pattern, PatternMap};
 use crate::queues::{DestinationId, Queues, Taker, Target};
@@ -22,7 +23,10 @@ pub(super) const LAPSE: Duration = Duration::from_secs(30);
 pub(super) struct Atlas {
     name: NodeName,
     sites: BTreeMap<NodeName, Site>,
-    demand: PatternMap<BTreeSet<(NodeName, Demand)>>,
+    /// By node and whether it is durable, how many adverts ask for the same.
+    demand: PatternMap<BTreeMap<(NodeName, Demand, bool), usize>>,
+    /// The connections that have temporary destinations, and their nodes.
+    owners: BTreeMap<SmolStr, BTreeSet<NodeName>>,
     live: Graph,
     /// The topology file's links, all taken as up. It tells a subscriber that is cut off from one that is walled off.
     declared: Graph,
@@ -31,6 +35,7 @@ pub(super) struct Atlas {
     lapsed: BTreeSet<NodeName>,
     plans: FxHashMap<DestinationId, Arc<[RemoteDemand]>>,
     changed_patterns: BTreeSet<Pattern>,
+    changed_owners: BTreeSet<SmolStr>,
     changed_routes: bool,
     seniority: Seniority,
 }
@@ -46,6 +51,7 @@ impl Atlas {
             name: name.clone(),
             sites: BTreeMap::from([(name.clone(), Site::default())]),
             demand: PatternMap::default(),
+            owners: BTreeMap::new(),
             live: Graph::default(),
             declared: Graph::new(name, &declared),
             control: Routes::new(),
@@ -53,6 +59,7 @@ impl Atlas {
             lapsed: BTreeSet::new(),
             plans: FxHashMap::default(),
             changed_patterns: BTreeSet::new(),
+            changed_owners: BTreeSet::new(),
             changed_routes: true,
             seniority: Seniority::default(),
         }
@@ -63,31 +70,51 @@ impl Atlas {
         let removed = change.removed.into_iter().map(|fact| (fact, false));
         for (fact, holds) in removed.chain(change.added.into_iter().map(|fact| (fact, true))) {
             let site = self.sites.entry(node.clone()).or_default();
-            self.changed_routes |= !matches!(fact, Fact::Demand(_));
+            self.changed_routes |= !matches!(fact, Fact::Advert(_));
             match fact {
                 Fact::Node { message_size, .. } => site.message_size = message_size,
                 Fact::Link(link) if holds => drop(site.links.insert(link.peer.clone(), link)),
                 Fact::Link(link) => drop(site.links.remove(&link.peer)),
-                Fact::Demand(demand) if *node != self.name => {
-                    self.seniority = self.seniority.max(demand.exclusive.unwrap_or_default());
-                    let (pattern, entry) = (demand.pattern.clone(), (node.clone(), demand));
-                    self.demand.edit(&pattern, |set| if holds { set.insert(entry) } else { set.remove(&entry) });
-                    self.changed_patterns.insert(pattern);
-                }
-                Fact::Demand(_) => {}
+                Fact::Advert(advert) if *node != self.name => self.learn_advert(node, advert, holds),
+                Fact::Advert(_) => {}
             }
         }
+    }
+
+    fn learn_advert(&mut self, node: &NodeName, advert: Advert, holds: bool) {
+        let (demand, durable) = match advert {
+            Advert::Demand(demand) => (demand, false),
+            Advert::Durable(durable) if let Some(demand) = durable.demand.clone() => (demand, true),
+            Advert::Owner(owner) => {
+                let nodes = self.owners.entry(owner.clone()).or_default();
+                let _ = if holds { nodes.insert(node.clone()) } else { nodes.remove(node) };
+                if nodes.is_empty() {
+                    self.owners.remove(&owner);
+                }
+                self.changed_owners.insert(owner);
+                return;
+            }
+            Advert::Durable(_) | Advert::VirtualQueue(_) => return,
+        };
+        self.seniority = self.seniority.max(demand.exclusive.unwrap_or_default());
+        let (pattern, key) = (demand.pattern.clone(), (node.clone(), demand, durable));
+        self.demand.edit(&pattern, |counts| {
+            let count = counts.remove(&key).unwrap_or(0).saturating_add_signed(if holds { 1 } else { -1 });
+            counts.extend((count > 0).then_some((key, count)));
+        });
+        self.changed_patterns.insert(pattern);
     }
 
     /// Touches the destinations whose remote demand may have changed. Returns whether routes have.
     pub(super) fn refresh(&mut self, queues: &mut Queues, now: Moment) -> bool {
         let rerouted = std::mem::take(&mut self.changed_routes);
-        let patterns = std::mem::take(&mut self.changed_patterns);
+        let (patterns, owners) = (std::mem::take(&mut self.changed_patterns), std::mem::take(&mut self.changed_owners));
         let affected: Vec<_> = if rerouted {
             self.reroute(now);
             queues.destinations().map(|(id, _)| id).collect()
         } else {
-            patterns.iter().flat_map(|pattern| queues.matching(pattern)).collect()
+            let owned = owners.iter().flat_map(|owner| queues.owned_by(owner));
+            patterns.iter().flat_map(|pattern| queues.matching(pattern)).chain(owned).collect()
         };
         for id in affected {
             self.plans.remove(&id);
@@ -120,6 +147,7 @@ impl Atlas {
 
     pub(super) fn forget(&mut self, destination: DestinationId) {
         self.plans.remove(&destination);
+        crate::shrink::shrink(&mut self.plans);
     }
 
     /// The other nodes that control traffic can reach.
@@ -142,12 +170,21 @@ impl Atlas {
     fn plan(&mut self, name: &Destination) -> Arc<[RemoteDemand]> {
         let (live, declared) = (self.live.routes(name), self.declared.routes(name));
         let mut plan = Vec::new();
-        for (node, demand) in self.demand.matching(name).flatten() {
+        for node in name.owner().and_then(|owner| self.owners.get(owner)).into_iter().flatten() {
+            let target = Target { node: node.clone(), selector: None };
+            plan.extend(live.get(node).map(|route| RemoteDemand {
+                target,
+                exclusive: None,
+                durable: false,
+                route: Some(route.clone()),
+            }));
+        }
+        for &(ref node, ref demand, durable) in self.demand.matching(name).flat_map(BTreeMap::keys) {
             let route = live.get(node).cloned();
-            let owed = name.kind() == Kind::Topic && (demand.durable || !self.lapsed.contains(node));
+            let owed = name.kind() == Kind::Topic && (durable || !self.lapsed.contains(node));
             if route.is_some() || (owed && declared.contains_key(node)) {
                 let target = Target { node: node.clone(), selector: demand.selector.clone() };
-                plan.push(RemoteDemand { target, exclusive: demand.exclusive, durable: demand.durable, route });
+                plan.push(RemoteDemand { target, exclusive: demand.exclusive, durable, route });
             }
         }
         // Of the entries for one target, the eldest claim, or the durable one, speaks for all.
@@ -169,6 +206,14 @@ impl Elsewhere for Atlas {
         let plan = self.plan(name);
         self.plans.insert(id, Arc::clone(&plan));
         plan
+    }
+
+    fn is_wanted(&self, name: &Destination) -> bool {
+        self.demand.matching(name).next().is_some()
+    }
+
+    fn is_whole(&self) -> bool {
+        self.unreachable_since.is_empty()
     }
 
     fn next_seniority(&mut self) -> Seniority {

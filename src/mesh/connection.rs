@@ -5,6 +5,7 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use super::clock::PeerClock;
 use super::credit::Accounts;
 use super::lanes::{Claims, Lanes};
 use super::marks::Inbound;
@@ -24,6 +25,7 @@ pub(super) struct Connection {
     pub(super) accounts: Accounts,
     pub(super) output: Vec<Frame>,
     pub(super) round_trip: Duration,
+    pub(super) clock: PeerClock,
     /// Transfers since they were last added to the neighbour's count.
     pub(super) received: u64,
 }
@@ -38,6 +40,7 @@ impl Connection {
             accounts: Accounts::default(),
             output: Vec::new(),
             round_trip: Duration::ZERO,
+            clock: PeerClock::default(),
             received: 0,
         }
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::Mesh;
-use super::records::{Fact, Merge};
+use super::records::{Change, Fact, Merge};
 use super::wire::{ConnectionId, Control, Note, Stamp, Update};
 use crate::broker::Broker;
 use crate::encoding;
@@ -27,10 +27,13 @@ impl Mesh {
         self.records.news_for(known).into_iter().for_each(|update| connection.tell(Control::Update(update)));
     }
 
-    pub(super) fn merge(&mut self, from: ConnectionId, update: &Update) {
+    pub(super) fn merge(&mut self, from: ConnectionId, update: &Update, broker: &mut Broker) {
         match self.records.merge(update) {
             Merge::Applied(change) => {
-                self.atlas.learn(&update.node, change);
+                if change.store(&update.node, &mut broker.queues.ledger) {
+                    self.adverts_stored = broker.queues.ledger.for_custody();
+                }
+                self.learn(&update.node, change, broker);
                 self.flood(update, Some(from));
                 if update.confirm {
                     self.to_confirm.insert(update.node.clone(), update.stamp);
@@ -39,6 +42,11 @@ impl Mesh {
             Merge::Gap => self.tell(from, Control::Fetch(update.node.clone())),
             Merge::Known => {}
         }
+    }
+
+    pub(super) fn learn(&mut self, node: &NodeName, change: Change, broker: &mut Broker) {
+        change.adverts().for_each(|(advert, holds)| broker.learn(node, advert, holds));
+        self.atlas.learn(node, change);
     }
 
     fn flood(&mut self, update: &Update, except: Option<ConnectionId>) {
@@ -51,8 +59,8 @@ impl Mesh {
     /// Publishes what has changed on this node.
     pub(super) fn advertise(&mut self, broker: &mut Broker, now: Moment) {
         let news = broker.take_news();
-        for (demand, holds) in news.changes {
-            self.records.state(&Fact::Demand(demand), holds);
+        for (advert, holds) in news.changes {
+            self.records.state(&Fact::Advert(advert), holds);
         }
         if let Some((update, change)) = self.records.publish(news.round.is_some(), now) {
             self.announcements.extend(news.round.map(|round| (update.stamp.version, now + ANNOUNCEMENT, round)));
@@ -61,10 +69,12 @@ impl Mesh {
         }
     }
 
-    /// Call once the atlas is fresh, since other nodes take `Seen` to mean that their demand is in force.
+    /// Call once the atlas is fresh, since other nodes take `Seen` to mean that their demand is in force, and stored.
     pub(super) fn confirm_announcements(&mut self, broker: &mut Broker, now: Moment) {
-        for (node, stamp) in std::mem::take(&mut self.to_confirm) {
-            self.send_note(node, &Note::Seen(stamp));
+        if broker.queues.ledger.is_done(self.adverts_stored) {
+            std::mem::take(&mut self.to_confirm)
+                .into_iter()
+                .for_each(|(node, stamp)| self.send_note(node, &Note::Seen(stamp)));
         }
         while let Some(&(version, deadline, round)) = self.announcements.front() {
             let has_seen = |node| self.seen.get(node).is_some_and(|seen| *seen >= version);

@@ -29,8 +29,10 @@ pub(super) type Claims = SmallVec<[Claim; 1]>;
 struct Binding {
     peer: NodeName,
     store: StoreId,
-    transfers: Vec<(u64, SmallVec<[(QueueId, Entry); 1]>)>,
+    transfers: Vec<(u64, Places)>,
 }
+
+type Places = SmallVec<[(QueueId, Entry); 1]>;
 
 type BindingKey = (ConnectionId, LaneId, u64);
 

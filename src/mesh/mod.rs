@@ -2,6 +2,7 @@
 
 mod atlas;
 mod audit;
+mod clock;
 mod connection;
 mod credit;
 mod forward;
@@ -107,6 +108,8 @@ pub(crate) struct Mesh {
     /// The latest such version that each node has confirmed.
     seen: BTreeMap<NodeName, u64>,
     to_confirm: BTreeMap<NodeName, Stamp>,
+    /// Covers the lasting adverts of other nodes.
+    adverts_stored: Ticket,
     traffic: FxHashMap<DestinationId, Traffic>,
     allowance: Allowance,
     /// Destinations whose senders wait for the store to catch up.
@@ -119,7 +122,7 @@ pub(crate) struct Mesh {
 fn route_to<'a>(remote: &'a [RemoteDemand], kind: Kind, target: &Target) -> Option<&'a Route> {
     let serves = |demand: &&RemoteDemand| match kind {
         Kind::Topic => demand.target.node == target.node,
-        Kind::Queue => demand.target == *target,
+        _ => demand.target == *target,
     };
     remote.iter().find(serves)?.route.as_ref()
 }
@@ -129,20 +132,21 @@ impl Mesh {
         identity: Identity,
         topology: &Topology,
         recovered: &Recovered,
-        queues: &mut Queues,
+        broker: &mut Broker,
     ) -> Result<Self, StoreError> {
         let neighbours = LinkFact::declared(topology, &identity.name)
             .map(|link| (link.peer.clone(), Neighbour { link, connection: None, sent: 0, received: 0, duplicates: 0 }));
         let mut records = Records::new(identity.clone());
         let message_size = topology.nodes[&identity.name].limits.message_size;
         records.state(&Fact::Node { store: identity.store, boot: identity.boot, message_size }, true);
-        Ok(Self {
+        let remembered = records.recover(recovered)?;
+        let mut mesh = Self {
             records,
             atlas: Atlas::new(&identity.name, topology),
             neighbours: neighbours.collect(),
             connections: BTreeMap::new(),
             closed: Vec::new(),
-            doubts: Lanes::recover(recovered, queues)?,
+            doubts: Lanes::recover(recovered, &mut broker.queues)?,
             ended: Inbound::recover(recovered)?,
             notes: VecDeque::new(),
             announcements: VecDeque::new(),
@@ -152,8 +156,11 @@ impl Mesh {
             allowance: Allowance::default(),
             congested: BTreeSet::new(),
             resume: false,
+            adverts_stored: Ticket::default(),
             identity,
-        })
+        };
+        remembered.into_iter().for_each(|(node, change)| mesh.learn(&node, change, broker));
+        Ok(mesh)
     }
 
     pub(crate) fn elsewhere(&mut self) -> &mut impl Elsewhere {
@@ -161,14 +168,15 @@ impl Mesh {
     }
 
     /// A new connection replaces any that the neighbour had.
-    pub(crate) fn connect(&mut self, id: ConnectionId, peer: NodeName, queues: &mut Queues) {
+    pub(crate) fn connect(&mut self, id: ConnectionId, peer: NodeName, queues: &mut Queues, now: Moment) {
         let reused = self.connections.contains_key(&id) || self.ended.contains_key(&id);
         let Some(old) = self.neighbours.get(&peer).filter(|_| !reused).map(|neighbour| neighbour.connection) else {
             return self.closed.push(id);
         };
         old.into_iter().for_each(|old| self.close(old, queues));
         let mut connection = Connection::new(id, peer.clone());
-        connection.tell(Control::Open { store: self.identity.store, known: self.records.known() });
+        connection.tell(Control::Open { store: self.identity.store, known: self.records.known(), sent: now.0 });
+        connection.clock.asked(now);
         self.connections.insert(id, connection);
         self.neighbours.entry(peer).and_modify(|neighbour| neighbour.connection = Some(id));
     }
@@ -219,7 +227,7 @@ impl Mesh {
             connection.round_trip = round_trip;
             let result = match frame {
                 Frame::Transfer(transfer) => self.receive(id, transfer, broker, now),
-                Frame::Control(control) => self.obey(id, control, broker, now.moment),
+                Frame::Control(control) => self.obey(id, control, broker, now),
             };
             if let Err(breach) = result {
                 tracing::warn!("closing the link to {}: {breach}", self.connections[&id].peer());
@@ -228,26 +236,27 @@ impl Mesh {
         }
     }
 
-    fn obey(&mut self, id: ConnectionId, control: Control, broker: &mut Broker, now: Moment) -> Result<(), Breach> {
+    fn obey(&mut self, id: ConnectionId, control: Control, broker: &mut Broker, now: Now) -> Result<(), Breach> {
         let connection = self.connections.get_mut(&id).expect("frames come from a live connection");
         if connection.lanes.is_some() == matches!(control, Control::Open { .. }) {
             return Err(Breach::Opening);
         }
         let mut touched = None;
         match control {
-            Control::Open { store, known } => {
+            Control::Open { store, known, sent } => {
+                connection.tell(Control::Pong { sent, clock: now.wall });
                 let peer = connection.peer().clone();
                 self.records.state(&Fact::Link(self.neighbours[&peer].link.clone()), true);
                 connection.lanes = Some(Lanes::new(id, peer, store));
                 self.resume = true;
                 self.reconcile(id, known);
             }
-            Control::Update(update) => self.merge(id, &update),
+            Control::Update(update) => self.merge(id, &update, broker),
             Control::Fetch(node) => {
                 connection.output.extend(self.records.whole(&node).map(Control::Update).map(Frame::Control))
             }
             Control::Want { flow, key, need } => {
-                let (destination, intake) = self.inflow((id, flow), Some(&key), broker, now)?;
+                let (destination, intake) = self.inflow((id, flow), Some(&key), broker, now.moment)?;
                 intake.want((id, flow), need, key.spill);
                 touched = Some(destination);
             }
@@ -262,6 +271,8 @@ impl Mesh {
                     return Err(Breach::Acknowledgement);
                 }
             }
+            Control::Ping { sent } => connection.tell(Control::Pong { sent, clock: now.wall }),
+            Control::Pong { sent, clock } => connection.clock.measure(Moment(sent), clock, now),
             Control::Relay { from, to, note, .. } if to == self.identity.name => self.read_note(from, &note, broker),
             Control::Relay { from, to, hops_left, note } => self.relay(from, to, hops_left, note),
         }
@@ -287,8 +298,9 @@ impl Mesh {
 
     /// Moves a destination's messages as far as they can go now: to local consumers first, then onward.
     pub(crate) fn look_at(&mut self, destination: DestinationId, broker: &mut Broker, now: Now) {
+        broker.release_due(destination, &mut self.atlas);
         let remote = self.atlas.demand(destination, &broker.queues[destination].name);
-        let saturated = broker.dispatch(destination, &remote, now);
+        let saturated = broker.dispatch(destination, &remote);
         if !remote.is_empty() || !broker.queues[destination].outboxes.is_empty() {
             let (rivals, queues) = broker.rivals(destination, &remote);
             let offer = Offer { destination, remote: &remote, rivals: &rivals, now };
@@ -336,18 +348,33 @@ impl Mesh {
 
     pub(crate) fn tick(&mut self, queues: &mut Queues, now: Moment) {
         self.atlas.tick(now);
+        for connection in
+            self.connections.values_mut().filter(|link| link.clock.is_stale(!link.inflows.is_empty(), now))
+        {
+            connection.clock.asked(now);
+            connection.tell(Control::Ping { sent: now.0 });
+        }
+        crate::shrink::shrink(&mut self.traffic);
         self.pursue_doubts(queues);
         let has_intakes = |id| self.traffic.get(&id).is_some_and(|traffic| !traffic.intakes.is_empty());
         let watched = queues.destinations().filter(|(id, state)| !state.outboxes.is_empty() || has_intakes(*id));
         watched.map(|(id, _)| id).collect::<Vec<_>>().into_iter().for_each(|id| queues.touch(id));
     }
 
-    pub(crate) fn uses(&self, destination: DestinationId) -> bool {
+    /// Forgets the destinations that neither the broker nor the mesh has a use for.
+    pub(crate) fn clean_up(&mut self, broker: &mut Broker) {
+        broker
+            .clean_up(&self.atlas, |destination| self.uses(destination))
+            .into_iter()
+            .for_each(|closed| self.forget(closed));
+    }
+
+    fn uses(&self, destination: DestinationId) -> bool {
         self.traffic.get(&destination).is_some_and(|traffic| !traffic.intakes.is_empty())
             || self.connections.values().any(|connection| connection.accounts.uses(destination))
     }
 
-    pub(crate) fn forget(&mut self, destination: DestinationId) {
+    fn forget(&mut self, destination: DestinationId) {
         self.atlas.forget(destination);
         self.traffic.remove(&destination);
         for lanes in self.connections.values_mut().filter_map(|connection| connection.lanes.as_mut()) {

@@ -25,9 +25,6 @@ const GRACE: Duration = Duration::from_secs(2);
 /// An empty outbox is deleted after this.
 const IDLE: Duration = Duration::from_secs(2);
 
-/// An outbox is not looked through: whatever is first in it goes first.
-const TAKER: Taker = Taker::Consumer(0);
-
 #[derive(Default)]
 pub(super) struct OutboxState {
     /// When it first held up others since it was last empty.
@@ -114,7 +111,7 @@ impl Mesh {
         if link.accounts.standing(id, &leg.target) == Standing::Waiting {
             return Some(Head::Held);
         }
-        let position = match queues.next(leg.outbox, &TAKER, now, |_| Verdict::Take) {
+        let position = match queues.next(leg.outbox, &Taker::First, now, |_| Verdict::Take) {
             Next::Ready(position) => position,
             Next::Later => return Some(Head::Held),
             Next::Nothing => return Some(Head::Empty),
@@ -182,8 +179,7 @@ impl Mesh {
 fn release(offer: Offer<'_>, outbox: QueueId, queues: &mut Queues) {
     let (main, now) = (queues.main(offer.destination), offer.now.moment);
     for _ in 0..QUANTUM {
-        let Next::Ready(position) = queues.next(outbox, &TAKER, offer.now, |_| Verdict::Take) else { return };
-        let (claim, queued) = queues.take(outbox, position, now);
+        let Some((claim, queued)) = queues.take_first(outbox, offer.now) else { return };
         let (history, travel) = come_to_rest(queued.entry.history, now);
         queues.insert(&queued.message, &[main], history, travel, now);
         queues.remove(claim);

@@ -1,5 +1,6 @@
 //! Takes transfers in, and invites more.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::credit::{MAX_OPEN_LOANS, Purchase, Standing};
@@ -73,7 +74,7 @@ impl Mesh {
         broker: &mut Broker,
         now: Now,
     ) -> Result<(), Breach> {
-        let Transfer { waybill: Waybill { lane, number, flows, history, hops }, message } = transfer;
+        let Transfer { waybill: Waybill { lane, number, flows, history, hops }, mut message } = transfer;
         let cost = message.cost();
         let mut destination = None;
         let mut targets = smallvec::SmallVec::<[Target; 2]>::new();
@@ -98,12 +99,15 @@ impl Mesh {
             return Err(Breach::Sequence);
         }
         link.received += 1;
+        if let Some(expires) = message.head.expires {
+            Arc::make_mut(&mut message).head.expires = Some(link.clock.to_local(expires));
+        }
         for (flow, _) in &flows {
             let id = (connection, *flow);
             self.with_inflow(id, |intake, allowance| intake.receive(id, cost, allowance, now.moment));
         }
 
-        let mut arrival = Arrival { here: false, history, ..Arrival::new(destination, message) };
+        let mut arrival = Arrival { here: false, by_link: true, history, ..Arrival::new(destination, message) };
         for target in &targets {
             if target.node == self.identity.name || joins_main(queues, destination, target) {
                 arrival.here = true;
@@ -118,7 +122,7 @@ impl Mesh {
         } else {
             arrival.travel.hops = hops.saturating_add(1);
         }
-        broker.arrive(arrival, now);
+        broker.arrive(arrival);
         Ok(())
     }
 
@@ -137,7 +141,7 @@ impl Mesh {
             downstream.round_trip = round_trips.max().unwrap_or_default().max(downstream.round_trip);
             self.measure_allowance(&broker.queues);
             let congested = broker.queues.ledger.is_congested();
-            self.allowance.destination = if congested { 0 } else { broker.queues.destination_room(destination) };
+            self.allowance.destination = if congested { 0 } else { broker.room(destination) };
             let satisfied = intake.review(downstream, &mut self.allowance, now, |connection, control| {
                 self.connections
                     .entry(connection)
@@ -188,7 +192,9 @@ impl Mesh {
     pub(super) fn offer_loans(&mut self, queues: &Queues) {
         self.measure_allowance(queues);
         let offered = self.allowance.free() >= MAX_OPEN_LOANS * LOAN * self.connections.len() as u64;
-        for connection in self.connections.values_mut().filter(|connection| connection.loans_offered != offered) {
+        for connection in
+            self.connections.values_mut().filter(|link| link.loans_offered != offered && link.clock.is_known())
+        {
             connection.loans_offered = offered;
             connection.output.push(Frame::Control(Control::Loans(offered)));
         }

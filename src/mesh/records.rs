@@ -7,9 +7,11 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::wire::{Stamp, Update};
-use crate::broker::Demand;
+use crate::broker::Advert;
 use crate::encoding;
 use crate::identity::{Identity, NodeName, StoreId};
+use crate::ledger::{self, Ledger, Table};
+use crate::store::{Recovered, StoreError};
 use crate::time::Moment;
 use crate::topology::{Filter, Topology};
 
@@ -27,7 +29,7 @@ const OUTBID_PAUSE: Duration = Duration::from_secs(1);
 pub(super) enum Fact {
     Node { store: StoreId, boot: u64, message_size: u64 },
     Link(LinkFact),
-    Demand(Demand),
+    Advert(Advert),
 }
 
 /// One end's view of a live link.
@@ -79,6 +81,24 @@ pub(super) struct Change {
     pub(super) added: Vec<Fact>,
 }
 
+impl Change {
+    /// Each advert with whether it holds now, the removed ones first.
+    pub(super) fn adverts(&self) -> impl Iterator<Item = (&Advert, bool)> {
+        let facts = self.removed.iter().map(|fact| (fact, false)).chain(self.added.iter().map(|fact| (fact, true)));
+        facts.filter_map(|(fact, holds)| if let Fact::Advert(advert) = fact { Some((advert, holds)) } else { None })
+    }
+
+    /// Writes what must outlast this node's restart. Returns whether there was any.
+    pub(super) fn store(&self, node: &NodeName, ledger: &mut Ledger) -> bool {
+        let lasting = self.adverts().filter(|(advert, _)| advert.is_lasting());
+        let write = |(advert, holds)| match holds {
+            true => ledger.put(Table::RemoteAdvert, &(node, advert), &()),
+            false => ledger.delete(Table::RemoteAdvert, &(node, advert)),
+        };
+        lasting.map(write).count() > 0
+    }
+}
+
 #[derive(Debug, PartialEq)]
 pub(super) enum Merge {
     Applied(Change),
@@ -113,6 +133,22 @@ impl Records {
             next_outbid: Moment::default(),
             reported: false,
         }
+    }
+
+    /// Takes back the lasting adverts of other nodes, as records that any real version replaces.
+    pub(super) fn recover(&mut self, recovered: &Recovered) -> Result<Vec<(NodeName, Change)>, StoreError> {
+        let mut stored = BTreeMap::<NodeName, Vec<_>>::new();
+        for (key, ((node, advert), ())) in (0..).zip(ledger::recover(&recovered.records, Table::RemoteAdvert)?) {
+            stored.entry(node).or_default().push((key, Some(Fact::Advert(advert).encode())));
+        }
+        let updates = stored.into_iter().map(|(node, entries)| Update {
+            node,
+            base: None,
+            stamp: Stamp::default(),
+            confirm: false,
+            entries,
+        });
+        Ok(updates.map(|update| (update.node.clone(), self.apply(&update))).collect())
     }
 
     pub(super) fn known(&self) -> Vec<(NodeName, Stamp)> {
@@ -228,7 +264,11 @@ mod tests {
     }
 
     fn wants(name: &str) -> Fact {
-        Fact::Demand(Demand { pattern: name.parse().unwrap(), selector: None, exclusive: None, durable: false })
+        Fact::Advert(Advert::Demand(crate::broker::Demand {
+            pattern: name.parse().unwrap(),
+            selector: None,
+            exclusive: None,
+        }))
     }
 
     fn publish(records: &mut Records, fact: &Fact, holds: bool) -> Update {

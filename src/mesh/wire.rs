@@ -14,6 +14,7 @@ use crate::identity::{NodeName, StoreId};
 use crate::message::{DecodeError, Destination, Message};
 pub(crate) use crate::queues::Target;
 use crate::store::History;
+use crate::time::Timestamp;
 
 pub(crate) const FRAME_HEADER_BYTES: usize = 6;
 const FRAME_VERSION: u8 = 1;
@@ -93,10 +94,11 @@ pub(crate) struct Update {
 /// The variant's number, plus one, is the frame's kind: add new ones at the end.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Control {
-    /// The first frame of a connection: the sender's store, and the records that it has.
+    /// The first frame of a connection: the sender's store, and the records that it has. It is a `Ping` too.
     Open {
         store: StoreId,
         known: Vec<(NodeName, Stamp)>,
+        sent: u64,
     },
     Update(Update),
     /// Asks for a whole record, because a change to it did not fit.
@@ -133,9 +135,17 @@ pub(crate) enum Control {
         hops_left: u16,
         note: Bytes,
     },
+    /// Asks what time it is. `sent` means something only to the sender.
+    Ping {
+        sent: u64,
+    },
+    Pong {
+        sent: u64,
+        clock: Timestamp,
+    },
 }
 
-const CONTROL_KINDS: u8 = 10;
+const CONTROL_KINDS: u8 = 12;
 
 /// What [`Control::Relay`] carries. It may be lost, repeated or overtaken.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

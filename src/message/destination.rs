@@ -8,10 +8,18 @@ use smol_str::SmolStr;
 
 pub(super) const MAX_NAME_BYTES: usize = 1024;
 
+/// The topics on which nodes report what happens to them.
+pub(crate) const ADVISORY_PREFIX: &str = "ActiveMQ.Advisory.";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) enum Kind {
     Queue,
     Topic,
+    /// Named `OWNER:NAME`, after the connection that it lives and dies with.
+    TempQueue,
+    TempTopic,
+    /// The hidden queue of a durable subscription. Named `TOPIC,IDENTITY`.
+    Subscription,
 }
 
 /// One queue or topic: never a wildcard. Written `queue://orders.eu`.
@@ -35,20 +43,37 @@ pub(crate) enum NameError {
     Wildcard,
     #[error("`>` must be the last part of a pattern")]
     Misplaced,
+    #[error("a temporary destination's name cannot hold a wildcard")]
+    TemporaryWildcard,
 }
 
 impl Kind {
-    const ALL: [Self; 2] = [Self::Queue, Self::Topic];
+    /// Those that a topology file or a command line can name.
+    const NAMED: [Self; 2] = [Self::Queue, Self::Topic];
+
+    pub(crate) fn is_temporary(self) -> bool {
+        matches!(self, Self::TempQueue | Self::TempTopic)
+    }
+
+    pub(crate) fn is_any_topic(self) -> bool {
+        matches!(self, Self::Topic | Self::TempTopic)
+    }
 
     pub(crate) fn scheme(self) -> &'static str {
         match self {
             Self::Queue => "queue://",
             Self::Topic => "topic://",
+            Self::TempQueue => "temp-queue://",
+            Self::TempTopic => "temp-topic://",
+            Self::Subscription => "subscription://",
         }
     }
 
     pub(super) fn split(text: &str) -> Result<(Self, &str), NameError> {
-        Self::ALL.into_iter().find_map(|kind| Some((kind, text.strip_prefix(kind.scheme())?))).ok_or(NameError::Scheme)
+        Self::NAMED
+            .into_iter()
+            .find_map(|kind| Some((kind, text.strip_prefix(kind.scheme())?)))
+            .ok_or(NameError::Scheme)
     }
 }
 
@@ -80,6 +105,20 @@ impl Destination {
 
     pub(crate) fn name(&self) -> &str {
         &self.name
+    }
+
+    /// A name that the node makes itself, and that need not be one that a client could give.
+    pub(super) fn unchecked(kind: Kind, name: &str) -> Self {
+        Self { kind, name: name.into() }
+    }
+
+    /// The connection that a temporary destination belongs to.
+    pub(crate) fn owner(&self) -> Option<&str> {
+        self.kind.is_temporary().then(|| self.name.rsplit_once(':').map_or("", |(owner, _)| owner))
+    }
+
+    pub(crate) fn is_advisory(&self) -> bool {
+        self.kind == Kind::Topic && self.name.starts_with(ADVISORY_PREFIX)
     }
 }
 

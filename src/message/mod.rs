@@ -2,6 +2,7 @@
 
 mod destination;
 mod pattern;
+mod virtual_queue;
 
 use std::fmt;
 
@@ -9,12 +10,16 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
-pub(crate) use self::destination::{Destination, Kind, NameError};
+pub(crate) use self::destination::{ADVISORY_PREFIX, Destination, Kind, NameError};
 pub(crate) use self::pattern::{Pattern, PatternMap};
+pub(crate) use self::virtual_queue::VirtualQueue;
 use crate::time::Timestamp;
 
 pub(crate) const DEFAULT_PRIORITY: u8 = 4;
 pub(crate) const MAX_PRIORITY: u8 = 9;
+
+/// Named as in ActiveMQ Artemis, since Classic has no such header.
+pub(crate) const DUPLICATE_ID: &str = "_AMQ_DUPL_ID";
 
 /// The most that a protocol lets a client put in one message's headers and properties.
 pub(crate) const MAX_HEAD_BYTES: usize = 256 << 10;
@@ -45,6 +50,7 @@ pub(crate) struct Head {
     pub(crate) priority: u8,
     pub(crate) timestamp: Timestamp,
     pub(crate) expires: Option<Timestamp>,
+    pub(crate) resend: Resend,
     pub(crate) properties: Vec<(SmolStr, Value)>,
     pub(crate) extras: Option<Box<Extras>>,
 }
@@ -66,6 +72,16 @@ pub(crate) struct Extras {
 pub(crate) struct MessageId {
     pub(crate) producer: SmolStr,
     pub(crate) sequence: u64,
+}
+
+/// How a second copy of the message, sent again by its producer, can be told from a new message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Resend {
+    Unknown,
+    /// The producer chose the id, and numbers its messages to each destination in rising order.
+    ById,
+    /// By the property [`DUPLICATE_ID`].
+    ByProperty,
 }
 
 /// How a consumer should read the body. The broker never does.
@@ -112,6 +128,7 @@ impl Head {
             priority: DEFAULT_PRIORITY,
             timestamp,
             expires: None,
+            resend: Resend::Unknown,
             properties: Vec::new(),
             extras: None,
         }
@@ -119,6 +136,10 @@ impl Head {
 
     pub(crate) fn extras_mut(&mut self) -> &mut Extras {
         self.extras.get_or_insert_default()
+    }
+
+    pub(crate) fn property(&self, name: &str) -> Option<&Value> {
+        self.properties.iter().find(|(key, _)| key == name).map(|(_, value)| value)
     }
 
     pub(crate) fn set_property(&mut self, name: &str, value: Value) {
@@ -143,6 +164,14 @@ impl Message {
         });
         let properties: usize = head.properties.iter().map(property).sum();
         (FIXED_COST + head.destination.name().len() + properties + extras + self.body.len()) as u64
+    }
+
+    /// A copy for another destination, which remembers the first. The body is shared.
+    pub(crate) fn redirected(&self, to: Destination) -> Self {
+        let mut copy = self.clone();
+        let from = std::mem::replace(&mut copy.head.destination, to);
+        copy.head.extras_mut().original_destination.get_or_insert(from);
+        copy
     }
 
     /// Appends the encoding up to the body. The body follows as it is, to the end of the record or frame.

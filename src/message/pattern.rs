@@ -7,7 +7,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
-use super::destination::{Destination, Kind, NameError, check_name, has_wildcard};
+use super::destination::{ADVISORY_PREFIX, Destination, Kind, NameError, check_name, has_wildcard};
 
 /// A set of destinations of one kind. Written `queue://orders.>`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -22,6 +22,9 @@ impl Pattern {
         if name.split('.').rev().skip(1).any(|part| part == ">") {
             return Err(NameError::Misplaced);
         }
+        if kind.is_temporary() && has_wildcard(name) {
+            return Err(NameError::TemporaryWildcard);
+        }
         Ok(Self { kind, name: name.into() })
     }
 
@@ -35,12 +38,61 @@ impl Pattern {
 
     /// The one destination that this stands for, if it has no wildcard.
     pub(crate) fn exact(&self) -> Option<Destination> {
-        Destination::new(self.kind, &self.name).ok()
+        let wild = self.kind != Kind::Subscription && has_wildcard(&self.name);
+        (!wild).then(|| Destination::unchecked(self.kind, &self.name))
+    }
+
+    /// The hidden queue of a durable subscription to this topic.
+    pub(crate) fn subscription(&self, identity: &str) -> Destination {
+        Destination::unchecked(Kind::Subscription, &format!("{},{identity}", self.name))
+    }
+
+    /// The topic, or topics, whose messages a durable subscription's hidden queue holds.
+    pub(crate) fn subscribed_by(hidden: &Destination) -> Option<Self> {
+        let (topic, _) = hidden.name().split_once(',').filter(|_| hidden.kind() == Kind::Subscription)?;
+        Some(Self { kind: Kind::Topic, name: topic.into() })
+    }
+
+    pub(crate) fn is_advisory(&self) -> bool {
+        self.kind == Kind::Topic && self.name.starts_with(ADVISORY_PREFIX)
+    }
+
+    /// Whether a consumer of this gets the destination's messages. Advisories go only to those who ask for them.
+    pub(crate) fn draws(&self, destination: &Destination) -> bool {
+        self.matches(destination) && (self.is_advisory() || !destination.is_advisory())
+    }
+
+    /// Whether some destination matches both.
+    pub(crate) fn overlaps(&self, other: &Self) -> bool {
+        let agree = |one: &str, other: &str| one == other || one == "*" || other == "*";
+        self.compare(other, |one, other| one == Some(">") || other == Some(">"), agree)
+    }
+
+    /// Whether every destination that matches `other` matches this too.
+    pub(crate) fn covers(&self, other: &Self) -> bool {
+        self.compare(other, |own, _| own == Some(">"), |own, other| own == other || (own == "*" && other != ">"))
+    }
+
+    fn compare(
+        &self,
+        other: &Self,
+        settles: impl Fn(Option<&str>, Option<&str>) -> bool,
+        agree: impl Fn(&str, &str) -> bool,
+    ) -> bool {
+        let (mut own, mut others) = (self.name.split('.'), other.name.split('.'));
+        self.kind == other.kind
+            && loop {
+                match (own.next(), others.next()) {
+                    (one, other) if settles(one, other) => break true,
+                    (Some(one), Some(other)) if agree(one, other) => {}
+                    (one, other) => break one.is_none() && other.is_none(),
+                }
+            }
     }
 
     pub(crate) fn matches(&self, destination: &Destination) -> bool {
-        if self.kind != destination.kind() {
-            return false;
+        if self.kind != destination.kind() || self.kind == Kind::Subscription {
+            return self.kind == destination.kind() && self.name == destination.name();
         }
         let mut parts = destination.name().split('.');
         for wanted in self.name.split('.') {
@@ -91,7 +143,7 @@ impl<V> Default for PatternMap<V> {
 impl<V: Default + PartialEq> PatternMap<V> {
     /// Edits the value at `pattern`. A value that is left empty is removed.
     pub(crate) fn edit<R>(&mut self, pattern: &Pattern, edit: impl FnOnce(&mut V) -> R) -> R {
-        let map = if has_wildcard(&pattern.name) { &mut self.wildcards } else { &mut self.exact };
+        let map = if pattern.exact().is_none() { &mut self.wildcards } else { &mut self.exact };
         let value = map.entry(pattern.clone()).or_default();
         let result = edit(value);
         if *value == V::default() {
@@ -100,8 +152,12 @@ impl<V: Default + PartialEq> PatternMap<V> {
         result
     }
 
+    pub(crate) fn get(&self, pattern: &Pattern) -> Option<&V> {
+        self.exact.get(pattern).or_else(|| self.wildcards.get(pattern))
+    }
+
     pub(crate) fn matching<'a>(&'a self, destination: &'a Destination) -> impl Iterator<Item = &'a V> {
-        let wildcards = self.wildcards.iter().filter(|(pattern, _)| pattern.matches(destination));
+        let wildcards = self.wildcards.iter().filter(|(pattern, _)| pattern.draws(destination));
         self.exact.get(&destination.into()).into_iter().chain(wildcards.map(|(_, value)| value))
     }
 }
@@ -124,6 +180,22 @@ mod tests {
         assert!(!matches("topic://eu.>", "topic://europe.fr"));
         assert!(!matches("topic://>", "queue://eu"));
         assert_eq!("topic://>.eu".parse::<Pattern>(), Err(NameError::Misplaced));
+    }
+
+    #[test]
+    fn patterns_are_compared_as_sets() {
+        let pattern = |name: &str| Pattern::new(Kind::Topic, name).unwrap();
+        for (one, other, overlap, cover) in [
+            ("a.>", "a.b.*", true, true),
+            ("a.>", "a", true, true),
+            ("a.*", "a.>", true, false),
+            ("a.*", "*.b", true, false),
+            ("a.*", "a.b.c", false, false),
+            ("a.b", "a.c", false, false),
+        ] {
+            let (one, other) = (pattern(one), pattern(other));
+            assert_eq!((one.overlaps(&other), other.overlaps(&one), one.covers(&other)), (overlap, overlap, cover));
+        }
     }
 
     #[test]

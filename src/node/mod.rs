@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
+use tracing::Instrument;
 
 use self::driver::{Driver, Senders};
 use self::storage::Storage;
@@ -76,7 +77,7 @@ impl Node {
             links = Some(Links::start(env.clone(), &topology, &name, credentials, tap, link_events).await?);
         }
         let mut servers = JoinSet::new();
-        servers.spawn(protocol::serve(env, listeners, settings.limits, clients));
+        servers.spawn(protocol::serve(env, listeners, settings.limits, clients).in_current_span());
         if let Some(listener) = admin {
             servers.spawn(admin::serve(listener, move || -> BoxFuture<'static, _> {
                 let requests = status.clone();
@@ -96,18 +97,21 @@ impl Node {
         // A task of its own, since a runtime polls its main future less promptly than its tasks.
         let (halt, mut halted) = oneshot::channel::<()>();
         let mut engine = JoinSet::new();
-        engine.spawn(async move {
-            loop {
-                tokio::select! {
-                    biased;
-                    _ = &mut halted => break,
-                    turn = driver.turn() => turn?,
+        engine.spawn(
+            async move {
+                loop {
+                    tokio::select! {
+                        biased;
+                        _ = &mut halted => break,
+                        turn = driver.turn() => turn?,
+                    }
                 }
+                driver.flush().await?;
+                driver.close().await;
+                Ok(())
             }
-            driver.flush().await?;
-            driver.close().await;
-            Ok(())
-        });
+            .in_current_span(),
+        );
         let ended = tokio::select! {
             biased;
             ended = engine.join_next() => ended,

@@ -228,6 +228,7 @@ impl<D: Dialect> Connection<D> {
                     self.report_written();
                 }
             }
+            Output::Browsed(consumer) => self.dialect.browsed(consumer, &mut self.outbox),
             Output::Taken(cost) => self.untaken = self.untaken.saturating_sub(cost),
             Output::Closed => (self.leaving, self.unanswered) = (true, 0),
         }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::BytesMut;
 
 use super::buffers::Outbox;
-use crate::broker::api::{Command, Delivery, Refusal, Token};
+use crate::broker::api::{Command, ConsumerId, Delivery, Refusal, Token};
 use crate::time::Timestamp;
 
 pub(super) trait Dialect: Send {
@@ -21,6 +21,8 @@ pub(super) trait Dialect: Send {
 
     /// Writes nothing if the consumer has since unsubscribed.
     fn deliver(&mut self, delivery: &Delivery, outbox: &mut Outbox);
+
+    fn browsed(&mut self, consumer: ConsumerId, outbox: &mut Outbox);
 
     fn has_consumers(&self) -> bool;
 

@@ -41,6 +41,8 @@ pub(crate) struct Queued {
 /// Whoever looks through a backlog.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Taker {
+    /// Takes whatever is first, so it needs no cursor.
+    First,
     Consumer(u64),
     Remote(Target),
     Sweep,
@@ -83,11 +85,28 @@ pub(super) struct Backlog {
     cached: u64,
     /// The cost of all the messages.
     cost: u64,
+    count: u64,
 }
 
 impl Backlog {
-    pub(super) fn recovered(paged: Positions, cost: u64) -> Self {
-        Self { paged, cost, ..Self::default() }
+    pub(super) fn recovered(paged: Positions, cost: u64, count: u64) -> Self {
+        Self { paged, cost, count, ..Self::default() }
+    }
+
+    pub(super) fn count(&self) -> u64 {
+        self.count
+    }
+
+    pub(super) fn first(&self) -> Option<Position> {
+        self.resident.keys().next().copied().into_iter().chain(self.paged.first_from(0)).min()
+    }
+
+    pub(super) fn last_before(&self, end: Position) -> Option<Position> {
+        self.resident.range(..end).next_back().map(|(&position, _)| position).max(self.paged.last_before(end))
+    }
+
+    pub(super) fn holds(&self, position: Position) -> bool {
+        self.resident.contains_key(&position) || self.paged.contains(position)
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -126,6 +145,7 @@ impl Backlog {
 
     fn note_arrival(&mut self, entry: &Entry) {
         self.cost += entry.cost;
+        self.count += 1;
         for cursor in self.cursors.values_mut() {
             cursor.passed.remove(entry.position);
         }
@@ -147,7 +167,8 @@ impl Backlog {
 
     pub(super) fn take(&mut self, position: Position) -> Option<Queued> {
         let queued = self.resident.remove(&position)?;
-        self.cost -= queued.entry.cost;
+        self.cost = self.cost.saturating_sub(queued.entry.cost);
+        self.count -= 1;
         if queued.entry.stored {
             self.cached -= queued.entry.cost;
         }
@@ -159,6 +180,7 @@ impl Backlog {
         let found = self.paged.remove(entry.position);
         if found {
             self.cost = self.cost.saturating_sub(entry.cost);
+            self.count -= 1;
         }
         found
     }
@@ -218,6 +240,10 @@ impl Backlog {
             cursor.provisional |= provisional;
         }
         Search::Paused
+    }
+
+    pub(super) fn pass(&mut self, taker: &Taker, position: Position) {
+        self.cursors.entry(taker.clone()).or_default().passed.insert(band_start(position)..position + 1);
     }
 
     pub(super) fn forget_takers(&mut self, mut gone: impl FnMut(&Taker) -> bool) {

@@ -24,6 +24,8 @@ pub(crate) enum Cause {
     },
     /// Whoever the copy was for has gone.
     Unwanted,
+    /// The subscriber had fallen too far behind.
+    Overrun,
 }
 
 impl fmt::Display for Cause {
@@ -36,6 +38,7 @@ impl fmt::Display for Cause {
             Self::TooLarge { limit } => {
                 write!(formatter, "the message exceeds the message_size of {limit} bytes on the way to its consumers")
             }
+            Self::Overrun => write!(formatter, "the subscriber had fallen too far behind"),
             Self::Unwanted => write!(formatter, "the subscriber has gone"),
         }
     }
@@ -84,11 +87,21 @@ impl Queues {
         self.put_back(claim);
     }
 
+    /// [`Self::purge`] for a destination's own messages and those passing through.
+    pub(crate) fn purge_destination(&mut self, id: DestinationId, cause: Cause) {
+        let state = &self[id];
+        for queue in state.outboxes.values().copied().chain(state.main).chain(state.scheduled).collect::<Vec<_>>() {
+            self.purge(queue, cause);
+        }
+    }
+
     /// Condemns all that waits in a queue, and all that joins it until it is empty.
     pub(crate) fn purge(&mut self, id: QueueId, cause: Cause) {
-        self[id].mortality.purging = Some(cause);
-        self[id].backlog.forget_takers(|taker| *taker == Taker::Sweep);
-        self.reap_queue_later(id);
+        // One that is under way is waiting for a page, and touching it again would spin until that comes.
+        if self[id].mortality.purging.replace(cause).is_none() {
+            self[id].backlog.forget_takers(|taker| *taker == Taker::Sweep);
+            self.reap_queue_later(id);
+        }
     }
 
     pub(super) fn reap_queue_later(&mut self, id: QueueId) {

@@ -4,7 +4,9 @@
 //! This module keeps the store and the accounts in step with that, and knows nothing of consumers or links.
 
 mod backlog;
+mod claims;
 mod dead;
+mod insert;
 mod paging;
 mod positions;
 mod recovery;
@@ -12,29 +14,28 @@ mod usage;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::ops::{Index, IndexMut};
-use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
-use smallvec::SmallVec;
+use smol_str::SmolStr;
 
 use self::backlog::{Backlog, Search};
 pub(crate) use self::backlog::{Entry, Queued, Taker, Travel, Verdict};
+pub(crate) use self::claims::{Claim, Next};
 use self::dead::Mortality;
 pub(crate) use self::dead::{Cause, Dead};
+pub(crate) use self::insert::{LATEST_SCHEDULE, scheduled_time};
 use self::positions::Counter;
 use self::recovery::Declared;
 pub(crate) use self::usage::Usage;
 use crate::identity::NodeName;
 use crate::ledger::{Ledger, Table};
-use crate::message::{DEFAULT_PRIORITY, Destination, Message, Pattern};
+use crate::message::{Destination, Pattern};
 use crate::selector::Selector;
-use crate::store::{Health, History, Op, Place, Position, QueueId};
-use crate::time::{Moment, Now, Timestamp};
+use crate::shrink::shrink;
+use crate::store::{Health, Position, QueueId};
+use crate::time::{Moment, Now};
 use crate::topology::{Limits, Policies, Policy};
-
-/// How many dead messages one search takes out before it lets other work run.
-const BURIALS_PER_SEARCH: usize = 1024;
 
 /// A destination, for as long as this node has it open. Never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -56,11 +57,15 @@ pub(crate) enum Role {
     Outbox(Target),
     /// A topic's copies for one local subscriber. Never stored.
     Subscriber,
+    /// A topic's latest messages, for retroactive subscribers.
+    History,
+    /// Messages whose time has not come. Their positions are their times.
+    Scheduled,
 }
 
 pub(crate) struct Queue {
     pub(crate) destination: DestinationId,
-    role: Role,
+    pub(crate) role: Role,
     backlog: Backlog,
     mortality: Mortality,
     claimed: u64,
@@ -74,7 +79,12 @@ pub(crate) struct DestinationState {
     pub(crate) usage: Usage,
     pub(crate) dropped: u64,
     pub(crate) main: Option<QueueId>,
+    pub(crate) history: Option<QueueId>,
+    pub(crate) scheduled: Option<QueueId>,
     pub(crate) outboxes: BTreeMap<Target, QueueId>,
+    /// When a message last came, or a consumer last went.
+    pub(crate) last_active: Moment,
+    /// A queue's `main` and a topic's `history` have a counter to themselves.
     main_counter: Counter,
     /// One for all the other queues, so that the copies of a message have the same position in each.
     copy_counter: Counter,
@@ -82,25 +92,6 @@ pub(crate) struct DestinationState {
     reaping: BTreeSet<QueueId>,
     touched: bool,
     alarm: Option<Moment>,
-}
-
-/// The right, and the duty, to remove a message or to put it back.
-#[derive(Debug)]
-#[must_use]
-pub(crate) struct Claim {
-    pub(crate) queue: QueueId,
-    pub(crate) entry: Entry,
-    expires: Option<Timestamp>,
-    /// Kept only if the store does not have it.
-    message: Option<Arc<Message>>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Next {
-    Ready(Position),
-    /// The destination is touched when the search can go on.
-    Later,
-    Nothing,
 }
 
 pub(crate) struct Queues {
@@ -112,7 +103,9 @@ pub(crate) struct Queues {
     usage: Usage,
     /// Randomly keyed, since clients choose the names: never iterate over it.
     ids: HashMap<Destination, DestinationId>,
-    destinations: FxHashMap<DestinationId, DestinationState>,
+    destinations: FxHashMap<DestinationId, Box<DestinationState>>,
+    /// The temporary destinations, by owner.
+    temporaries: BTreeSet<(SmolStr, DestinationId)>,
     queues: FxHashMap<QueueId, Queue>,
     next_destination: u64,
     next_queue: u64,
@@ -121,7 +114,27 @@ pub(crate) struct Queues {
     dead: VecDeque<Dead>,
 }
 
+impl DestinationState {
+    /// Where the id of a queue is kept, if the destination can have just one in that role.
+    fn slot(&mut self, role: &Role) -> Option<&mut Option<QueueId>> {
+        match role {
+            Role::Main => Some(&mut self.main),
+            Role::History => Some(&mut self.history),
+            Role::Scheduled => Some(&mut self.scheduled),
+            Role::Outbox(_) | Role::Subscriber => None,
+        }
+    }
+}
+
 impl Queue {
+    pub(crate) fn waiting_count(&self) -> u64 {
+        self.backlog.count()
+    }
+
+    pub(crate) fn first_position(&self) -> Option<Position> {
+        self.backlog.first()
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.backlog.is_empty()
     }
@@ -145,6 +158,11 @@ impl Queue {
         self.backlog.get(position).expect("a message that is ready is in memory")
     }
 
+    /// Moves a taker past the message that is ready for it, which stays in the queue.
+    pub(crate) fn mark_seen(&mut self, taker: &Taker, position: Position) {
+        self.backlog.pass(taker, position);
+    }
+
     pub(crate) fn forget_takers(&mut self, gone: impl FnMut(&Taker) -> bool) {
         self.backlog.forget_takers(gone);
     }
@@ -166,6 +184,7 @@ impl Queues {
             usage: Usage::default(),
             ids: HashMap::new(),
             destinations: FxHashMap::default(),
+            temporaries: BTreeSet::new(),
             queues: FxHashMap::default(),
             next_destination: 0,
             next_queue: 0,
@@ -180,14 +199,19 @@ impl Queues {
     }
 
     pub(crate) fn destinations(&self) -> impl ExactSizeIterator<Item = (DestinationId, &DestinationState)> {
-        self.destinations.iter().map(|(&id, state)| (id, state))
+        self.destinations.iter().map(|(&id, state)| (id, &**state))
     }
 
     pub(crate) fn matching(&self, pattern: &Pattern) -> Vec<DestinationId> {
         match pattern.exact() {
             Some(name) => self.find(&name).into_iter().collect(),
-            None => self.destinations().filter(|(_, state)| pattern.matches(&state.name)).map(|(id, _)| id).collect(),
+            None => self.destinations().filter(|(_, state)| pattern.draws(&state.name)).map(|(id, _)| id).collect(),
         }
+    }
+
+    pub(crate) fn owned_by(&self, owner: &SmolStr) -> Vec<DestinationId> {
+        let all = (owner.clone(), DestinationId(0))..=(owner.clone(), DestinationId(u64::MAX));
+        self.temporaries.range(all).map(|&(_, id)| id).collect()
     }
 
     pub(crate) fn open(&mut self, name: &Destination) -> DestinationId {
@@ -202,6 +226,9 @@ impl Queues {
             usage: Usage::default(),
             dropped: 0,
             main: None,
+            history: None,
+            scheduled: None,
+            last_active: Moment::default(),
             outboxes: BTreeMap::new(),
             main_counter: Counter::default(),
             copy_counter: Counter::default(),
@@ -211,29 +238,34 @@ impl Queues {
             alarm: None,
         };
         self.ids.insert(name.clone(), id);
-        self.destinations.insert(id, state);
+        self.destinations.insert(id, Box::new(state));
+        self.temporaries.extend(name.owner().map(|owner| (owner.into(), id)));
         id
     }
 
-    /// Forgets a destination that has no queue left.
+    /// Forgets a destination that has no message, outbox or subscriber left.
     pub(crate) fn close(&mut self, id: DestinationId) {
+        let DestinationState { main, history, scheduled, .. } = self[id];
+        [main, history, scheduled].into_iter().flatten().for_each(|queue| self.delete(queue));
         let state = self.destinations.remove(&id).expect("only an open destination is closed");
         assert_eq!(state.queue_count, 0, "a destination outlives its queues");
         self.ids.remove(&state.name);
-        if state.touched {
-            self.touched.retain(|touched| *touched != id);
-        }
+        state.name.owner().map(|owner| self.temporaries.remove(&(owner.into(), id)));
     }
 
     pub(crate) fn main(&mut self, id: DestinationId) -> QueueId {
-        self[id].main.unwrap_or_else(|| self.create(id, Role::Main))
+        self.queue(id, Role::Main)
     }
 
     pub(crate) fn outbox(&mut self, id: DestinationId, target: &Target) -> QueueId {
-        self[id].outboxes.get(target).copied().unwrap_or_else(|| self.create(id, Role::Outbox(target.clone())))
+        self[id].outboxes.get(target).copied().unwrap_or_else(|| self.queue(id, Role::Outbox(target.clone())))
     }
 
-    pub(crate) fn create(&mut self, destination: DestinationId, role: Role) -> QueueId {
+    /// The destination's queue in this role, made if need be. A subscriber always gets a new one.
+    pub(crate) fn queue(&mut self, destination: DestinationId, role: Role) -> QueueId {
+        if let Some(&mut Some(id)) = self[destination].slot(&role) {
+            return id;
+        }
         let id = QueueId(self.next_queue);
         self.next_queue += 1;
         self.create_as(id, destination, role);
@@ -243,11 +275,10 @@ impl Queues {
     fn create_as(&mut self, id: QueueId, destination: DestinationId, role: Role) {
         let state = &mut self[destination];
         state.queue_count += 1;
-        match &role {
-            Role::Main => state.main = Some(id),
-            Role::Outbox(target) => drop(state.outboxes.insert(target.clone(), id)),
-            Role::Subscriber => {}
+        if let Role::Outbox(target) = &role {
+            state.outboxes.insert(target.clone(), id);
         }
+        state.slot(&role).into_iter().for_each(|slot| *slot = Some(id));
         let (backlog, mortality, declared, last_used) = Default::default();
         self.queues.insert(id, Queue { destination, role, backlog, mortality, claimed: 0, declared, last_used });
     }
@@ -258,7 +289,7 @@ impl Queues {
             let dead = self.dead.remove(index).expect("it was just found");
             self.remove(dead.claim);
         }
-        while let Search::Found(position) = self[id].backlog.search(&Taker::Consumer(u64::MAX), |_| Verdict::Take) {
+        while let Search::Found(position) = self[id].backlog.search(&Taker::First, |_| Verdict::Take) {
             let (claim, _) = self.take(id, position, Moment::default());
             self.remove(claim);
         }
@@ -266,147 +297,13 @@ impl Queues {
         assert!(queue.is_unused(), "a queue outlives its claims and its stored messages");
         let state = &mut self[queue.destination];
         state.queue_count -= 1;
-        match &queue.role {
-            Role::Main => state.main = None,
-            Role::Outbox(target) => drop(state.outboxes.remove(target)),
-            Role::Subscriber => {}
+        if let Role::Outbox(target) = &queue.role {
+            state.outboxes.remove(target);
         }
+        state.slot(&queue.role).into_iter().for_each(|slot| *slot = None);
         if queue.declared != Declared::No {
             self.ledger.delete(Table::Queue, &id);
         }
-    }
-
-    fn counter(&mut self, id: QueueId) -> &mut Counter {
-        let (destination, main) = (self[id].destination, self[id].role == Role::Main);
-        let state = &mut self[destination];
-        if main { &mut state.main_counter } else { &mut state.copy_counter }
-    }
-
-    /// Adds a message to the end of each of `queues`. If it is persistent, one write stores it for all of them.
-    pub(crate) fn insert(
-        &mut self,
-        message: &Arc<Message>,
-        queues: &[QueueId],
-        history: History,
-        travel: Travel,
-        now: Moment,
-    ) {
-        let (cost, head) = (message.cost(), &message.head);
-        let mut places = SmallVec::new();
-        let mut copy_position = None;
-        for &id in queues {
-            let queue = &mut self[id];
-            let (destination, main) = (queue.destination, queue.role == Role::Main);
-            let stored = head.persistent && queue.role != Role::Subscriber;
-            if queue.is_empty() {
-                queue.last_used = now;
-            }
-            head.expires.into_iter().for_each(|expires| queue.mortality.watch(expires));
-            let state = &mut self[destination];
-            let priority = if state.policy.prioritized { head.priority } else { DEFAULT_PRIORITY };
-            let position = if main {
-                state.main_counter.next(priority)
-            } else {
-                *copy_position.get_or_insert_with(|| state.copy_counter.next(priority))
-            };
-            let entry = Entry { position, cost, stored, history };
-            if stored {
-                self.declare(id, head.expires.is_some());
-                places.push(Place { queue: id, position });
-            }
-            if stored && !self.may_cache(id, cost) {
-                self[id].backlog.insert_paged(&entry);
-            } else {
-                self.edit_backlog(id, |backlog| backlog.insert(Queued { entry, travel, message: Arc::clone(message) }));
-            }
-            self.account(destination, |usage| {
-                usage.depth += 1;
-                *if stored { &mut usage.stored } else { &mut usage.pinned } += cost;
-            });
-            self.touch(destination);
-        }
-        if !places.is_empty() {
-            self.ledger.push(Op::Add { message: Arc::clone(message), history, places });
-        }
-    }
-
-    /// Finds the first live message that `judge` wants, of those that `taker` has not turned down before.
-    pub(crate) fn next(
-        &mut self,
-        id: QueueId,
-        taker: &Taker,
-        now: Now,
-        mut judge: impl FnMut(&Queued) -> Verdict,
-    ) -> Next {
-        for _ in 0..BURIALS_PER_SEARCH {
-            let Queue { backlog, mortality, .. } = &mut self[id];
-            let mut cause = None;
-            let search = backlog.search(taker, |queued| {
-                cause = mortality.cause(queued, now.wall);
-                if cause.is_some() { Verdict::Take } else { judge(queued) }
-            });
-            match (search, cause) {
-                (Search::Found(position), Some(cause)) => self.bury(id, position, cause, now.moment),
-                (Search::Found(position), None) => return Next::Ready(position),
-                (Search::Nothing, _) => return Next::Nothing,
-                (Search::Load(position), _) => {
-                    self.request_page(id, position);
-                    return Next::Later;
-                }
-                (Search::Paused, _) => break,
-            }
-        }
-        self.touch(self[id].destination);
-        Next::Later
-    }
-
-    /// Claims the message that [`Next::Ready`] names.
-    pub(crate) fn take(&mut self, id: QueueId, position: Position, now: Moment) -> (Claim, Queued) {
-        let queued = self.edit_backlog(id, |backlog| backlog.take(position)).expect("a ready message is in memory");
-        let queue = &mut self[id];
-        queue.claimed += 1;
-        queue.last_used = now;
-        let message = (!queued.entry.stored).then(|| Arc::clone(&queued.message));
-        (Claim { queue: id, entry: queued.entry, expires: queued.message.head.expires, message }, queued)
-    }
-
-    /// Records that a consumer may have been given the message, or was not after all.
-    pub(crate) fn count_deliveries(&mut self, claim: &mut Claim, change: i16) {
-        let history = &mut claim.entry.history;
-        history.deliveries = history.deliveries.saturating_add_signed(change);
-        if claim.entry.stored {
-            self.ledger.push(Op::Update { place: claim.place(), history: claim.entry.history });
-        }
-    }
-
-    pub(crate) fn remove(&mut self, claim: Claim) {
-        let Entry { cost, stored, .. } = claim.entry;
-        let queue = &mut self[claim.queue];
-        queue.claimed -= 1;
-        let destination = queue.destination;
-        self.account(destination, |usage| {
-            usage.depth -= 1;
-            let used = if stored { &mut usage.stored } else { &mut usage.pinned };
-            *used = used.saturating_sub(cost);
-        });
-        if stored {
-            self.ledger.push(Op::Remove { place: claim.place() });
-        }
-        self.touch(destination);
-    }
-
-    /// Returns a message to its old place in the order.
-    pub(crate) fn put_back(&mut self, claim: Claim) {
-        let queue = &mut self[claim.queue];
-        queue.claimed -= 1;
-        claim.expires.into_iter().for_each(|expires| queue.mortality.watch(expires));
-        match claim.message {
-            Some(message) => queue.backlog.insert(Queued { entry: claim.entry, travel: Travel::default(), message }),
-            None => queue.backlog.insert_paged(&claim.entry),
-        }
-        let destination = queue.destination;
-        self.touch(destination);
-        self.reap_queue_later(claim.queue);
     }
 
     /// Asks for a destination to be looked at: something in it may be able to move.
@@ -433,7 +330,7 @@ impl Queues {
     }
 
     pub(crate) fn pop_touched(&mut self) -> Option<DestinationId> {
-        let id = self.touched.pop_front()?;
+        let id = std::iter::from_fn(|| self.touched.pop_front()).find(|id| self.destinations.contains_key(id))?;
         self[id].touched = false;
         Some(id)
     }
@@ -453,12 +350,9 @@ impl Queues {
     pub(crate) fn tick(&mut self, now: Now) {
         self.evict_idle(now.moment);
         self.begin_sweeps(now);
-    }
-}
-
-impl Claim {
-    fn place(&self) -> Place {
-        Place { queue: self.queue, position: self.entry.position }
+        shrink(&mut self.ids);
+        shrink(&mut self.destinations);
+        shrink(&mut self.queues);
     }
 }
 

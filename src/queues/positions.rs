@@ -21,10 +21,15 @@ pub(super) struct Counter([u64; BANDS]);
 
 impl Counter {
     pub(super) fn next(&mut self, priority: u8) -> Position {
+        let position = self.peek(priority);
+        self.skip_past(position);
+        position
+    }
+
+    /// What [`Self::next`] would give.
+    pub(super) fn peek(&self, priority: u8) -> Position {
         let band = MAX_PRIORITY.saturating_sub(priority);
-        let next = &mut self.0[usize::from(band)];
-        *next += 1;
-        (u64::from(band) << BAND_SHIFT) | (*next - 1)
+        (u64::from(band) << BAND_SHIFT) | self.0[usize::from(band)]
     }
 
     pub(super) fn skip_past(&mut self, position: Position) {
@@ -56,6 +61,10 @@ impl Positions {
 
     pub(super) fn first_from(&self, from: Position) -> Option<Position> {
         if self.contains(from) { Some(from) } else { self.runs.range(from..).next().map(|(&start, _)| start) }
+    }
+
+    pub(super) fn last_before(&self, end: Position) -> Option<Position> {
+        self.runs.range(..end).next_back().map(|(_, &run_end)| run_end.min(end) - 1)
     }
 
     /// The first stretch at or after `from` that is not in the set.

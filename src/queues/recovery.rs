@@ -52,14 +52,16 @@ impl Queues {
             let unknown =
                 || StoreError::Fatal(format!("the store holds messages of an unknown queue, number {}", id.0));
             let destination = self.queues.get(&id).ok_or_else(unknown)?.destination;
-            let mut paged = Positions::default();
+            let (mut paged, mut count) = (Positions::default(), 0);
             for run in &stored.positions {
-                self.counter(id).skip_past(run.end - 1);
-                self.account(destination, |usage| usage.depth += run.end - run.start);
+                self.skip_past(id, run.end - 1);
+                count += run.end - run.start;
                 paged.insert(run.clone());
             }
-            self.account(destination, |usage| usage.stored += stored.cost);
-            self[id].backlog = Backlog::recovered(paged, stored.cost);
+            self.account(destination, |usage| {
+                (usage.stored, usage.depth) = (usage.stored + stored.cost, usage.depth + count)
+            });
+            self[id].backlog = Backlog::recovered(paged, stored.cost, count);
         }
         Ok(())
     }
@@ -69,7 +71,7 @@ impl Queues {
         // The record that names this place outlives the message. Were the place used again, it would name another.
         self.next_queue = self.next_queue.max(id.0 + 1);
         self.queues.get(&id)?;
-        self.counter(id).skip_past(entry.position);
+        self.skip_past(id, entry.position);
         let queue = &mut self[id];
         queue.backlog.take_paged(&entry).then(|| {
             queue.claimed += 1;

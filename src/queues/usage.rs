@@ -1,6 +1,7 @@
 //! What messages take of memory and store, and whether there is room for more.
 
 use super::{DestinationId, Queues};
+use crate::topology::Limits;
 
 /// A store's index is allowed this much even under a smaller memory limit: a few million messages.
 const MIN_INDEX_BYTES: u64 = 64 << 20;
@@ -28,12 +29,21 @@ fn transit_allowance(limit: u64) -> u64 {
 }
 
 impl Queues {
+    pub(crate) fn limits(&self) -> &Limits {
+        &self.limits
+    }
+
+    /// Counts messages that are in no queue yet against the node's memory, or takes them off again.
+    pub(crate) fn pin(&mut self, cost: i64) {
+        self.usage.pinned = self.usage.pinned.saturating_add_signed(cost);
+    }
+
     pub(crate) fn usage(&self) -> Usage {
         self.usage
     }
 
     /// By default one destination may take half the node's memory, so that it cannot stall the others alone.
-    pub(super) fn memory_limit(&self, id: DestinationId) -> u64 {
+    pub(crate) fn memory_limit(&self, id: DestinationId) -> u64 {
         self[id].policy.memory_limit.unwrap_or(self.limits.memory / 2)
     }
 

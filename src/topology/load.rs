@@ -77,8 +77,8 @@ impl File {
             mesh: self.mesh.map_or_else(|| "ferrymq".to_owned(), |mesh| mesh.value),
             certs: self.certs.map_or_else(|| Ok(folder.join("certs")), |certs| resolve_path(&certs, folder))?,
             links: links::resolve(self.links, &nodes)?,
+            policies: rules::resolve(self.destinations, |name| nodes.contains_key(name))?,
             nodes: nodes.into_iter().map(|(name, node)| (name, node.value)).collect(),
-            policies: rules::resolve(self.destinations)?,
         })
     }
 }

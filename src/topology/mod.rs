@@ -2,13 +2,16 @@
 
 mod address;
 pub(crate) mod analysis;
+mod forwarding;
 mod links;
 mod load;
 mod model;
 mod nodes;
+mod policy;
 mod rules;
 #[cfg(test)]
 mod tests;
 
 pub(crate) use self::address::ClientUrl;
 pub(crate) use self::model::*;
+pub(crate) use self::policy::*;

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::Policies;
 use crate::identity::NodeName;
 use crate::message::{Destination, Pattern};
 
@@ -60,18 +61,22 @@ pub(crate) enum SyncPolicy {
     Never,
 }
 
-/// In bytes.
+/// Sizes are in bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Limits {
     pub(crate) memory: u64,
     pub(crate) store: u64,
     /// Of a body.
     pub(crate) message_size: u64,
+    /// How long a producer waits for room before it is refused, unless a rule says. None is for ever.
+    pub(crate) send_timeout: Option<Duration>,
+    /// How many recent messages each audit of resends remembers.
+    pub(crate) resend_window: u32,
 }
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { memory: 512 << 20, store: 100 << 30, message_size: 100 << 20 }
+        Self { memory: 512 << 20, store: 100 << 30, message_size: 100 << 20, send_timeout: None, resend_window: 65_536 }
     }
 }
 
@@ -98,79 +103,11 @@ pub(crate) struct Filter {
 }
 
 impl Filter {
+    /// Replies to temporary destinations always pass. A durable subscription's backlog does if all its topics do.
     pub(crate) fn allows(&self, destination: &Destination) -> bool {
-        let any = |patterns: &[Pattern]| patterns.iter().any(|pattern| pattern.matches(destination));
-        (self.include.is_empty() || any(&self.include)) && !any(&self.exclude)
-    }
-}
-
-/// The `destinations` rules.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Policies {
-    /// The most specific first.
-    pub(crate) rules: Vec<Rule>,
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct Rule {
-    pub(crate) pattern: Pattern,
-    pub(crate) memory_limit: Option<u64>,
-    pub(crate) store_limit: Option<u64>,
-    pub(crate) prioritized: Option<bool>,
-    pub(crate) redelivery: Option<RedeliveryRule>,
-    /// A queue.
-    pub(crate) dead_letter: Option<Destination>,
-}
-
-/// The parts of a [`Redelivery`] that one rule sets.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct RedeliveryRule {
-    pub(crate) max: Option<u16>,
-    pub(crate) delay: Option<Duration>,
-    pub(crate) backoff: Option<f64>,
-}
-
-/// The settings of one destination.
-#[derive(Clone, Debug)]
-pub(crate) struct Policy {
-    pub(crate) memory_limit: Option<u64>,
-    pub(crate) store_limit: Option<u64>,
-    pub(crate) prioritized: bool,
-    pub(crate) redelivery: Redelivery,
-    pub(crate) dead_letter: Destination,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Redelivery {
-    pub(crate) max: u16,
-    pub(crate) delay: Duration,
-    /// At least 1.
-    pub(crate) backoff: f64,
-}
-
-impl Default for Redelivery {
-    fn default() -> Self {
-        Self { max: 6, delay: Duration::from_secs(1), backoff: 1.0 }
-    }
-}
-
-impl Policies {
-    pub(crate) fn of(&self, destination: &Destination) -> Policy {
-        let rules = || self.rules.iter().filter(|rule| rule.pattern.matches(destination));
-        let default = Redelivery::default();
-        Policy {
-            memory_limit: rules().find_map(|rule| rule.memory_limit),
-            store_limit: rules().find_map(|rule| rule.store_limit),
-            prioritized: rules().find_map(|rule| rule.prioritized).unwrap_or(false),
-            redelivery: Redelivery {
-                max: rules().find_map(|rule| rule.redelivery?.max).unwrap_or(default.max),
-                delay: rules().find_map(|rule| rule.redelivery?.delay).unwrap_or(default.delay),
-                backoff: rules().find_map(|rule| rule.redelivery?.backoff).unwrap_or(default.backoff),
-            },
-            dead_letter: rules()
-                .find_map(|rule| rule.dead_letter.clone())
-                .unwrap_or_else(|| "queue://ActiveMQ.DLQ".parse().expect("a valid name")),
-        }
+        let names = Pattern::subscribed_by(destination).unwrap_or_else(|| destination.into());
+        let included = self.include.is_empty() || self.include.iter().any(|pattern| pattern.covers(&names));
+        destination.kind().is_temporary() || (included && !self.exclude.iter().any(|pattern| pattern.overlaps(&names)))
     }
 }
 

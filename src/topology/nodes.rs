@@ -57,12 +57,17 @@ enum StoreKind {
     Memory,
 }
 
+/// The audits of resends are kept in memory, at about 200 bytes an entry.
+const MAX_RESEND_WINDOW: u32 = 10_000_000;
+
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct LimitsEntry {
     memory: Option<Spanned<Size>>,
     store: Option<Spanned<Size>>,
     message_size: Option<Spanned<Size>>,
+    send_timeout: Option<Interval>,
+    resend_window: Option<Spanned<u32>>,
 }
 
 pub(super) fn resolve(
@@ -181,7 +186,13 @@ impl LimitsEntry {
         let memory = self.memory.as_ref().or(defaults.memory.as_ref());
         let store = self.store.as_ref().or(defaults.store.as_ref());
         let message_size = self.message_size.as_ref().or(defaults.message_size.as_ref());
+        let resend_window = self.resend_window.as_ref().or(defaults.resend_window.as_ref());
+        if let Some(window) = resend_window.filter(|window| window.value > MAX_RESEND_WINDOW) {
+            return Err(window.error(format_args!("`resend_window` is at most {MAX_RESEND_WINDOW}")));
+        }
         Ok(Limits {
+            send_timeout: self.send_timeout.or(defaults.send_timeout).map(|timeout| timeout.0),
+            resend_window: resend_window.map_or(built_in.resend_window, |window| window.value),
             memory: size_within("memory", memory, LIMIT_SIZES)?.unwrap_or(built_in.memory),
             store: size_within("store", store, LIMIT_SIZES)?.unwrap_or(built_in.store),
             message_size: size_within("message_size", message_size, MESSAGE_SIZES)?.unwrap_or(built_in.message_size),

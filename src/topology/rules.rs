@@ -2,13 +2,22 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::Deserialize;
 
+use super::forwarding::{self, TargetEntry};
 use super::nodes::{LIMIT_SIZES, size_within};
-use super::{Policies, RedeliveryRule, Rule};
-use crate::message::{Destination, Kind, Pattern};
-use crate::yaml::{Error, Interval, Parsed, Size, Spanned, Unsupported};
+use super::{DeadLetter, HistoryRule, Policies, RedeliveryRule, Rule, SlowSubscribers};
+use crate::identity::NodeName;
+use crate::message::{Kind, Pattern};
+use crate::yaml::{Error, Interval, OneOrMany, Parsed, ShortOrLong, Size, Spanned};
+
+/// What one topic's history may take if its rule gives no size.
+const HISTORY_BYTES: u64 = 16 << 20;
+
+/// How far a slow subscriber may fall behind if its rule does not say.
+const PENDING_LIMIT: u64 = 10_000;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -17,13 +26,16 @@ pub(super) struct RuleEntry {
     pattern: Spanned<Parsed<Pattern>>,
     memory_limit: Option<Spanned<Size>>,
     store_limit: Option<Spanned<Size>>,
+    send_timeout: Option<Interval>,
     prioritized: Option<bool>,
     redelivery: Option<RedeliveryEntry>,
-    dead_letter: Option<Spanned<Parsed<Destination>>>,
-    #[serde(default, rename = "forward_to")]
-    _forward_to: Unsupported,
-    #[serde(default, rename = "history")]
-    _history: Unsupported,
+    dead_letter: Option<Spanned<Parsed<Pattern>>>,
+    forward_to: Option<OneOrMany<TargetEntry>>,
+    keep: Option<Spanned<bool>>,
+    history: Option<Spanned<ShortOrLong<u64, HistoryEntry>>>,
+    slow_subscribers: Option<Spanned<SlowAction>>,
+    pending_limit: Option<Spanned<u64>>,
+    remove_after: Option<Interval>,
 }
 
 #[derive(Deserialize)]
@@ -34,18 +46,38 @@ struct RedeliveryEntry {
     backoff: Option<Spanned<f64>>,
 }
 
-pub(super) fn resolve(entries: Vec<RuleEntry>) -> Result<Policies, Error> {
-    let mut lines = BTreeMap::new();
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct HistoryEntry {
+    count: Option<u64>,
+    size: Option<Size>,
+    age: Option<Interval>,
+    nodes: Vec<Spanned<String>>,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum SlowAction {
+    Wait,
+    Drop,
+    Disconnect,
+}
+
+pub(super) fn resolve(entries: Vec<RuleEntry>, is_node: impl Fn(&NodeName) -> bool) -> Result<Policies, Error> {
+    let mut places = BTreeMap::new();
     let mut rules = Vec::new();
     for entry in entries {
         let Parsed(pattern) = &entry.pattern.value;
-        if let Some(line) = lines.insert(pattern.clone(), entry.pattern.place.line) {
+        if let Some(first) = places.insert(pattern.clone(), entry.pattern.place) {
+            let line = first.line;
             return Err(entry.pattern.error(format_args!("`{pattern}` already has a rule on line {line}; merge them")));
         }
-        rules.push(entry.resolve()?);
+        rules.push(entry.resolve(&is_node)?);
     }
     rules.sort_by_cached_key(|rule| generality(&rule.pattern));
-    Ok(Policies { rules })
+    let policies = Policies { rules };
+    forwarding::refuse_loops(&policies, &places)?;
+    Ok(policies)
 }
 
 /// Sorts a pattern before every pattern that covers it: by more literal parts, then no `>`, then more parts, then
@@ -58,18 +90,65 @@ fn generality(pattern: &Pattern) -> impl Ord + use<> {
 }
 
 impl RuleEntry {
-    fn resolve(self) -> Result<Rule, Error> {
-        if let Some(target) = self.dead_letter.as_ref().filter(|target| target.value.0.kind() != Kind::Queue) {
-            return Err(target.error("`dead_letter` must be a queue: a topic would drop what nobody subscribes to"));
+    fn resolve(self, is_node: impl Fn(&NodeName) -> bool) -> Result<Rule, Error> {
+        let Parsed(pattern) = self.pattern.value;
+        let history = self.history.as_ref().map(|history| ("history", history.place));
+        let slow = self.slow_subscribers.as_ref().map(|slow| ("slow_subscribers", slow.place));
+        if let Some((key, place)) = history.or(slow).filter(|_| pattern.kind() != Kind::Topic) {
+            return Err(place.error(format_args!("`{key}` is for topics, and `{pattern}` is not one")));
         }
         Ok(Rule {
-            pattern: self.pattern.value.0,
+            pattern,
             memory_limit: size_within("memory_limit", self.memory_limit.as_ref(), LIMIT_SIZES)?,
             store_limit: size_within("store_limit", self.store_limit.as_ref(), LIMIT_SIZES)?,
+            send_timeout: self.send_timeout.map(|timeout| timeout.0),
             prioritized: self.prioritized,
             redelivery: self.redelivery.map(RedeliveryEntry::resolve).transpose()?,
-            dead_letter: self.dead_letter.map(|target| target.value.0),
+            dead_letter: self.dead_letter.as_ref().map(dead_letter).transpose()?,
+            forwarding: forwarding::resolve(self.forward_to, self.keep)?.map(Arc::new),
+            history: self.history.map(|history| resolve_history(history.value, is_node)).transpose()?.map(Arc::new),
+            slow_subscribers: slow_subscribers(self.slow_subscribers.map(|slow| slow.value), self.pending_limit)?,
+            remove_after: self.remove_after.map(|idle| idle.0),
         })
+    }
+}
+
+fn dead_letter(entry: &Spanned<Parsed<Pattern>>) -> Result<DeadLetter, Error> {
+    let Parsed(pattern) = &entry.value;
+    if pattern.kind() != Kind::Queue {
+        return Err(entry.error("`dead_letter` must be a queue: a topic would drop what nobody subscribes to"));
+    }
+    let literal = |prefix: &&str| Pattern::new(Kind::Queue, prefix).is_ok_and(|prefix| prefix.exact().is_some());
+    let prefixed = pattern.name().strip_suffix('*').filter(literal).map(|prefix| DeadLetter::Prefixed(prefix.into()));
+    pattern.exact().map(DeadLetter::Shared).or(prefixed).ok_or_else(|| {
+        entry.error("`dead_letter` may only end in `.*`, as in queue://DLQ.*, for a queue for each destination")
+    })
+}
+
+fn resolve_history(
+    entry: ShortOrLong<u64, HistoryEntry>,
+    is_node: impl Fn(&NodeName) -> bool,
+) -> Result<HistoryRule, Error> {
+    let entry = entry.into_long(|count| HistoryEntry { count: Some(count), ..HistoryEntry::default() });
+    let node = |name: &Spanned<String>| {
+        let unknown = || name.error(format_args!("`{}` is not a node of this topology", name.value));
+        Some(NodeName::new(&name.value)).filter(&is_node).ok_or_else(unknown)
+    };
+    Ok(HistoryRule {
+        count: entry.count.unwrap_or(u64::MAX),
+        size: entry.size.map_or(HISTORY_BYTES, |size| size.0),
+        age: entry.age.map(|age| age.0),
+        nodes: entry.nodes.iter().map(node).collect::<Result<_, _>>()?,
+    })
+}
+
+fn slow_subscribers(action: Option<SlowAction>, limit: Option<Spanned<u64>>) -> Result<Option<SlowSubscribers>, Error> {
+    let pending = limit.as_ref().map_or(PENDING_LIMIT, |limit| limit.value);
+    match (action, limit) {
+        (Some(SlowAction::Drop), _) => Ok(Some(SlowSubscribers::Drop(pending))),
+        (Some(SlowAction::Disconnect), _) => Ok(Some(SlowSubscribers::Disconnect(pending))),
+        (_, Some(limit)) => Err(limit.error("`pending_limit` needs `slow_subscribers: drop` or `disconnect`")),
+        (action, None) => Ok(action.map(|_| SlowSubscribers::Wait)),
     }
 }
 

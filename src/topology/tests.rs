@@ -31,7 +31,7 @@ fn defaults_merge_key_by_key_and_each_node_gets_its_own_journal() {
     assert_eq!(node(&topology, "a").store, journal("etc/data/a", 32 << 20));
     assert_eq!(node(&topology, "b").store, journal("/var/b", 1 << 20));
     assert_eq!(node(&topology, "c").store, StoreSettings::Memory);
-    assert_eq!(node(&topology, "b").limits, Limits { memory: 1 << 30, store: 3 << 30, message_size: 100 << 20 });
+    assert_eq!(node(&topology, "b").limits, Limits { memory: 1 << 30, store: 3 << 30, ..Limits::default() });
     assert_eq!(topology.certs, Path::new("etc/certs"));
 }
 
@@ -136,8 +136,28 @@ fn an_invalid_link_or_rule_gets_its_line_and_cause() {
         ("  c: {address: 'a:1'}\nlinks:\n- between: [b, c]", 4, "the same address"),
         ("users:\n- name: app", 4, "`users` is not supported by this version"),
         ("access: []", 4, "`access` is not supported by this version"),
-        ("destinations:\n- {match: 'queue://a', forward_to: []}", 5, "`forward_to` is not supported"),
-        ("destinations:\n- {match: 'topic://a', history: 1}", 5, "`history` is not supported"),
+        ("destinations:\n- {match: 'queue://a.>', forward_to: 'queue://a.b'}", 5, "loop: queue://a.b -> queue://a.b"),
+        (
+            "destinations:\n- {match: 'queue://a', forward_to: ['topic://b']}\n- {match: 'topic://b', forward_to: ['queue://a']}",
+            5,
+            "loop: queue://a -> topic://b -> queue://a",
+        ),
+        (
+            "destinations:\n- {match: 'queue://Consumer.x.VirtualTopic.>', forward_to: 'topic://VirtualTopic.t'}",
+            5,
+            "makes a loop",
+        ),
+        (
+            "destinations:\n- {match: 'queue://a', forward_to: [{to: 'queue://b', selector: 'a ='}]}",
+            5,
+            "invalid selector",
+        ),
+        ("destinations:\n- {match: 'queue://a', keep: true}", 5, "`keep` needs `forward_to`"),
+        ("destinations:\n- {match: 'queue://a', history: 1}", 5, "`history` is for topics"),
+        ("destinations:\n- {match: 'topic://a', history: {nodes: [nowhere]}}", 5, "`nowhere` is not a node"),
+        ("destinations:\n- {match: 'topic://a', history: {cuont: 1}}", 5, "count"),
+        ("destinations:\n- {match: 'topic://a', pending_limit: 1}", 5, "needs `slow_subscribers"),
+        ("destinations:\n- {match: 'queue://a', dead_letter: 'queue://*.dead'}", 5, "may only end in"),
         ("destinations:\n- {memory_limit: 1MiB}", 5, "`match` is missing"),
         ("destinations:\n- {match: 'queue://a', dead_letter: 'topic://d'}", 5, "must be a queue"),
         ("destinations:\n- {match: 'queue://a', redelivery: {backoff: 0.5}}", 5, "at least 1"),

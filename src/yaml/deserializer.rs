@@ -129,6 +129,7 @@ impl<'a> de::Deserializer<'a> for Reader<'a> {
             (wrappers::SPANNED, _) => visitor.visit_seq(PlaceThenValue { reader: self, position: 0 }),
             (wrappers::ONE_OR_MANY, Content::List(_) | Content::Nothing) => self.deserialize_seq(visitor),
             (wrappers::ONE_OR_MANY, _) => visitor.visit_seq(self.items(std::slice::from_ref(self.value))),
+            (wrappers::SHORT_OR_LONG, Content::Map(_)) => self.deserialize_map(visitor),
             (wrappers::UNSUPPORTED, _) => {
                 let key = self.key.unwrap_or(self.value);
                 Err(key.place.error(format_args!("`{}` is not supported by this version", key.text())))

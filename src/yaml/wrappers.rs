@@ -4,8 +4,8 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::str::FromStr;
 
-use serde::de::value::SeqAccessDeserializer;
-use serde::de::{Error as _, SeqAccess, Visitor};
+use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
+use serde::de::{Error as _, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
 use super::{Error, Place};
@@ -13,6 +13,7 @@ use super::{Error, Place};
 // The deserializer knows these types by the names that they give it.
 pub(super) const SPANNED: &str = "$Spanned";
 pub(super) const ONE_OR_MANY: &str = "$OneOrMany";
+pub(super) const SHORT_OR_LONG: &str = "$ShortOrLong";
 pub(super) const UNSUPPORTED: &str = "$Unsupported";
 
 /// A value with its place, for checks that need the whole file.
@@ -25,6 +26,13 @@ pub(crate) struct Spanned<T> {
 /// A list, of which a single item needs no brackets.
 #[derive(Clone, Debug)]
 pub(crate) struct OneOrMany<T>(pub(crate) Vec<T>);
+
+/// A setting that is either one value, or a map with more to say.
+#[derive(Clone, Debug)]
+pub(crate) enum ShortOrLong<S, L> {
+    Short(S),
+    Long(L),
+}
 
 /// A value that is read by its `FromStr`, such as a destination.
 #[derive(Clone, Debug)]
@@ -50,6 +58,39 @@ impl<'a, T: Deserialize<'a>> Deserialize<'a> for Spanned<T> {
 impl<'a, T: Deserialize<'a>> Deserialize<'a> for OneOrMany<T> {
     fn deserialize<D: Deserializer<'a>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_newtype_struct(ONE_OR_MANY, FromSequence(PhantomData)).map(Self)
+    }
+}
+
+impl<S, L> ShortOrLong<S, L> {
+    pub(crate) fn into_long(self, expand: impl FnOnce(S) -> L) -> L {
+        match self {
+            Self::Short(short) => expand(short),
+            Self::Long(long) => long,
+        }
+    }
+}
+
+impl<'a, S: Deserialize<'a>, L: Deserialize<'a>> Deserialize<'a> for ShortOrLong<S, L> {
+    fn deserialize<D: Deserializer<'a>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_newtype_struct(SHORT_OR_LONG, EitherForm(PhantomData))
+    }
+}
+
+struct EitherForm<S, L>(PhantomData<(S, L)>);
+
+impl<'a, S: Deserialize<'a>, L: Deserialize<'a>> Visitor<'a> for EitherForm<S, L> {
+    type Value = ShortOrLong<S, L>;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("a value or a map")
+    }
+
+    fn visit_newtype_struct<D: Deserializer<'a>>(self, value: D) -> Result<Self::Value, D::Error> {
+        S::deserialize(value).map(ShortOrLong::Short)
+    }
+
+    fn visit_map<A: MapAccess<'a>>(self, map: A) -> Result<Self::Value, A::Error> {
+        L::deserialize(MapAccessDeserializer::new(map)).map(ShortOrLong::Long)
     }
 }
 

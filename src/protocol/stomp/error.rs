@@ -5,6 +5,7 @@ use std::str::FromStr;
 use super::decode::FrameError;
 use super::frame::{Excerpt, Frame, Verb};
 use crate::message::NameError;
+use crate::selector::SelectorError;
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum StompError {
@@ -24,6 +25,12 @@ pub(super) enum StompError {
     BadHeader { header: &'static str, value: Excerpt, expected: &'static str },
     #[error("destination {0}: {1}")]
     Destination(Excerpt, NameError),
+    #[error(transparent)]
+    Selector(#[from] SelectorError),
+    #[error("the transaction {0} has begun already")]
+    TransactionInUse(Excerpt),
+    #[error("this connection has no open transaction {0}")]
+    NoSuchTransaction(Excerpt),
     #[error("the subscription id {0} is in use on this connection")]
     SubscriptionInUse(Excerpt),
     #[error("this connection has no subscription {0}")]

@@ -7,10 +7,20 @@ use super::encode::FrameWriter;
 use super::error::{StompError, number, required};
 use super::frame::{Excerpt, Frame};
 use super::names;
-use crate::message::{BodyKind, Destination, Head, MAX_PRIORITY, Message, MessageId, Value, body_from};
+use crate::message::{
+    BodyKind, DUPLICATE_ID, Destination, Head, MAX_PRIORITY, Message, MessageId, Resend, Value, body_from,
+};
 use crate::time::Timestamp;
 
 const A_TIME: &str = "a time in milliseconds since 1970";
+
+/// Together they give a message an id of its producer's choosing, by which a resend is known.
+const PRODUCER: &str = "ferrymq.producer";
+const SEQUENCE: &str = "ferrymq.sequence";
+const MAX_PRODUCER_BYTES: usize = 256;
+
+/// The parts of a composite destination.
+pub(super) const MAX_PARTS: usize = 100;
 
 /// Makes the messages that one connection sends.
 pub(super) struct Producer {
@@ -29,29 +39,42 @@ impl Producer {
         &self.id
     }
 
-    pub(super) fn message(&mut self, send: &Frame<'_>, now: Timestamp) -> Result<Message, StompError> {
-        let destination = self.destination(required(send, "destination")?)?;
+    /// The message, and the other parts of its destination if that is a composite.
+    pub(super) fn message(
+        &mut self,
+        send: &Frame<'_>,
+        now: Timestamp,
+    ) -> Result<(Message, Vec<Destination>), StompError> {
+        let mut parts = required(send, "destination")?.split(',');
+        let destination = self.destination(parts.next().unwrap_or_default())?;
+        let also = parts.take(MAX_PARTS).map(|part| self.destination(part)).collect::<Result<Vec<_>, _>>()?;
+        if also.len() == MAX_PARTS {
+            return Err(StompError::Limit { what: "parts in a composite destination", limit: MAX_PARTS });
+        }
         self.sent += 1;
         let mut head = Head::new(MessageId { producer: self.id.clone(), sequence: self.sent }, destination, now);
         head.body_kind = body_kind(send)?;
         // Backwards, so that the first of repeated headers has the last word.
         for (name, value) in send.headers.iter().rev() {
-            set_header(&mut head, name, value)?;
+            set_header(&mut head, name, value, &self.id)?;
+        }
+        if head.resend == Resend::ById {
+            head.id = chosen_id(send)?;
         }
         head.properties.reverse();
         head.properties.sort_by(|(one, _), (other, _)| one.cmp(other));
         head.properties.dedup_by(|(later, _), (first, _)| later == first);
         head.properties.shrink_to_fit();
-        Ok(Message { head, body: body_from(send.buffer, send.body) })
+        Ok((Message { head, body: body_from(send.buffer, send.body) }, also))
     }
 
     fn destination(&mut self, text: &str) -> Result<Destination, StompError> {
         if let Some((_, destination)) = self.last_destination.as_ref().filter(|(last, _)| last == text) {
             return Ok(destination.clone());
         }
-        let (kind, name) = names::split(text);
+        let (kind, name) = names::split(text, &self.id);
         let destination =
-            Destination::new(kind, name).map_err(|cause| StompError::Destination(Excerpt::of(text), cause))?;
+            Destination::new(kind, &name).map_err(|cause| StompError::Destination(Excerpt::of(text), cause))?;
         self.last_destination = Some((text.into(), destination.clone()));
         Ok(destination)
     }
@@ -67,7 +90,18 @@ fn body_kind(send: &Frame<'_>) -> Result<BodyKind, StompError> {
     }
 }
 
-fn set_header(head: &mut Head, name: &str, value: &str) -> Result<(), StompError> {
+fn chosen_id(send: &Frame<'_>) -> Result<MessageId, StompError> {
+    let producer = required(send, PRODUCER)?;
+    if producer.is_empty() || producer.len() > MAX_PRODUCER_BYTES {
+        return Err(StompError::bad_header(PRODUCER, producer, "a name of 1 to 256 bytes"));
+    }
+    Ok(MessageId {
+        producer: producer.into(),
+        sequence: number(SEQUENCE, required(send, SEQUENCE)?, "a number from 0 up")?,
+    })
+}
+
+fn set_header(head: &mut Head, name: &str, value: &str, connection: &str) -> Result<(), StompError> {
     match name {
         "persistent" => head.persistent = value.trim_ascii().eq_ignore_ascii_case("true"),
         "priority" => {
@@ -80,16 +114,21 @@ fn set_header(head: &mut Head, name: &str, value: &str) -> Result<(), StompError
         "JMSXGroupID" => head.extras_mut().group = Some(value.into()),
         "JMSXGroupSeq" => head.extras_mut().group_sequence = number("JMSXGroupSeq", value, "a number")?,
         // As in ActiveMQ, a reply-to that names no destination is passed on as text.
-        "reply-to" if let Some(place) = reply_to(value) => head.extras_mut().reply_to = Some(place),
+        "reply-to" if let Some(place) = reply_to(value, connection) => head.extras_mut().reply_to = Some(place),
+        PRODUCER | SEQUENCE => head.resend = Resend::ById,
+        DUPLICATE_ID => {
+            head.resend = if head.resend == Resend::ById { Resend::ById } else { Resend::ByProperty };
+            head.properties.push((name.into(), Value::String(value.into())));
+        }
         _ if is_reserved(name) => {}
         _ => head.properties.push((name.into(), Value::String(value.into()))),
     }
     Ok(())
 }
 
-fn reply_to(text: &str) -> Option<Destination> {
-    let (kind, name) = names::split_prefixed(text)?;
-    Destination::new(kind, name).ok()
+fn reply_to(text: &str, connection: &str) -> Option<Destination> {
+    let (kind, name) = names::split_prefixed(text, connection)?;
+    Destination::new(kind, &name).ok()
 }
 
 /// The headers that only the broker may set, or that belong to a frame and not to its message.
@@ -103,14 +142,17 @@ fn is_reserved(name: &str) -> bool {
             | "subscription"
             | "ack"
             | "redelivered"
+            | "transaction"
+            | "browser"
+            | "JMSXDeliveryCount"
             | "JMSXUserID"
     )
 }
 
 /// Ends a MESSAGE frame with all that comes from the message itself.
-pub(super) fn write_message(mut frame: FrameWriter<'_>, message: &Message) {
+pub(super) fn write_message(mut frame: FrameWriter<'_>, message: &Message, connection: &str) {
     let Message { head, body } = message;
-    write_destination(&mut frame, "destination", &head.destination);
+    write_destination(&mut frame, "destination", &head.destination, connection);
     frame.name("message-id").text(&head.id.producer).text(":").number(head.id.sequence);
     frame.name("timestamp").number(head.timestamp.0);
     frame.name("expires").number(head.expires.map_or(0, |time| time.0));
@@ -132,7 +174,7 @@ pub(super) fn write_message(mut frame: FrameWriter<'_>, message: &Message) {
         }
         for (name, place) in [("reply-to", &extras.reply_to), ("original-destination", &extras.original_destination)] {
             if let Some(place) = place {
-                write_destination(&mut frame, name, place);
+                write_destination(&mut frame, name, place, connection);
             }
         }
         if extras.group_sequence != 0 {
@@ -149,6 +191,7 @@ pub(super) fn write_message(mut frame: FrameWriter<'_>, message: &Message) {
     frame.end_with(body);
 }
 
-fn write_destination(frame: &mut FrameWriter<'_>, header: &'static str, destination: &Destination) {
-    frame.name(header).plain(names::prefix(destination.kind())).text(destination.name());
+fn write_destination(frame: &mut FrameWriter<'_>, header: &'static str, destination: &Destination, connection: &str) {
+    let (prefix, name) = names::spell(destination, connection);
+    frame.name(header).plain(prefix).text(&name);
 }

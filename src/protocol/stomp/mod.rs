@@ -10,6 +10,7 @@ mod message;
 mod names;
 mod session;
 mod subscriptions;
+mod transactions;
 mod unsupported;
 
 pub(super) use self::session::Session;

@@ -1,28 +1,60 @@
 //! How STOMP spells destinations and acknowledgement modes.
 
+use std::borrow::Cow;
+
 use crate::broker::api::AckMode;
-use crate::message::Kind;
+use crate::message::{Destination, Kind};
+
+/// A temporary destination is called so by every connection but its owner, and then has its full name.
+const KINDS: [(Kind, &str); 4] = [
+    (Kind::Queue, "/queue/"),
+    (Kind::Topic, "/topic/"),
+    (Kind::TempQueue, "/remote-temp-queue/"),
+    (Kind::TempTopic, "/remote-temp-topic/"),
+];
+
+const OWN_TEMPORARIES: [(Kind, &str); 2] = [(Kind::TempQueue, "/temp-queue/"), (Kind::TempTopic, "/temp-topic/")];
+
+fn strip<'a>(text: &'a str, prefixes: &[(Kind, &str)]) -> Option<(Kind, &'a str)> {
+    prefixes.iter().find_map(|&(kind, prefix)| Some((kind, text.strip_prefix(prefix)?)))
+}
+
+/// Splits `/queue/NAME` and the like. `connection` is the id of the connection that says it.
+pub(super) fn split_prefixed<'a>(text: &'a str, connection: &str) -> Option<(Kind, Cow<'a, str>)> {
+    let text = text.trim_ascii();
+    strip(text, &KINDS).map(|(kind, name)| (kind, name.into())).or_else(|| {
+        // The last colon of a temporary destination's name is where its owner's id ends.
+        let (kind, name) = strip(text, &OWN_TEMPORARIES)?;
+        Some((kind, format!("{connection}:{}", name.replace('%', "%25").replace(':', "%3A")).into()))
+    })
+}
+
+/// As in ActiveMQ, `queue://NAME` and the like are understood too, and anything else names a queue.
+pub(super) fn split<'a>(text: &'a str, connection: &str) -> (Kind, Cow<'a, str>) {
+    split_prefixed(text, connection).unwrap_or_else(|| {
+        let text = text.trim_ascii();
+        let (kind, name) = strip(text, &KINDS.map(|(kind, _)| (kind, kind.scheme()))).unwrap_or((Kind::Queue, text));
+        (kind, name.into())
+    })
+}
+
+fn prefix_among(kinds: &[(Kind, &'static str)], wanted: Kind) -> &'static str {
+    kinds.iter().find(|(kind, _)| *kind == wanted).map_or(KINDS[0].1, |(_, prefix)| prefix)
+}
 
 pub(super) fn prefix(kind: Kind) -> &'static str {
-    match kind {
-        Kind::Queue => "/queue/",
-        Kind::Topic => "/topic/",
+    prefix_among(&KINDS, kind)
+}
+
+/// The prefix and name by which `connection` knows a destination.
+pub(super) fn spell<'a>(destination: &'a Destination, connection: &str) -> (&'static str, Cow<'a, str>) {
+    match destination.owner().filter(|owner| *owner == connection) {
+        Some(owner) => {
+            let name = destination.name().get(owner.len() + 1..).unwrap_or_default();
+            (prefix_among(&OWN_TEMPORARIES, destination.kind()), name.replace("%3A", ":").replace("%25", "%").into())
+        }
+        None => (prefix(destination.kind()), destination.name().into()),
     }
-}
-
-/// Splits `/queue/NAME` or `/topic/NAME`.
-pub(super) fn split_prefixed(text: &str) -> Option<(Kind, &str)> {
-    split_by(text.trim_ascii(), prefix)
-}
-
-/// As in ActiveMQ, `queue://NAME` and `topic://NAME` are understood too, and anything else names a queue.
-pub(super) fn split(text: &str) -> (Kind, &str) {
-    let text = text.trim_ascii();
-    split_by(text, prefix).or_else(|| split_by(text, Kind::scheme)).unwrap_or((Kind::Queue, text))
-}
-
-fn split_by(text: &str, prefix: fn(Kind) -> &'static str) -> Option<(Kind, &str)> {
-    [Kind::Queue, Kind::Topic].into_iter().find_map(|kind| Some((kind, text.strip_prefix(prefix(kind))?)))
 }
 
 pub(super) fn ack_mode(mode: AckMode) -> &'static str {

@@ -11,8 +11,9 @@ use super::error::StompError;
 use super::frame::{Frame, Verb, Version};
 use super::message::Producer;
 use super::subscriptions::Subscriptions;
+use super::transactions::Transactions;
 use super::{handshake, unsupported};
-use crate::broker::api::{Action, Command, Delivery, Outcome, Refusal, Settlement, Token};
+use crate::broker::api::{Action, Command, ConsumerId, Delivery, Outcome, Refusal, SendOptions, Settlement, Token};
 use crate::message::MAX_HEAD_BYTES;
 use crate::protocol::buffers::Outbox;
 use crate::protocol::dialect::{Dialect, Fault, HeartBeats, Phase};
@@ -29,19 +30,22 @@ pub(in crate::protocol) struct Session {
     decoder: Decoder,
     producer: Producer,
     subscriptions: Subscriptions,
+    transactions: Transactions,
 }
 
 impl Session {
     /// `nonce` is random: it makes the connection's message ids and `ack` values its own.
     pub(in crate::protocol) fn new(nonce: u64, max_body_bytes: u64) -> Self {
+        let connection = format_smolstr!("ID:{nonce:016x}");
         Self {
             phase: Phase::Greeting,
             version: Version::V1_0,
             heart_beats: HeartBeats::default(),
             bounds: Bounds { head: MAX_HEAD_BYTES, body: max_body_bytes.try_into().unwrap_or(usize::MAX) },
             decoder: Decoder::default(),
-            producer: Producer::new(format_smolstr!("ID:{nonce:016x}")),
-            subscriptions: Subscriptions::new(nonce),
+            producer: Producer::new(connection.clone()),
+            subscriptions: Subscriptions::new(nonce, connection),
+            transactions: Transactions::default(),
         }
     }
 
@@ -54,11 +58,17 @@ impl Session {
         }
         unsupported::check(&frame)?;
         let action = match frame.verb {
-            Verb::Send => Action::Send(Arc::new(self.producer.message(&frame, now)?)),
+            Verb::Send => {
+                let (message, also) = self.producer.message(&frame, now)?;
+                Action::Send(Arc::new(message), SendOptions { also, transaction: self.transactions.of(&frame)? })
+            }
             Verb::Ack => self.settle(&frame, Outcome::Consumed)?,
             Verb::Nack => self.settle(&frame, Outcome::Refused)?,
             Verb::Subscribe => self.subscriptions.subscribe(&frame, self.version)?,
             Verb::Unsubscribe => self.subscriptions.unsubscribe(&frame, self.version)?,
+            Verb::Begin => Action::Begin(self.transactions.begin(&frame)?),
+            Verb::Commit => Action::Commit(self.transactions.end(&frame)?),
+            Verb::Abort => Action::Rollback(self.transactions.end(&frame)?),
             Verb::Disconnect => Action::Disconnect,
             Verb::Connect => return Err(StompError::AlreadyConnected),
             verb => return Err(StompError::NotForBroker(verb)),
@@ -75,11 +85,15 @@ impl Session {
         self.phase = Phase::Admitting;
         // CONNECT has no escapes, but many clients write them there, and ActiveMQ reads them.
         let client_id = frame.header("client-id").filter(|id| !id.is_empty());
-        Ok(Action::Connect { client_id: client_id.map(|id| unescape(id, self.version).into()) })
+        Ok(Action::Connect {
+            connection: self.producer.id().into(),
+            client_id: client_id.map(|id| unescape(id, self.version).into()),
+        })
     }
 
     fn settle(&self, frame: &Frame<'_>, outcome: Outcome) -> Result<Action, StompError> {
-        Ok(Action::Settle(Settlement { delivery: self.subscriptions.named_delivery(frame, self.version)?, outcome }))
+        let delivery = self.subscriptions.named_delivery(frame, self.version)?;
+        Ok(Action::Settle(Settlement { delivery, outcome, transaction: self.transactions.of(frame)? }))
     }
 
     fn fault(&self, error: StompError, frame: &[u8]) -> Fault {
@@ -117,6 +131,10 @@ impl Dialect for Session {
 
     fn deliver(&mut self, delivery: &Delivery, outbox: &mut Outbox) {
         self.subscriptions.deliver(delivery, self.version, outbox);
+    }
+
+    fn browsed(&mut self, consumer: ConsumerId, outbox: &mut Outbox) {
+        self.subscriptions.browsed(consumer, self.version, outbox);
     }
 
     fn has_consumers(&self) -> bool {

@@ -8,22 +8,23 @@ use smol_str::{SmolStr, format_smolstr};
 use super::encode::FrameWriter;
 use super::error::{StompError, number, required};
 use super::frame::{Excerpt, Frame, Verb, Version};
-use super::message::write_message;
+use super::message::{MAX_PARTS, write_message};
 use super::names;
 use crate::broker::api::{AckMode, Action, ConsumerId, Delivery, DeliveryRef, Subscription, Tag};
-use crate::message::{Kind, MessageId, Pattern};
+use crate::message::{MessageId, Pattern};
 use crate::protocol::buffers::Outbox;
+use crate::selector::{Selector, Typing};
 
 /// ActiveMQ's defaults.
 const QUEUE_PREFETCH: u32 = 1000;
 const TOPIC_PREFETCH: u32 = 32_766;
 
-/// These three bound what a connection's subscriptions take: SUBSCRIBE costs nothing in the command window.
+/// These bound what a connection's subscriptions take: SUBSCRIBE costs nothing in the command window.
 const MAX_SUBSCRIPTIONS: usize = 10_000;
-const MAX_PATTERNS: usize = 100;
 const MAX_ID_BYTES: usize = 2048;
 
 pub(super) struct Subscriptions {
+    connection: SmolStr,
     /// Starts every `ack` value, so that another connection's values are known as stale.
     ack_prefix: SmolStr,
     consumers: BTreeMap<ConsumerId, Consumer>,
@@ -37,12 +38,14 @@ struct Consumer {
     mode: AckMode,
     /// Kept for 1.0 clients, which may unsubscribe by destination.
     patterns: Vec<Pattern>,
+    /// A browser's `destination` header.
+    browsed: Option<SmolStr>,
 }
 
 impl Subscriptions {
-    pub(super) fn new(nonce: u64) -> Self {
+    pub(super) fn new(nonce: u64, connection: SmolStr) -> Self {
         let ack_prefix = format_smolstr!("{nonce:016x}-");
-        Self { ack_prefix, consumers: BTreeMap::new(), by_id: BTreeMap::new(), subscribed: 0 }
+        Self { connection, ack_prefix, consumers: BTreeMap::new(), by_id: BTreeMap::new(), subscribed: 0 }
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -51,7 +54,7 @@ impl Subscriptions {
 
     pub(super) fn subscribe(&mut self, frame: &Frame<'_>, version: Version) -> Result<Action, StompError> {
         let id = subscription_id(frame, version)?;
-        let subscription = subscription(frame)?;
+        let subscription = subscription(frame, &self.connection)?;
         if let Some(id) = id.filter(|&id| self.by_id.contains_key(id)) {
             return Err(StompError::SubscriptionInUse(Excerpt::of(id)));
         }
@@ -62,16 +65,22 @@ impl Subscriptions {
         let (consumer, id) = (ConsumerId(self.subscribed), id.map(SmolStr::new));
         self.by_id.extend(id.clone().map(|id| (id, consumer)));
         let patterns = if version == Version::V1_0 { subscription.patterns.clone() } else { Vec::new() };
-        self.consumers.insert(consumer, Consumer { id, mode: subscription.mode, patterns });
+        let browsed = frame.header("destination").filter(|_| subscription.browse).map(SmolStr::new);
+        self.consumers.insert(consumer, Consumer { id, mode: subscription.mode, patterns, browsed });
         Ok(Action::Subscribe(consumer, Box::new(subscription)))
     }
 
     pub(super) fn unsubscribe(&mut self, frame: &Frame<'_>, version: Version) -> Result<Action, StompError> {
+        if let Some(name) = durable_name(frame) {
+            let consumer = frame.header("id").and_then(|id| self.by_id.remove(id));
+            consumer.map(|consumer| self.consumers.remove(&consumer));
+            return Ok(Action::RemoveDurable(name, consumer));
+        }
         let (name, found) = match subscription_id(frame, version)? {
             Some(id) => (id, self.by_id.get(id)),
             None => {
                 let name = required(frame, "destination")?;
-                let patterns = patterns(name)?;
+                let patterns = patterns(name, &self.connection)?;
                 (name, self.consumers.iter().find(|(_, consumer)| consumer.patterns == patterns).map(|(key, _)| key))
             }
         };
@@ -93,8 +102,20 @@ impl Subscriptions {
         }
         if delivery.redeliveries > 0 {
             frame.name("redelivered").plain("true");
+            frame.name("JMSXDeliveryCount").number(u32::from(delivery.redeliveries) + 1);
         }
-        write_message(frame, &delivery.message);
+        write_message(frame, &delivery.message, &self.connection);
+    }
+
+    /// Ends a browse as ActiveMQ does.
+    pub(super) fn browsed(&self, consumer: ConsumerId, version: Version, outbox: &mut Outbox) {
+        let Some(consumer) = self.consumers.get(&consumer) else { return };
+        let mut frame = FrameWriter::start(outbox, Verb::Message, version);
+        frame.name("subscription").text(consumer.id.as_deref().unwrap_or_default());
+        frame.name("destination").text(consumer.browsed.as_deref().unwrap_or_default());
+        frame.name("message-id").plain("0");
+        frame.name("browser").plain("end");
+        frame.end();
     }
 
     /// The delivery that an ACK or NACK names, by its `ack` value or by its message id.
@@ -125,8 +146,24 @@ fn subscription_id<'a>(frame: &'a Frame<'_>, version: Version) -> Result<Option<
     }
 }
 
-fn subscription(frame: &Frame<'_>) -> Result<Subscription, StompError> {
-    let patterns = patterns(required(frame, "destination")?)?;
+fn durable_name(frame: &Frame<'_>) -> Option<SmolStr> {
+    // ActiveMQ took the misspelling too.
+    let name = frame.header("activemq.subscriptionName").or_else(|| frame.header("activemq.subcriptionName"));
+    name.filter(|name| !name.is_empty()).map(SmolStr::new)
+}
+
+fn flag(frame: &Frame<'_>, header: &'static str) -> Result<bool, StompError> {
+    match frame.header(header).map(str::trim_ascii) {
+        Some(value) if value.eq_ignore_ascii_case("true") => Ok(true),
+        Some(value) if !value.eq_ignore_ascii_case("false") => {
+            Err(StompError::bad_header(header, value, "true or false"))
+        }
+        _ => Ok(false),
+    }
+}
+
+fn subscription(frame: &Frame<'_>, connection: &str) -> Result<Subscription, StompError> {
+    let patterns = patterns(required(frame, "destination")?, connection)?;
     // ActiveMQ takes a misspelt mode for `auto`, which loses messages.
     let mode = frame.header("ack").map_or(Ok(AckMode::Auto), |mode| {
         names::parse_ack_mode(mode.trim_ascii())
@@ -135,20 +172,32 @@ fn subscription(frame: &Frame<'_>) -> Result<Subscription, StompError> {
     let prefetch = match frame.header("activemq.prefetchSize") {
         // With 0, a consumer must ask for each message, and STOMP has no frame for that.
         Some(size) => number::<NonZeroU32>("activemq.prefetchSize", size, "a number from 1 up")?.get(),
-        None if patterns.iter().any(|pattern| pattern.kind() == Kind::Queue) => QUEUE_PREFETCH,
+        None if patterns.iter().any(|pattern| !pattern.kind().is_any_topic()) => QUEUE_PREFETCH,
         None => TOPIC_PREFETCH,
     };
-    Ok(Subscription { patterns, mode, prefetch, selector: None, exclusive: false })
+    let selector =
+        frame.header("selector").or_else(|| frame.header("activemq.selector")).filter(|text| !text.trim().is_empty());
+    Ok(Subscription {
+        patterns,
+        mode,
+        prefetch,
+        selector: selector.map(|text| Selector::parse(text, Typing::Lenient)).transpose()?,
+        exclusive: flag(frame, "activemq.exclusive")?,
+        no_local: flag(frame, "activemq.noLocal")?,
+        retroactive: flag(frame, "activemq.retroactive")?,
+        browse: flag(frame, "browser")? || flag(frame, "activemq.browser")?,
+        durable: durable_name(frame),
+    })
 }
 
-fn patterns(destination: &str) -> Result<Vec<Pattern>, StompError> {
+fn patterns(destination: &str, connection: &str) -> Result<Vec<Pattern>, StompError> {
     let mut patterns = Vec::new();
     for (index, text) in destination.split(',').enumerate() {
-        if index == MAX_PATTERNS {
-            return Err(StompError::Limit { what: "destinations in a subscription", limit: MAX_PATTERNS });
+        if index == MAX_PARTS {
+            return Err(StompError::Limit { what: "destinations in a subscription", limit: MAX_PARTS });
         }
-        let (kind, name) = names::split(text);
-        let pattern = Pattern::new(kind, name).map_err(|cause| StompError::Destination(Excerpt::of(text), cause))?;
+        let (kind, name) = names::split(text, connection);
+        let pattern = Pattern::new(kind, &name).map_err(|cause| StompError::Destination(Excerpt::of(text), cause))?;
         if !patterns.contains(&pattern) {
             patterns.push(pattern);
         }

@@ -40,7 +40,7 @@ async fn a_message_goes_round_though_every_wait_is_cancelled() {
     client.nack(&message, &[("receipt", "1")]);
     let (receipt, action) = tokio::join!(biased; client.next_frame(), broker.confirm_next());
     assert_eq!(receipt.unwrap().header("receipt-id"), Some("1"));
-    let Action::Settle(Settlement { delivery, outcome: Outcome::Refused }) = action else { panic!("{action:?}") };
+    let Action::Settle(Settlement { delivery, outcome: Outcome::Refused, .. }) = action else { panic!("{action:?}") };
     assert!(matches!(delivery, DeliveryRef::Tag(FIRST, got) if got == tag));
 }
 

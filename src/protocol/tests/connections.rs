@@ -28,10 +28,10 @@ async fn frames_behind_connect_wait_for_the_broker_even_if_the_client_half_close
     let (mut wire, mut broker) = Node::start().greet(HELLO_AND_SEND).await;
     wire.0.shutdown().await.unwrap();
     let [connect] = broker.drain().await.try_into().unwrap();
-    assert!(matches!(connect.action, Action::Connect { client_id: Some(id) } if id == "a:b"));
+    assert!(matches!(connect.action, Action::Connect { client_id: Some(id), .. } if id == "a:b"));
     assert!(wire.is_quiet().await);
     broker.say(Output::Confirmed(connect.confirm.unwrap()));
-    assert!(matches!(broker.confirm_next().await, Action::Send(_)));
+    assert!(matches!(broker.confirm_next().await, Action::Send(..)));
     wire.expect("CONNECTED").await;
     wire.expect_receipt("1").await;
     wire.expect_end().await;
@@ -63,7 +63,7 @@ async fn a_session_in_crlf_may_arrive_a_byte_at_a_time() {
         broker.confirm_next().await;
         (broker.confirm_next().await, broker)
     };
-    let ((), (Action::Send(message), _broker)) = tokio::join!(biased; trickle, serve) else { panic!("not a send") };
+    let ((), (Action::Send(message, _), _broker)) = tokio::join!(biased; trickle, serve) else { panic!("not a send") };
     assert_eq!((&message.body[..], message.head.properties[0].1.to_string()), (&b"a\0\r\n\0b"[..], "red".into()));
     assert!(!wire.expect("CONNECTED").await.lines.concat().contains('\r'));
     wire.expect_receipt("1").await;

@@ -49,25 +49,23 @@ async fn a_bad_frame_gets_an_error_with_its_cause_and_receipt() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_feature_that_the_broker_lacks_is_named() {
+async fn a_header_that_cannot_be_honoured_is_named() {
     let deep_selector = format!("selector:{}a = 1{}", "(".repeat(4000), ")".repeat(4000));
     let subscribe = |header: &str| format!("SUBSCRIBE\nid:1\ndestination:/topic/a\n{header}");
-    for (head, feature) in [
-        (&*subscribe(&deep_selector), "selectors"),
-        (&subscribe("activemq.subscriptionName:d"), "durable subscriptions"),
-        (&subscribe("browser:true"), "queue browsers"),
-        (&subscribe("activemq.exclusive:true"), "exclusive consumers"),
-        (&subscribe("activemq.retroactive:true"), "retroactive consumers"),
-        ("SUBSCRIBE\nid:1\ndestination:/queue/a,/temp-queue/b", "temporary destinations"),
-        ("SUBSCRIBE\nid:1\ndestination:/queue/a?consumer.exclusive=true", "destination options"),
-        ("BEGIN\ntransaction:t", "transactions"),
-        ("ACK\nid:1\ntransaction:t", "transactions"),
-        ("SEND\ndestination:a\ntransaction:t", "transactions"),
-        ("SEND\ndestination:a\nreply-to:/remote-temp-topic/b", "temporary destinations"),
-        ("SEND\ndestination:a\nAMQ_SCHEDULED_DELAY:5", "scheduled messages"),
-        ("SEND\ndestination:/queue/a,/queue/b", "composite sends"),
+    for (head, cause) in [
+        (&*subscribe(&deep_selector), "invalid selector at character"),
+        (&subscribe("selector:a = = 1"), "invalid selector at character 5"),
+        (&subscribe("browser:yes"), "is not true or false"),
+        (&subscribe("activemq.priority:3"), "consumer priorities are not supported by this version"),
+        ("SUBSCRIBE\nid:1\ndestination:/temp-queue/a.*", "cannot hold a wildcard"),
+        ("SUBSCRIBE\nid:1\ndestination:/queue/a?consumer.exclusive=true", "destination options are not supported"),
+        ("BEGIN", "needs the header transaction"),
+        ("ACK\nid:1\ntransaction:t", "no open transaction"),
+        ("SEND\ndestination:a\ntransaction:t", "no open transaction"),
+        ("SEND\ndestination:a\nferrymq.producer:shop", "needs the header ferrymq.sequence"),
+        ("SEND\ndestination:/queue/a,/queue/*", "not sent to"),
     ] {
-        assert_turned_away(head.as_bytes(), &format!("{feature} are not supported by this version")).await;
+        assert_turned_away(head.as_bytes(), cause).await;
     }
     let (mut wire, mut broker) = connect("1.2").await;
     wire.write(subscribe("selector:\nbrowser:false\nactivemq.exclusive:False\n\n\0")).await;

@@ -14,7 +14,7 @@ async fn pipelined_frames_keep_their_order_and_each_get_a_receipt() {
     let frames: Vec<_> = (0..200).map(|number| send_frame(&format!("receipt:{number}\n"), number)).collect();
     wire.write(frames.join("\n")).await;
     for number in 0..200 {
-        assert!(matches!(broker.confirm_next().await, Action::Send(message) if message.body.len() == number));
+        assert!(matches!(broker.confirm_next().await, Action::Send(message, _) if message.body.len() == number));
         wire.expect_receipt(&number.to_string()).await;
     }
 }

@@ -36,6 +36,7 @@ async fn jms_headers_and_properties_reach_the_consumer() {
         priority: 7,
         timestamp: Timestamp(5),
         expires: Some(Timestamp(99)),
+        resend: crate::message::Resend::Unknown,
         properties: vec![("title".into(), Value::String("渡し船 🚢".into()))],
         extras: Some(Box::new(extras)),
     };

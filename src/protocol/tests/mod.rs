@@ -186,7 +186,7 @@ impl Broker {
 
     async fn sent(&mut self) -> Arc<Message> {
         match self.next().await.action {
-            Action::Send(message) => message,
+            Action::Send(message, _) => message,
             other => panic!("not a send: {other:?}"),
         }
     }

@@ -1,0 +1,232 @@
+//! Takes in sends and commits, and makes them wait at the limits.
+//!
+//! What waits holds up only what must stay behind it: later sends to the same destination, and whatever its own
+//! connection commits, or sends after a commit. Acknowledgements always pass.
+
+use std::collections::VecDeque;
+use std::mem;
+
+use super::Broker;
+use super::api::{Refusal, SessionId, Token};
+use super::demand::Elsewhere;
+use super::routing::{Outgoing, Posting, Postings};
+use super::transaction::Transaction;
+use crate::message::Kind;
+use crate::queues::DestinationId;
+use crate::time::Moment;
+
+/// The cost of waiting sends that are kept after their connections have ended. Beyond it they are dropped, unconfirmed.
+const MAX_ORPHANED_BYTES: u64 = 16 << 20;
+
+pub(super) enum Work {
+    Send(Outgoing),
+    Commit(Transaction),
+}
+
+/// Work that has not been taken in yet.
+pub(super) struct Parked {
+    pub(super) session: SessionId,
+    pub(super) work: Work,
+    pub(super) confirm: Option<Token>,
+    /// What it still takes of its session's command window.
+    pub(super) charge: u64,
+    pub(super) since: Moment,
+}
+
+impl Work {
+    fn sends(&self) -> &[Outgoing] {
+        match self {
+            Self::Send(send) => std::slice::from_ref(send),
+            Self::Commit(transaction) => &transaction.sends,
+        }
+    }
+
+    fn cost(&self) -> u64 {
+        self.sends().iter().map(|send| send.message.cost()).sum()
+    }
+}
+
+impl Broker {
+    pub(super) fn submit(&mut self, parked: Parked, elsewhere: &mut impl Elsewhere) {
+        let session = parked.session;
+        let state = self.session(session);
+        if !state.stalled.is_empty() || (state.parked > 0 && matches!(parked.work, Work::Commit(_))) {
+            state.stalled.push_back(parked);
+            self.stalled.insert(session);
+        } else if let Some(commit) = self.offer(parked, elsewhere) {
+            self.session(session).stalled.push_back(commit);
+            self.stalled.insert(session);
+        }
+    }
+
+    /// Takes the work in, refuses it, or parks it. A commit that must wait is handed back.
+    fn offer(&mut self, parked: Parked, elsewhere: &mut impl Elsewhere) -> Option<Parked> {
+        let Work::Send(send) = &parked.work else { return self.attempt(parked, elsewhere).map(|(commit, _)| commit) };
+        let ahead = if self.parked.is_empty() { None } else { self.queues.find(&send.message.head.destination) };
+        let (mut parked, destination) = match ahead.filter(|destination| self.parked.contains_key(destination)) {
+            Some(destination) => (parked, destination),
+            None => {
+                let (parked, full) = self.attempt(parked, elsewhere)?;
+                self.advise_full(full);
+                let addressed = self.open(&parked.work.sends()[0].message.head.destination);
+                (parked, addressed)
+            }
+        };
+        let session = self.session(parked.session);
+        session.parked += 1;
+        // One send waits outside the window, or a large one would stop its connection's acknowledgements.
+        if session.parked == 1 {
+            session.owe(mem::take(&mut parked.charge));
+        }
+        self.parked.entry(destination).or_default().push_back(parked);
+        None
+    }
+
+    /// Takes the work in or refuses it. Otherwise returns it, with the destination that is full.
+    fn attempt(&mut self, parked: Parked, elsewhere: &mut impl Elsewhere) -> Option<(Parked, DestinationId)> {
+        let mut postings = Postings::new();
+        let mut ends = smallvec::SmallVec::<[usize; 1]>::new();
+        let mut result = parked.work.sends().iter().try_for_each(|send| {
+            self.route(send, &mut postings)?;
+            ends.push(postings.len());
+            Ok(())
+        });
+        if let Some(full) = self.find_full(&parked.work, &postings).filter(|_| result.is_ok()) {
+            let timeout = self.queues[full].policy.send_timeout.or(self.queues.limits().send_timeout);
+            match timeout.map(|timeout| parked.since + timeout) {
+                Some(deadline) if deadline <= self.now.moment => {
+                    result = Err(Refusal::Full(self.queues[full].name.clone()))
+                }
+                deadline => {
+                    deadline.into_iter().for_each(|deadline| self.queues.touch_at(full, deadline));
+                    return Some((parked, full));
+                }
+            }
+        }
+
+        let Parked { session, work, confirm, charge, .. } = parked;
+        if result.is_ok() {
+            let (mut postings, mut start) = (postings.into_iter(), 0);
+            for (send, end) in work.sends().iter().zip(ends) {
+                let copies = postings.by_ref().take(end - mem::replace(&mut start, end));
+                // A resend is confirmed like the first, once that is safe.
+                let fresh = self.resends.accept(&send.message.head, &mut self.queues.ledger);
+                copies.filter(|_| fresh).for_each(|posting| self.post(posting, elsewhere));
+                if send.message.head.persistent {
+                    self.note_write(session);
+                }
+            }
+        }
+        match work {
+            Work::Commit(transaction) if result.is_ok() => self.commit_settlements(session, transaction),
+            Work::Commit(transaction) => self.roll_back(session, transaction),
+            Work::Send(_) => {}
+        }
+        self.answer(session, result, confirm, None, charge);
+        None
+    }
+
+    fn find_full(&self, work: &Work, postings: &[Posting]) -> Option<DestinationId> {
+        let mut full = postings.iter().filter_map(|posting| self.lacks_room(posting));
+        match work {
+            Work::Send(_) => full.next(),
+            // Its own settlements may be what would make the room.
+            Work::Commit(transaction) => {
+                let own =
+                    |full: &DestinationId| self.queues[*full].main.is_some_and(|main| transaction.settles_from(main));
+                full.find(|full| !own(full)).filter(|&full| self.is_over_own_limit(full) || !transaction.pays_its_way())
+            }
+        }
+    }
+
+    fn is_over_own_limit(&self, destination: DestinationId) -> bool {
+        let state = &self.queues[destination];
+        state.usage.pinned >= self.queues.memory_limit(destination)
+            || state.policy.store_limit.is_some_and(|limit| state.usage.stored >= limit)
+    }
+
+    /// The destination, or a durable subscription to it, that has no room for the posting.
+    pub(super) fn lacks_room(&self, posting: &Posting) -> Option<DestinationId> {
+        let head = &posting.message.head;
+        let kind = head.destination.kind();
+        let stored = head.persistent && !kind.is_temporary();
+        let lacks = |&id: &DestinationId| {
+            ((!stored || kind == Kind::Topic) && !self.queues.admits_to_memory(id))
+                || (stored && !self.queues.admits_to_store(id, posting.message.cost()))
+        };
+        let audience = if kind == Kind::Topic { self.audiences.get(&posting.destination) } else { None };
+        let hidden = audience.into_iter().flat_map(|audience| &audience.collectors).map(|collector| collector.hidden);
+        hidden.chain([posting.destination]).find(lacks)
+    }
+
+    pub(super) fn post(&mut self, Posting { destination, message, due }: Posting, elsewhere: &mut impl Elsewhere) {
+        match due {
+            Some(due) => self.schedule(destination, message, due),
+            None => self.publish(destination, message, elsewhere),
+        }
+    }
+
+    pub(crate) fn has_parked(&self) -> bool {
+        !self.parked.is_empty() || !self.stalled.is_empty()
+    }
+
+    /// Takes in the waiting work that there is room for now.
+    pub(super) fn admit_parked(&mut self, elsewhere: &mut impl Elsewhere) {
+        for (destination, mut sends) in mem::take(&mut self.parked) {
+            while let Some(send) = sends.pop_front() {
+                let (session, cost) = (send.session, send.work.cost());
+                if let Some((send, _)) = self.attempt(send, elsewhere) {
+                    sends.push_front(send);
+                    self.parked.insert(destination, sends);
+                    break;
+                }
+                match self.sessions.get_mut(&session) {
+                    Some(state) => state.parked -= 1,
+                    None => self.orphaned_bytes -= cost,
+                }
+                self.attend(session);
+            }
+        }
+        for session in mem::take(&mut self.stalled) {
+            self.resume_stalled(session, elsewhere);
+        }
+    }
+
+    fn resume_stalled(&mut self, session: SessionId, elsewhere: &mut impl Elsewhere) {
+        while let Some(state) = self.sessions.get_mut(&session) {
+            let blocked = state.parked > 0;
+            let Some(next) = state.stalled.pop_front_if(|next| !blocked || matches!(next.work, Work::Send(_))) else {
+                break;
+            };
+            if let Some(commit) = self.offer(next, elsewhere) {
+                self.session(session).stalled.push_front(commit);
+                break;
+            }
+        }
+        if self.sessions.get(&session).is_some_and(|state| !state.stalled.is_empty()) {
+            self.stalled.insert(session);
+        }
+        self.attend(session);
+    }
+
+    /// A client that sends and hangs up at once should not lose messages to a moment's congestion.
+    pub(super) fn orphan_parked(&mut self, session: SessionId) {
+        let mut full = false;
+        let mut keep = |send: &Parked| {
+            if send.session != session {
+                return true;
+            }
+            full |= self.orphaned_bytes + send.work.cost() > MAX_ORPHANED_BYTES;
+            if full {
+                self.dropped += 1;
+            } else {
+                self.orphaned_bytes += send.work.cost();
+            }
+            !full
+        };
+        self.parked.retain(|_, sends: &mut VecDeque<Parked>| {
+            sends.retain(&mut keep);
+            !sends.is_empty()
+        });
+    }
+}

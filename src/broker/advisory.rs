@@ -1,0 +1,208 @@
+//! Reports what happens on this node to ActiveMQ's advisory topics.
+//!
+//! An advisory is an ordinary non-persistent message, so it reaches subscribers on every node. It is made only if
+//! someone has asked for it, and is dropped if its topic is full.
+
+use std::sync::Arc;
+
+use smol_str::{SmolStr, format_smolstr};
+
+use super::Broker;
+use super::api::{ConsumerId, SessionId};
+use super::consumer::Consumer;
+use super::demand::Elsewhere;
+use super::session::Session;
+use crate::message::{ADVISORY_PREFIX, BodyKind, Destination, Head, Kind, Message, MessageId, Pattern, Value};
+use crate::queues::{DestinationId, Travel};
+use crate::store::History;
+
+/// The advisories that may wait for the end of a turn. More are dropped.
+const MAX_PENDING: usize = 65_536;
+
+/// A topic's name after [`ADVISORY_PREFIX`], and the message's properties.
+pub(super) struct Advice(String, Vec<(&'static str, Value)>);
+
+#[derive(Default)]
+pub(super) struct Advisories {
+    /// Subscriptions to advisory topics, here and on other nodes.
+    pub(super) listeners: usize,
+    pending: Vec<Advice>,
+}
+
+fn text(value: impl std::fmt::Display) -> Value {
+    Value::String(format_smolstr!("{value}"))
+}
+
+fn event(began: bool) -> (&'static str, Value) {
+    ("event", text(if began { "added" } else { "removed" }))
+}
+
+/// How an advisory's name spells a kind of destination.
+fn word(kind: Kind) -> &'static str {
+    match kind {
+        Kind::Queue | Kind::TempQueue => "Queue",
+        Kind::Topic | Kind::TempTopic | Kind::Subscription => "Topic",
+    }
+}
+
+/// What a durable subscription's hidden queue stands for; any other pattern is itself.
+fn visible(pattern: &Pattern) -> Pattern {
+    pattern.exact().as_ref().and_then(Pattern::subscribed_by).unwrap_or_else(|| pattern.clone())
+}
+
+fn connection_advice(session: &Session, began: bool) -> Advice {
+    let client_id = session.client_id.iter().map(|id| ("clientId", text(id)));
+    Advice(
+        "Connection".into(),
+        [event(began), ("connectionId", text(&session.connection))].into_iter().chain(client_id).collect(),
+    )
+}
+
+fn destination_advice(name: &Destination, began: bool) -> Option<Advice> {
+    let topic = format!("{}{}", if name.kind().is_temporary() { "Temp" } else { "" }, word(name.kind()));
+    let reported = name.kind() != Kind::Subscription && !name.is_advisory();
+    reported.then(|| Advice(topic, vec![event(began), ("orignalDestination", text(name))]))
+}
+
+impl Broker {
+    fn advise(&mut self, advice: impl FnOnce(&Self) -> Vec<Advice>) {
+        if self.advisories.listeners > 0 && self.advisories.pending.len() < MAX_PENDING {
+            let advice = advice(self);
+            self.advisories.pending.extend(advice);
+        }
+    }
+
+    fn consumer_advice(&self, session: SessionId, id: ConsumerId, consumer: &Consumer, began: bool) -> Vec<Advice> {
+        let patterns = consumer.subscription.patterns.iter().map(visible).filter(|pattern| !pattern.is_advisory());
+        let advice = patterns.map(|pattern| {
+            let durable = pattern.exact().map_or(0, |topic| self.durable_consumers(&topic));
+            let count = self.subscribers.get(&pattern).map_or(0, |subscribers| subscribers.len()) + durable;
+            let properties = vec![
+                event(began),
+                ("consumerCount", Value::Int(count.try_into().unwrap_or(i32::MAX))),
+                ("consumerId", text(format_args!("{}:{}", self.sessions[&session].connection, id.0))),
+            ];
+            // As in ActiveMQ, which cannot send to a wildcard either.
+            let name = pattern.name().replace(['*', '>'], "_");
+            Advice(format!("Consumer.{}.{name}", word(pattern.kind())), properties)
+        });
+        advice.collect()
+    }
+
+    fn durable_consumers(&self, topic: &Destination) -> usize {
+        let hidden =
+            self.durables.collectors(topic).into_iter().filter_map(|collector| self.audiences.get(&collector.hidden));
+        hidden.map(|audience| audience.consumers().count()).sum()
+    }
+
+    pub(super) fn advise_of_connection(&mut self, session: SessionId, began: bool) {
+        self.advise(|broker| vec![connection_advice(&broker.sessions[&session], began)]);
+    }
+
+    pub(super) fn advise_of_destination(&mut self, name: &Destination, began: bool) {
+        self.advise(|_| destination_advice(name, began).into_iter().collect());
+    }
+
+    pub(super) fn advise_of_subscription(&mut self, session: SessionId, id: ConsumerId) {
+        let patterns = self.sessions[&session].consumers[&id].subscription.patterns.iter();
+        let advisories: Vec<_> = patterns.filter(|pattern| pattern.is_advisory()).cloned().collect();
+        self.advisories.listeners += advisories.len();
+        advisories.iter().for_each(|pattern| self.catch_up_on_advisories(session, id, pattern));
+        self.advise(|broker| broker.consumer_advice(session, id, &broker.sessions[&session].consumers[&id], true));
+    }
+
+    pub(super) fn advise_of_departure(&mut self, session: SessionId, id: ConsumerId, consumer: &Consumer) {
+        self.advisories.listeners -=
+            consumer.subscription.patterns.iter().filter(|pattern| pattern.is_advisory()).count();
+        self.advise(|broker| broker.consumer_advice(session, id, consumer, false));
+    }
+
+    pub(super) fn advise_full(&mut self, destination: DestinationId) {
+        self.advise_about("FULL", destination, None);
+    }
+
+    /// `what` is ActiveMQ's word for the event, such as `Expired`.
+    pub(super) fn advise_about(&mut self, what: &str, destination: DestinationId, message: Option<&Head>) {
+        self.advise(|broker| {
+            let name = message.map_or(&broker.queues[destination].name, |head| &head.destination);
+            // ActiveMQ's spelling.
+            let id = message.map(|head| ("orignalMessageId", text(&head.id)));
+            let properties = [("orignalDestination", text(name))].into_iter().chain(id).collect();
+            let advice = Advice(format!("{what}.{}.{}", word(name.kind()), visible(&name.into()).name()), properties);
+            if name.is_advisory() { Vec::new() } else { vec![advice] }
+        });
+    }
+
+    fn advisory(&mut self, Advice(topic, properties): Advice) -> Option<Message> {
+        let topic = Destination::new(Kind::Topic, &format!("{ADVISORY_PREFIX}{topic}")).ok()?;
+        self.last_serial += 1;
+        let mut head =
+            Head::new(MessageId { producer: self.producer.clone(), sequence: self.last_serial }, topic, self.now.wall);
+        head.body_kind = BodyKind::Empty;
+        head.extras_mut().jms_type = Some("Advisory".into());
+        head.properties.extend(properties.into_iter().map(|(name, value)| (SmolStr::new_static(name), value)));
+        head.set_property("originBrokerName", text(&self.name));
+        Some(Message { head, body: bytes::Bytes::new() })
+    }
+
+    pub(super) fn publish_advisories(&mut self, elsewhere: &mut impl Elsewhere) {
+        for advice in std::mem::take(&mut self.advisories.pending) {
+            let Some(message) = self.advisory(advice) else { continue };
+            let topic = &message.head.destination;
+            if self.subscribers.matching(topic).next().is_some() || elsewhere.is_wanted(topic) {
+                let destination = self.open(topic);
+                if self.queues.admits_to_memory(destination) {
+                    self.publish(destination, Arc::new(message), elsewhere);
+                } else {
+                    self.count_drop(destination);
+                }
+            }
+        }
+    }
+
+    pub(super) fn has_advisories(&self) -> bool {
+        !self.advisories.pending.is_empty()
+    }
+
+    /// Tells a new subscriber, and no other, of the connections, consumers and destinations that this node has now.
+    fn catch_up_on_advisories(&mut self, session: SessionId, id: ConsumerId, wanted: &Pattern) {
+        let covers = |topics: &str| {
+            Pattern::new(Kind::Topic, &format!("{ADVISORY_PREFIX}{topics}"))
+                .is_ok_and(|topics| wanted.overlaps(&topics))
+        };
+        let mut advice = Vec::new();
+        if covers("Connection") {
+            advice.extend(self.sessions.values().map(|session| connection_advice(session, true)));
+        }
+        for (&key, other) in self.sessions.iter().filter(|_| covers("Consumer.>")) {
+            let consumers = other.consumers.iter().filter(|(_, consumer)| !consumer.subscription.browse);
+            advice.extend(consumers.flat_map(|(&id, consumer)| self.consumer_advice(key, id, consumer, true)));
+        }
+        if covers("Queue") || covers("Topic") {
+            let lasting =
+                self.queues.destinations().map(|(_, state)| &state.name).filter(|name| !name.kind().is_temporary());
+            advice.extend(lasting.filter_map(|name| destination_advice(name, true)));
+        }
+        if covers("TempQueue") || covers("TempTopic") {
+            advice.extend(self.temporaries.all().filter_map(|name| destination_advice(name, true)));
+        }
+        for advice in advice {
+            let Some(message) = self.advisory(advice).filter(|message| wanted.matches(&message.head.destination))
+            else {
+                continue;
+            };
+            let destination = self.open(&message.head.destination);
+            let mut attachments = self.audiences[&destination].attachments.iter();
+            let own = attachments.find(|attachment| (attachment.session, attachment.consumer) == (session, id));
+            if let Some(own) = own.filter(|own| super::demand::selects(own.selector.as_ref(), &message.head)) {
+                self.queues.insert(
+                    &Arc::new(message),
+                    &[own.queue],
+                    History::default(),
+                    Travel::default(),
+                    self.now.moment,
+                );
+            }
+        }
+    }
+}

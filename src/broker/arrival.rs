@@ -1,0 +1,163 @@
+//! Puts a message that has been taken in, from a producer or from another node, where it is to wait.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::Broker;
+use super::api::{AckMode, Refusal};
+use super::audience::Mode;
+use super::demand::{Elsewhere, selects};
+use super::dispatch::Scene;
+use super::resend::AuditKey;
+use crate::message::{Destination, Kind, Message};
+use crate::queues::{Cause, DestinationId, Role, Target, Travel};
+use crate::store::{History, QueueId};
+use crate::topology::SlowSubscribers;
+
+type QueueIds = SmallVec<[QueueId; 2]>;
+
+/// A message, and whom it is for.
+pub(crate) struct Arrival {
+    pub(crate) destination: DestinationId,
+    pub(crate) message: Arc<Message>,
+    /// It is for this node's consumers.
+    pub(crate) here: bool,
+    /// The outboxes of the other nodes that it is for.
+    pub(crate) onward: QueueIds,
+    pub(crate) history: History,
+    pub(crate) travel: Travel,
+    pub(crate) by_link: bool,
+}
+
+impl Arrival {
+    pub(crate) fn new(destination: DestinationId, message: Arc<Message>) -> Self {
+        let (onward, history, travel) = Default::default();
+        Self { destination, message, here: true, onward, history, travel, by_link: false }
+    }
+}
+
+impl Broker {
+    /// Takes in a message that starts its life on this node, whatever the limits.
+    pub(super) fn publish(
+        &mut self,
+        destination: DestinationId,
+        message: Arc<Message>,
+        elsewhere: &mut impl Elsewhere,
+    ) {
+        let mut arrival = Arrival::new(destination, message);
+        let head = &arrival.message.head;
+        if head.destination.kind() == Kind::Topic {
+            let remote = elsewhere.demand(destination, &head.destination);
+            for node in remote.chunk_by(|one, next| one.target.node == next.target.node) {
+                if node.iter().any(|demand| selects(demand.target.selector.as_ref(), head)) {
+                    let target = Target { node: node[0].target.node.clone(), selector: None };
+                    arrival.onward.push(self.queues.outbox(destination, &target));
+                }
+            }
+        }
+        self.arrive(arrival);
+    }
+
+    /// On its way to its owner, a temporary topic's message is treated as a queue's: it has one place to go.
+    pub(super) fn fans_out(&self, name: &Destination) -> bool {
+        name.kind() == Kind::Topic || (name.kind() == Kind::TempTopic && self.temporaries.is_owned_here(name))
+    }
+
+    pub(crate) fn arrive(&mut self, mut arrival: Arrival) {
+        let (destination, now) = (arrival.destination, self.now.moment);
+        self.queues[destination].last_active = now;
+        let mut ready = SmallVec::new();
+        if arrival.here && self.fans_out(&self.queues[destination].name) {
+            self.fan_out(&mut arrival, &mut ready);
+        } else if arrival.here {
+            arrival.onward.push(self.queues.main(destination));
+        }
+        self.queues.insert(&arrival.message, &arrival.onward, arrival.history, arrival.travel, now);
+        // Served at once, so that a subscriber to several topics gets them in the order of publication.
+        for index in ready {
+            self.serve(Scene { destination, remote: &[], exclusive: false }, index);
+        }
+        self.queues.touch(destination);
+    }
+
+    /// Delivers to the subscribers that need no copy kept. Adds the others' queues, and names those that are idle.
+    fn fan_out(&mut self, arrival: &mut Arrival, ready: &mut SmallVec<[usize; 4]>) {
+        let Arrival { destination, ref message, history, .. } = *arrival;
+        let head = &message.head;
+        let audience = self.audiences.entry(destination).or_default();
+        audience.arrived += message.cost();
+        let key = AuditKey::of_message(&self.queues[destination].name, head);
+        if key.is_some_and(|key| !self.resends.consume(key, head.persistent, &mut self.queues.ledger)) {
+            return;
+        }
+        let plain = head.expires.is_none() && history.deliveries == 0;
+        for index in 0..audience.attachments.len() {
+            let attachment = &self.audiences[&destination].attachments[index];
+            if !selects(attachment.selector.as_ref(), head) || attachment.is_own(head) {
+                continue;
+            }
+            let (queue, session) = (attachment.queue, &self.sessions[&attachment.session]);
+            let consumer = &session.consumers[&attachment.consumer];
+            let idle = matches!(attachment.mode, Mode::Consuming) && self.queues[queue].is_empty();
+            let idle = idle && session.has_window() && consumer.has_room();
+            if idle && plain && consumer.subscription.mode == AckMode::Auto {
+                self.deliver(destination, index, Arc::clone(message), None);
+            } else {
+                arrival.onward.push(queue);
+                ready.extend(idle.then_some(index));
+            }
+        }
+        self.keep_for_later(arrival);
+    }
+
+    /// Adds the topic's history, and the hidden queues of its durable subscriptions.
+    fn keep_for_later(&mut self, arrival: &mut Arrival) {
+        let (destination, head) = (arrival.destination, &arrival.message.head);
+        if self.queues[destination].policy.history.as_ref().is_some_and(|rule| rule.is_kept_on(&self.name)) {
+            arrival.onward.push(self.queues.queue(destination, Role::History));
+        }
+        for collector in &self.audiences[&destination].collectors {
+            // Non-persistent messages for an absent subscriber would fill the memory, and stop the producers.
+            let attended =
+                || self.audiences.get(&collector.hidden).is_some_and(|hidden| hidden.has_consumer_anywhere());
+            if !selects(collector.selector.as_ref(), head) || !(head.persistent || attended()) {
+                continue;
+            }
+            let queue = self.queues.main(collector.hidden);
+            if !collector.resigned {
+                arrival.onward.push(queue);
+            } else if arrival.by_link {
+                // The other home may have been sent a copy too.
+                let history = History { deliveries: arrival.history.deliveries.max(1), ..arrival.history };
+                self.queues.insert(&arrival.message, &[queue], history, Travel::default(), self.now.moment);
+            }
+        }
+    }
+
+    /// Applies a topic's policy to the subscribers that have fallen behind, or that fill its memory.
+    pub(super) fn deal_with_laggards(&mut self, destination: DestinationId) {
+        let policy = self.queues[destination].policy.slow_subscribers;
+        let (SlowSubscribers::Drop(limit) | SlowSubscribers::Disconnect(limit)) = policy else { return };
+        let mut excess =
+            (self.queues[destination].usage.pinned + 1).saturating_sub(self.queues.memory_limit(destination));
+        let attachments = self.audiences[&destination].attachments.iter();
+        let subscribers = attachments.filter(|attachment| self.queues[attachment.queue].role == Role::Subscriber);
+        let mut laggards: Vec<_> = subscribers.map(|behind| (behind.queue, behind.session, behind.consumer)).collect();
+        laggards.retain(|&(queue, ..)| self.queues[queue].waiting_count() > if excess > 0 { 0 } else { limit });
+        laggards.sort_by_key(|&(queue, ..)| std::cmp::Reverse(self.queues[queue].waiting_cost()));
+        for (queue, session, consumer) in laggards {
+            let disconnect = matches!(policy, SlowSubscribers::Disconnect(_))
+                && (excess > 0 || self.queues[queue].waiting_count() > limit);
+            while disconnect || excess > 0 || self.queues[queue].waiting_count() > limit {
+                let Some(first) = self.queues[queue].first_position() else { break };
+                excess = excess.saturating_sub(self.queues[queue].at(first).entry.cost);
+                self.queues.bury(queue, first, Cause::Overrun, self.now.moment);
+            }
+            self.bury_dead();
+            if disconnect {
+                self.dismiss(session, consumer, Refusal::TooSlow(self.queues[destination].name.clone()));
+            }
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! Forgets destinations that are no longer used, and empties those that nobody can consume from any more.
+
+use std::time::Duration;
+
+use super::Broker;
+use super::demand::Elsewhere;
+use super::session::Session;
+use crate::message::Kind;
+use crate::queues::{Cause, DestinationId};
+use crate::shrink::shrink;
+
+/// A topic, or a queue that messages only pass through, is forgotten after this long without use.
+const IDLE: Duration = Duration::from_secs(5);
+
+/// How long messages wait for a temporary destination's owner, or a durable subscription, to be heard of.
+const ORPHANED: Duration = Duration::from_secs(30);
+
+impl Broker {
+    /// Returns the destinations that it has closed. `in_use` says which ones the mesh needs.
+    pub(crate) fn clean_up(
+        &mut self,
+        elsewhere: &impl Elsewhere,
+        in_use: impl Fn(DestinationId) -> bool,
+    ) -> Vec<DestinationId> {
+        self.sessions.values_mut().for_each(Session::shrink);
+        shrink(&mut self.sessions);
+        shrink(&mut self.audiences);
+        self.tidy_durables(elsewhere);
+
+        let now = self.now.moment;
+        let subscriptions = self.durables.hidden_queues();
+        let (mut orphans, mut unused) = (Vec::new(), Vec::new());
+        for (id, state) in self.queues.destinations() {
+            let audience = self.audiences.entry(id).or_default();
+            let kind = state.name.kind();
+            let (kept, known) = match kind {
+                Kind::TempQueue | Kind::TempTopic => {
+                    (self.temporaries.is_owned_here(&state.name), audience.wanted_elsewhere)
+                }
+                Kind::Subscription => subscriptions.get(&state.name).map_or((false, false), |&filled| (filled, true)),
+                Kind::Queue | Kind::Topic => (false, true),
+            };
+            if kept || known {
+                audience.orphaned_since = None;
+            } else if now - *audience.orphaned_since.get_or_insert(now) >= ORPHANED && state.usage.depth > 0 {
+                orphans.push(id);
+            }
+
+            let last_used =
+                state.main.map_or(state.last_active, |main| state.last_active.max(self.queues[main].last_used()));
+            let (lifetime, consumed) = match kind {
+                Kind::Queue if state.main.is_some() => (state.policy.remove_after, audience.wanted_elsewhere),
+                Kind::TempQueue | Kind::TempTopic => (Some(Duration::ZERO), false),
+                _ => (Some(IDLE), false),
+            };
+            let needed = kept || consumed || audience.attachments.iter().any(|attachment| !attachment.incidental);
+            let empty = state.usage.depth == 0 && state.outboxes.is_empty() && !self.parked.contains_key(&id);
+            if !needed && empty && lifetime.is_some_and(|lifetime| now - last_used >= lifetime) && !in_use(id) {
+                unused.push(id);
+            }
+        }
+        orphans.into_iter().for_each(|id| self.queues.purge_destination(id, Cause::Unwanted));
+        unused.retain(|&id| self.close(id));
+        unused
+    }
+
+    /// False if a browser or a retroactive subscriber is still looking at it.
+    fn close(&mut self, id: DestinationId) -> bool {
+        let attachments = &self.audiences[&id].attachments;
+        if attachments.iter().any(|attachment| attachment.is_replaying()) {
+            return false;
+        }
+        for (session, consumer, serial) in
+            attachments.iter().map(|at| (at.session, at.consumer, at.serial)).collect::<Vec<_>>()
+        {
+            self.session(session)
+                .consumers
+                .entry(consumer)
+                .and_modify(|consumer| _ = consumer.destinations.remove(&id));
+            self.detach(id, serial);
+        }
+        self.audiences.remove(&id);
+        let name = self.queues[id].name.clone();
+        self.queues.close(id);
+        self.remove_virtual_queue(&name);
+        if !name.kind().is_temporary() {
+            self.advise_of_destination(&name, false);
+        }
+        true
+    }
+}

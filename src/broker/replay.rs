@@ -1,0 +1,117 @@
+//! Shows a consumer messages that stay where they are: a queue to a browser, a history to a retroactive subscriber.
+
+use std::sync::Arc;
+
+use super::Broker;
+use super::api::{Output, Subscription};
+use super::audience::Mode;
+use super::demand::selects;
+use super::dispatch::QUANTUM;
+use crate::message::Head;
+use crate::queues::{DestinationId, Next, Queues, Taker, Verdict};
+use crate::store::{Position, QueueId};
+use crate::time::{Timestamp, millis};
+use crate::topology::HistoryRule;
+
+pub(super) struct Replay {
+    queue: QueueId,
+    /// These two keep what is added meanwhile from making it endless.
+    end: Position,
+    left: u64,
+}
+
+impl Mode {
+    pub(super) fn at_start(
+        subscription: &Subscription,
+        destination: DestinationId,
+        own: QueueId,
+        queues: &Queues,
+    ) -> Self {
+        let replay = |queue: QueueId, end| Replay { queue, end, left: queues[queue].waiting_count() };
+        match queues[destination].history {
+            _ if subscription.browse => Self::Browsing(replay(own, Position::MAX)),
+            Some(history) if subscription.retroactive => {
+                Self::CatchingUp(replay(history, queues.end_of_history(destination)))
+            }
+            _ => Self::Consuming,
+        }
+    }
+}
+
+/// When a message gets too old for a history.
+fn outdated_at(rule: &HistoryRule, head: &Head) -> Option<Timestamp> {
+    rule.age.map(|age| Timestamp(head.timestamp.0.saturating_add(millis(age))))
+}
+
+impl Broker {
+    /// One step of an attachment that is not consuming. Returns whether there may be another.
+    pub(super) fn replay(&mut self, destination: DestinationId, index: usize, room: bool) -> bool {
+        let attachment = &mut self.audiences.get_mut(&destination).expect("it has an attachment").attachments[index];
+        let (Mode::CatchingUp(replay) | Mode::Browsing(replay)) = &attachment.mode else { return false };
+        let Replay { queue, end, left } = *replay;
+        let taker = Taker::Consumer(attachment.serial);
+        let wanted = |head: &Head| selects(attachment.selector.as_ref(), head) && !attachment.is_own(head);
+        let next = match left {
+            0 => Next::Nothing,
+            _ => self.queues.next(queue, &taker, self.now, |queued| {
+                let show = queued.entry.position >= end || wanted(&queued.message.head);
+                if show { Verdict::Take } else { Verdict::Never }
+            }),
+        };
+        match (next, &mut attachment.mode) {
+            (Next::Later, _) => return false,
+            (Next::Ready(position), Mode::CatchingUp(replay) | Mode::Browsing(replay)) if position < end => {
+                if room {
+                    replay.left -= 1;
+                    self.queues[queue].mark_seen(&taker, position);
+                    let message = Arc::clone(&self.queues[queue].at(position).message);
+                    self.deliver(destination, index, message, None);
+                }
+                return room;
+            }
+            (_, mode @ Mode::CatchingUp(_)) => *mode = Mode::Consuming,
+            (_, mode) => {
+                *mode = Mode::Browsed;
+                let session = self.sessions.get_mut(&attachment.session).expect("an attachment's session is live");
+                let consumer =
+                    session.consumers.get_mut(&attachment.consumer).expect("an attachment's consumer is live");
+                consumer.browsing -= 1;
+                if consumer.browsing == 0 {
+                    session.notify(Output::Browsed(attachment.consumer));
+                    session.list(attachment.session, &mut self.speaking);
+                }
+            }
+        }
+        self.queues[queue].forget_takers(|other| *other == taker);
+        true
+    }
+
+    /// Drops the oldest of a topic's history until it is within its rule, and leaves producers their room.
+    pub(super) fn trim_history(&mut self, destination: DestinationId) {
+        let state = &self.queues[destination];
+        let Some(history) = state.history else { return };
+        let rule = state.policy.history.clone().filter(|rule| rule.is_kept_on(&self.name));
+        let half = |limit: u64| limit / 2;
+        let limit = half(self.queues.memory_limit(destination)).min(state.policy.store_limit.map_or(u64::MAX, half));
+        for _ in 0..QUANTUM {
+            let (queue, usage, limits) = (&self.queues[history], self.queues.usage(), self.queues.limits());
+            let within = |rule: &&HistoryRule| {
+                queue.waiting_count() <= rule.count && queue.waiting_cost() <= rule.size.min(limit)
+            };
+            let crowded = self.queues[destination].usage.pinned > 0 && usage.pinned > half(limits.memory);
+            let keeps = rule.as_deref().filter(within).filter(|_| !crowded);
+            if keeps.is_some_and(|rule| rule.age.is_none()) {
+                return;
+            }
+            let Next::Ready(position) = self.queues.next(history, &Taker::First, self.now, |_| Verdict::Take) else {
+                return;
+            };
+            let outdated = keeps.and_then(|rule| outdated_at(rule, &self.queues[history].at(position).message.head));
+            if let Some(outdated) = outdated.filter(|outdated| *outdated > self.now.wall) {
+                return self.queues.touch_at(destination, self.now.moment_of(outdated));
+            }
+            let (claim, _) = self.queues.take(history, position, self.now.moment);
+            self.queues.remove(claim);
+        }
+    }
+}

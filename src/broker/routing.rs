@@ -1,0 +1,133 @@
+//! Works out the destinations that one send reaches: composites, `forward_to` and virtual topics.
+//!
+//! This happens once, where the client sent. Each destination gets one copy, however many ways lead to it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+use smol_str::SmolStr;
+
+use super::Broker;
+use super::api::{Refusal, SessionId};
+use super::demand::{Advert, selects};
+use super::schedule;
+use crate::ledger::{self, Table};
+use crate::message::{Destination, Message, Pattern, PatternMap, VirtualQueue};
+use crate::queues::DestinationId;
+use crate::store::{Recovered, StoreError};
+use crate::time::Timestamp;
+
+/// The destinations that one send may reach.
+const MAX_COPIES: usize = 10_000;
+
+/// A message as its producer addressed it.
+pub(super) struct Outgoing {
+    pub(super) message: Arc<Message>,
+    pub(super) also: Vec<Destination>,
+}
+
+/// One destination's copy.
+pub(super) struct Posting {
+    pub(super) destination: DestinationId,
+    pub(super) message: Arc<Message>,
+    /// If set, the copy waits until then, and is routed only then.
+    pub(super) due: Option<Timestamp>,
+}
+
+pub(super) type Postings = SmallVec<[Posting; 1]>;
+
+/// The groups that take part in virtual topics, anywhere in the mesh.
+#[derive(Default)]
+pub(super) struct VirtualQueues {
+    /// By topic, how many nodes have each group.
+    groups: PatternMap<BTreeMap<SmolStr, usize>>,
+    own: BTreeSet<VirtualQueue>,
+}
+
+impl VirtualQueues {
+    pub(super) fn count(&mut self, queue: &VirtualQueue, holds: bool) {
+        self.groups.edit(&queue.topics, |groups| {
+            let count = groups.entry(queue.group.clone()).or_default();
+            *count = if holds { *count + 1 } else { count.saturating_sub(1) };
+            groups.retain(|_, count| *count > 0);
+        });
+    }
+
+    fn fed_by<'a>(&'a self, topic: &'a Destination) -> impl Iterator<Item = Destination> + 'a {
+        self.groups.matching(topic).flat_map(BTreeMap::keys).filter_map(|group| VirtualQueue::fed(group, topic))
+    }
+}
+
+impl Broker {
+    pub(super) fn route(&mut self, send: &Outgoing, postings: &mut Postings) -> Result<(), Refusal> {
+        let Outgoing { message, also } = send;
+        let first = &message.head.destination;
+        let scheduled = schedule::hold(message, self.now.wall)?;
+        let destination = self.open_for_client(first)?;
+        let routed = self.queues[destination].policy.forwarding.is_some() || VirtualQueue::is_virtual(first);
+        if also.is_empty() && !routed && scheduled.is_none() {
+            postings.push(Posting { destination, message: Arc::clone(message), due: None });
+            return Ok(());
+        }
+
+        let (message, due) = scheduled.map_or((Arc::clone(message), None), |(held, due)| (Arc::new(held), Some(due)));
+        let mut waiting: Vec<_> = also.iter().rev().chain([first]).cloned().collect();
+        let mut reached = BTreeSet::new();
+        while let Some(name) = waiting.pop() {
+            if !reached.insert(name.clone()) {
+                continue;
+            }
+            if reached.len() > MAX_COPIES {
+                return Err(Refusal::Limit { what: "destinations for one message", limit: MAX_COPIES });
+            }
+            let destination = self.open_for_client(&name)?;
+            let forwarding = self.queues[destination].policy.forwarding.as_deref().filter(|_| due.is_none());
+            let targets = forwarding.into_iter().flat_map(|forwarding| forwarding.targets.iter().rev());
+            waiting.extend(targets.filter(|(_, only)| selects(only.as_ref(), &message.head)).map(|(to, _)| to.clone()));
+            if due.is_none() && VirtualQueue::is_virtual(&name) {
+                waiting.extend(self.virtual_queues.fed_by(&name));
+            }
+            if forwarding.is_none_or(|forwarding| forwarding.keep) {
+                let message = if name == *first { Arc::clone(&message) } else { Arc::new(message.redirected(name)) };
+                postings.push(Posting { destination, message, due });
+            }
+        }
+        Ok(())
+    }
+
+    /// From its first consumer on, a virtual topic's queue is filled whether or not it has one.
+    pub(super) fn declare_virtual_queue(&mut self, session: SessionId, queues: &Pattern) {
+        let Some(queue) = VirtualQueue::of(queues) else { return };
+        if !self.virtual_queues.own.contains(&queue) {
+            self.queues.ledger.put(Table::VirtualQueue, &queue, &());
+            self.install_virtual_queue(queue);
+        }
+        self.note_write(session);
+    }
+
+    fn install_virtual_queue(&mut self, queue: VirtualQueue) {
+        // Open, so that it can be seen, and can be removed when it is idle.
+        if let Some(name) = queue.queues().as_ref().and_then(Pattern::exact) {
+            let destination = self.open(&name);
+            self.queues.main(destination);
+        }
+        self.virtual_queues.count(&queue, true);
+        self.adverts.add(Advert::VirtualQueue(queue.clone()));
+        self.virtual_queues.own.insert(queue);
+    }
+
+    pub(super) fn remove_virtual_queue(&mut self, name: &Destination) {
+        if let Some(queue) = VirtualQueue::of(&name.into()).filter(|queue| self.virtual_queues.own.remove(queue)) {
+            self.queues.ledger.delete(Table::VirtualQueue, &queue);
+            self.virtual_queues.count(&queue, false);
+            self.adverts.remove(Advert::VirtualQueue(queue));
+        }
+    }
+
+    pub(super) fn recover_virtual_queues(&mut self, recovered: &Recovered) -> Result<(), StoreError> {
+        let queues = ledger::recover::<VirtualQueue, ()>(&recovered.records, Table::VirtualQueue)?;
+        queues.into_iter().for_each(|(queue, ())| self.install_virtual_queue(queue));
+        Ok(())
+    }
+}

@@ -1,0 +1,253 @@
+//! Messages that are sent for later, by ActiveMQ's `AMQ_SCHEDULED_*` properties.
+//!
+//! Such a message waits on the node where it was sent, and carries the state of its job in its own properties.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use chrono::DateTime;
+use croner::Cron;
+use croner::parser::{CronParser, Seconds, Year};
+use smol_str::format_smolstr;
+
+use super::Broker;
+use super::api::Refusal;
+use super::demand::Elsewhere;
+use super::dispatch::QUANTUM;
+use super::routing::{Outgoing, Postings};
+use crate::message::{Head, Message, MessageId, Resend, Value};
+use crate::queues::{DestinationId, LATEST_SCHEDULE, Next, Taker, Verdict, scheduled_time};
+use crate::time::Timestamp;
+
+const PREFIX: &str = "AMQ_SCHEDULED_";
+const DELAY: &str = "AMQ_SCHEDULED_DELAY";
+const PERIOD: &str = "AMQ_SCHEDULED_PERIOD";
+const REPEAT: &str = "AMQ_SCHEDULED_REPEAT";
+const CRON: &str = "AMQ_SCHEDULED_CRON";
+/// The job's state: how often it has fired in all, and since its cron line last matched.
+const FIRED: &str = "AMQ_SCHEDULED_FIRED";
+const FIRED_SINCE_CRON: &str = "AMQ_SCHEDULED_FIRED_SINCE_CRON";
+/// As in ActiveMQ, a message's lifetime starts when it is due.
+const LIFETIME: &str = "AMQ_SCHEDULED_LIFETIME";
+
+const CRON_FIELDS: [&str; 5] = ["minute", "hour", "day of the month", "month", "day of the week"];
+
+/// A job that finds its destination full tries again after this.
+const RETRY: Duration = Duration::from_secs(1);
+
+struct Job {
+    delay: u64,
+    period: u64,
+    /// None is without end.
+    repeat: Option<u64>,
+    cron: Option<Cron>,
+}
+
+fn number(head: &Head, header: &'static str) -> Result<Option<i64>, Refusal> {
+    let parse = |value: &Value| {
+        let text = value.to_string();
+        let cause = || format!("{:?} is not a whole number from 0 up", text.chars().take(40).collect::<String>());
+        let allowed = |number: &i64| *number >= 0 || (header == REPEAT && *number == -1);
+        text.trim().parse().ok().filter(allowed).ok_or_else(|| Refusal::Schedule { header, cause: cause() })
+    };
+    head.property(header).map(parse).transpose()
+}
+
+fn count(head: &Head, header: &'static str) -> Result<u64, Refusal> {
+    Ok(number(head, header)?.map_or(0, i64::unsigned_abs))
+}
+
+fn parse_cron(line: &str) -> Result<Cron, Refusal> {
+    let parser = CronParser::builder().seconds(Seconds::Disallowed).year(Year::Disallowed).sloppy_ranges(true).build();
+    let fields: Vec<_> = line.split_whitespace().collect();
+    let fault = |cause| Refusal::Schedule { header: CRON, cause };
+    if fields.len() != CRON_FIELDS.len() {
+        return Err(fault(format!("a cron line has five fields, and this has {}", fields.len())));
+    }
+    parser.parse(line).map_err(|whole| {
+        let alone = |index: usize| {
+            let mut others = ["*"; CRON_FIELDS.len()];
+            others[index] = fields[index];
+            let cause = parser.parse(&others.join(" ")).err()?;
+            Some(format!("field {} ({}): {cause}", index + 1, CRON_FIELDS[index]))
+        };
+        fault((0..fields.len()).find_map(alone).unwrap_or_else(|| whole.to_string()))
+    })
+}
+
+impl Job {
+    fn of(head: &Head) -> Result<Option<Self>, Refusal> {
+        if !head.properties.iter().any(|(name, _)| [DELAY, PERIOD, REPEAT, CRON].contains(&name.as_str())) {
+            return Ok(None);
+        }
+        let cron = head.property(CRON).map(Value::to_string).filter(|line| !line.trim().is_empty());
+        let job = Self {
+            delay: count(head, DELAY)?,
+            period: count(head, PERIOD)?,
+            repeat: number(head, REPEAT)?.map_or(Some(0), |repeat| u64::try_from(repeat).ok()),
+            cron: cron.as_deref().map(parse_cron).transpose()?,
+        };
+        if job.repeat.is_none() && job.period == 0 {
+            return Err(Refusal::Schedule { header: REPEAT, cause: format!("repeating without end needs {PERIOD}") });
+        }
+        Ok(Some(job))
+    }
+
+    /// When the first message of a series is due. Cron lines are in UTC.
+    fn start_after(&self, time: Timestamp) -> Option<Timestamp> {
+        let matched = match &self.cron {
+            Some(cron) => {
+                let after = DateTime::from_timestamp((time.0 / 1000).try_into().ok()?, 0)?;
+                cron.find_next_occurrence(&after, false).ok()?.timestamp_millis().try_into().ok()?
+            }
+            None => time.0,
+        };
+        Some(Timestamp(matched.checked_add(self.delay)?)).filter(|due| *due <= LATEST_SCHEDULE)
+    }
+
+    /// When the next message is due, and how many of its series are before it. A node that was down fires once.
+    fn next(&self, fired: u64, due: Timestamp, now: Timestamp) -> Option<(Timestamp, u64)> {
+        if self.repeat.is_none_or(|repeat| fired <= repeat) {
+            let on_time = due.0.saturating_add(self.period);
+            return Some((Timestamp(if on_time < now.0 { now.0.saturating_add(self.period) } else { on_time }), fired));
+        }
+        self.cron.as_ref()?;
+        Some((self.start_after(now)?, 0))
+    }
+}
+
+/// If the message is for later, what is to be kept of it, and until when.
+pub(super) fn hold(message: &Message, now: Timestamp) -> Result<Option<(Message, Timestamp)>, Refusal> {
+    let Some(job) = Job::of(&message.head)? else { return Ok(None) };
+    let header = if job.cron.is_some() { CRON } else { DELAY };
+    let due =
+        job.start_after(now).ok_or_else(|| Refusal::Schedule { header, cause: "that time never comes".into() })?;
+    let mut held = message.clone();
+    let head = &mut held.head;
+    head.properties.retain(|(name, _)| ![FIRED, FIRED_SINCE_CRON, LIFETIME].contains(&name.as_str()));
+    if let Some(expires) = head.expires.take() {
+        head.set_property(LIFETIME, long(expires.0.saturating_sub(head.timestamp.0)));
+    }
+    Ok(Some((held, due)))
+}
+
+fn long(number: u64) -> Value {
+    Value::Long(number.try_into().unwrap_or(i64::MAX))
+}
+
+/// The message that a job sends this time, and the job as it is afterwards, unless it has ended.
+fn fire(held: &Message, due: Timestamp, now: Timestamp) -> Result<(Message, Option<(Message, Timestamp)>), Refusal> {
+    let (fired, in_series) = (count(&held.head, FIRED)?, count(&held.head, FIRED_SINCE_CRON)?);
+    let mut message = held.clone();
+    let head = &mut message.head;
+    head.properties.retain(|(name, _)| !name.starts_with(PREFIX));
+    head.set_property("scheduledJobId", Value::String(format_smolstr!("{}", held.head.id)));
+    if let Some(lifetime) = number(&held.head, LIFETIME)? {
+        (head.timestamp, head.expires) = (now, Some(Timestamp(now.0.saturating_add(lifetime.unsigned_abs()))));
+    }
+    if fired > 0 {
+        head.id = MessageId { producer: format_smolstr!("{}", held.head.id), sequence: fired };
+        head.resend = Resend::Unknown;
+    }
+    let again = Job::of(&held.head)?.and_then(|job| job.next(in_series + 1, due, now)).map(|(due, in_series)| {
+        let mut again = held.clone();
+        again.head.set_property(FIRED, long(fired + 1));
+        again.head.set_property(FIRED_SINCE_CRON, long(in_series));
+        (again, due)
+    });
+    Ok((message, again))
+}
+
+impl Broker {
+    pub(super) fn schedule(&mut self, destination: DestinationId, message: Arc<Message>, due: Timestamp) {
+        self.queues.schedule(destination, message, due, self.now.moment);
+    }
+
+    /// Sends the destination's scheduled messages that are due.
+    pub(crate) fn release_due(&mut self, destination: DestinationId, elsewhere: &mut impl Elsewhere) {
+        let Some(queue) = self.queues[destination].scheduled else { return };
+        let now = self.now;
+        for _ in 0..QUANTUM {
+            let Some(due) = self.queues[queue].first_position().map(scheduled_time) else { return };
+            if due > now.wall {
+                return self.queues.touch_at(destination, now.moment_of(due));
+            }
+            let Next::Ready(position) = self.queues.next(queue, &Taker::First, now, |_| Verdict::Take) else { return };
+            if scheduled_time(position) > now.wall {
+                continue;
+            }
+            let mut postings = Postings::new();
+            let fired = fire(&self.queues[queue].at(position).message, due, now.wall).and_then(|(message, again)| {
+                self.route(&Outgoing { message: Arc::new(message), also: Vec::new() }, &mut postings)?;
+                Ok(again)
+            });
+            // A last firing only moves what was admitted long ago. Any other adds to it.
+            let adds = |again: &Option<_>| {
+                again.is_some() && postings.iter().any(|posting| self.lacks_room(posting).is_some())
+            };
+            let Some(again) = fired.ok().filter(|again| !adds(again)) else {
+                return self.queues.touch_at(destination, now.moment + RETRY);
+            };
+            let (claim, _) = self.queues.take(queue, position, now.moment);
+            self.queues.remove(claim);
+            postings.into_iter().for_each(|posting| self.post(posting, elsewhere));
+            again.into_iter().for_each(|(held, due)| self.schedule(destination, Arc::new(held), due));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn scheduled(properties: &[(&str, &str)]) -> Message {
+        let mut message = Message::sample("queue://q", 1, b"");
+        properties.iter().for_each(|(name, value)| message.head.set_property(name, Value::String((*value).into())));
+        message
+    }
+
+    fn firings(properties: &[(&str, &str)], most: usize) -> Vec<u64> {
+        let first = hold(&scheduled(properties), Timestamp(1000)).unwrap();
+        let jobs = std::iter::successors(first, |(held, due)| fire(held, *due, *due).unwrap().1);
+        jobs.take(most).map(|(_, due)| due.0).collect()
+    }
+
+    #[test]
+    fn a_job_fires_after_its_delay_and_repeats_at_its_period() {
+        assert_eq!(firings(&[(DELAY, "500")], 9), [1500]);
+        assert_eq!(firings(&[(DELAY, "500"), (PERIOD, "100"), (REPEAT, "2")], 9), [1500, 1600, 1700]);
+        assert_eq!(firings(&[(PERIOD, "100"), (REPEAT, "-1")], 4), [1000, 1100, 1200, 1300]);
+    }
+
+    #[test]
+    fn each_match_of_a_cron_line_starts_a_series() {
+        let properties = [(CRON, "*/2 * * * *"), (DELAY, "5"), (PERIOD, "10"), (REPEAT, "1")];
+        assert_eq!(firings(&properties, 4), [120_005, 120_015, 240_005, 240_015]);
+    }
+
+    #[test]
+    fn a_fired_message_has_its_own_id_its_whole_lifetime_and_no_schedule() {
+        let mut message = scheduled(&[(DELAY, "9000"), (REPEAT, "1")]);
+        message.head.expires = Some(Timestamp(message.head.timestamp.0 + 50));
+        let (held, due) = hold(&message, Timestamp(1000)).unwrap().unwrap();
+        let (first, again) = fire(&held, due, due).unwrap();
+        let (second, _) = fire(&again.unwrap().0, due, due).unwrap();
+        assert_eq!((first.head.expires, held.head.expires), (Some(Timestamp(10_050)), None));
+        assert!(first.head.id != second.head.id && hold(&second, due).unwrap().is_none());
+    }
+
+    #[test]
+    fn a_bad_value_is_refused_with_its_place() {
+        for (name, value, cause) in [
+            (DELAY, "soon", "AMQ_SCHEDULED_DELAY: \"soon\" is not a whole number"),
+            (PERIOD, "-1", "AMQ_SCHEDULED_PERIOD"),
+            (DELAY, "9223372036854775807", "never comes"),
+            (CRON, "* * *", "five fields"),
+            (CRON, "0 25 * * *", "field 2 (hour)"),
+            (CRON, "0 0 30 2 *", "never comes"),
+        ] {
+            let refusal = hold(&scheduled(&[(name, value)]), Timestamp(0)).unwrap_err().to_string();
+            assert!(refusal.contains(cause), "{refusal}");
+        }
+    }
+}

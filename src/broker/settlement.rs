@@ -1,0 +1,117 @@
+//! How deliveries end: consumed, refused, or given back.
+
+use super::Broker;
+use super::api::{AckMode, ConsumerId, DeliveryRef, Outcome, Refusal, SessionId, Settlement, Tag};
+use super::consumer::Consumer;
+use super::resend::AuditKey;
+use super::session::Session;
+use crate::message::MessageId;
+use crate::queues::Claim;
+
+/// A message that is with a consumer.
+pub(super) struct Lease {
+    pub(super) claim: Claim,
+    /// Set if its producer may have sent it twice.
+    pub(super) audit: Option<AuditKey>,
+}
+
+/// A delivery that awaits its acknowledgement.
+pub(super) struct Held {
+    pub(super) tag: Tag,
+    pub(super) id: MessageId,
+    /// None for a message that was only shown, from a queue being browsed or from a history.
+    pub(super) lease: Option<Lease>,
+}
+
+impl Consumer {
+    fn index_of(&self, id: &MessageId) -> Option<usize> {
+        self.held.iter().position(|held| held.id == *id)
+    }
+}
+
+impl Session {
+    fn find_delivery(&self, delivery: &DeliveryRef) -> Option<(ConsumerId, usize)> {
+        match delivery {
+            DeliveryRef::Tag(consumer, tag) => {
+                let held = &self.consumers.get(consumer)?.held;
+                let in_order = held.front().is_some_and(|first| first.tag == *tag).then_some(0);
+                Some((*consumer, in_order.or_else(|| held.binary_search_by_key(tag, |held| held.tag).ok())?))
+            }
+            DeliveryRef::Message(Some(consumer), id) => Some((*consumer, self.consumers.get(consumer)?.index_of(id)?)),
+            DeliveryRef::Message(None, id) => {
+                let mut holders = self.consumers.iter().filter_map(|(key, holder)| Some((*key, holder.index_of(id)?)));
+                holders.next().filter(|_| holders.next().is_none())
+            }
+            DeliveryRef::Stale => None,
+        }
+    }
+}
+
+impl Broker {
+    pub(super) fn settle(&mut self, session: SessionId, settlement: &Settlement) -> Result<(), Refusal> {
+        let &Settlement { ref delivery, outcome, transaction } = settlement;
+        let state = self.session(session);
+        if transaction.is_some_and(|transaction| !state.transactions.contains_key(&transaction)) {
+            return Err(Refusal::NoSuchTransaction);
+        }
+        let Some((id, index)) = state.find_delivery(delivery) else {
+            self.ignored_acks += 1;
+            return Ok(());
+        };
+        let first = if state.consumers[&id].subscription.mode == AckMode::Cumulative { 0 } else { index };
+        for _ in first..=index {
+            let state = self.sessions.get_mut(&session).expect("a command comes from a live session");
+            let consumer = state.consumers.get_mut(&id).expect("it was just found");
+            let held = consumer.held.remove(first).expect("it was just found");
+            consumer.outstanding -= 1;
+            consumer.waiters.wake(&mut self.queues);
+            match transaction {
+                Some(transaction) => self.stage_settlement(session, transaction, id, held, outcome),
+                None => held.lease.into_iter().for_each(|lease| self.end_lease(session, lease, outcome)),
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn end_lease(&mut self, session: SessionId, Lease { claim, audit }: Lease, outcome: Outcome) {
+        let stored = claim.entry.stored;
+        if let Some(key) = audit {
+            self.resends.end_delivery(key, outcome == Outcome::Consumed, stored, &mut self.queues.ledger);
+        }
+        match outcome {
+            Outcome::Consumed => self.queues.remove(claim),
+            Outcome::Refused => self.refuse(claim),
+        }
+        if stored {
+            self.note_write(session);
+        }
+    }
+
+    pub(super) fn give_back(&mut self, Lease { claim, audit }: Lease) {
+        if let Some(key) = audit {
+            self.resends.end_delivery(key, false, false, &mut self.queues.ledger);
+        }
+        self.queues.put_back(claim);
+    }
+
+    pub(super) fn take_back(&mut self, session: SessionId, tag: Tag) {
+        if let Some(mut lease) = self.session(session).withdraw(tag) {
+            self.queues.count_deliveries(&mut lease.claim, -1);
+            self.give_back(lease);
+        }
+    }
+
+    pub(super) fn flushed(&mut self, session: SessionId, through: Tag) {
+        loop {
+            let state = self.sessions.get_mut(&session).expect("a command comes from a live session");
+            let Some(flushed) = state.pop_flushed(through) else { return state.waiters.wake(&mut self.queues) };
+            if let Some(consumer) = flushed.auto.and_then(|id| state.consumers.get_mut(&id)) {
+                consumer.outstanding -= 1;
+                consumer.waiters.wake(&mut self.queues);
+            }
+            if let Some(lease) = flushed.lease {
+                self.end_lease(session, lease, Outcome::Consumed);
+            }
+        }
+    }
+}

@@ -1,0 +1,36 @@
+//! ActiveMQ's naming of virtual topics: `topic://VirtualTopic.X` feeds each `queue://Consumer.GROUP.VirtualTopic.X`.
+
+use smol_str::SmolStr;
+
+use super::{Destination, Kind, Pattern};
+
+const TOPIC_PREFIX: &str = "VirtualTopic.";
+
+/// One group's share of one virtual topic, or of several.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
+pub(crate) struct VirtualQueue {
+    pub(crate) group: SmolStr,
+    pub(crate) topics: Pattern,
+}
+
+impl VirtualQueue {
+    pub(crate) fn of(queues: &Pattern) -> Option<Self> {
+        let (group, topics) = queues.name().strip_prefix("Consumer.")?.split_once('.')?;
+        let named = queues.kind() == Kind::Queue && group != "*" && topics.starts_with(TOPIC_PREFIX);
+        Some(Self { group: group.into(), topics: Pattern::new(Kind::Topic, topics).ok().filter(|_| named)? })
+    }
+
+    pub(crate) fn is_virtual(topic: &Destination) -> bool {
+        topic.kind() == Kind::Topic && topic.name().starts_with(TOPIC_PREFIX)
+    }
+
+    /// The queue that gets a group's copy of a message to `topic`.
+    pub(crate) fn fed(group: &str, topic: &Destination) -> Option<Destination> {
+        Destination::new(Kind::Queue, &format!("Consumer.{group}.{}", topic.name())).ok()
+    }
+
+    /// All the queues that it stands for.
+    pub(crate) fn queues(&self) -> Option<Pattern> {
+        Pattern::new(Kind::Queue, &format!("Consumer.{}.{}", self.group, self.topics.name())).ok()
+    }
+}

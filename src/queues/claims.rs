@@ -1,0 +1,124 @@
+//! Takes messages out of queues, for good or for a while.
+
+use std::sync::Arc;
+
+use super::backlog::Search;
+use super::{Entry, Queue, Queued, Queues, Taker, Travel, Verdict};
+use crate::message::Message;
+use crate::store::{Op, Place, Position, QueueId};
+use crate::time::{Moment, Now, Timestamp};
+
+/// How many dead messages one search takes out before it lets other work run.
+const BURIALS_PER_SEARCH: usize = 1024;
+
+/// The right, and the duty, to remove a message or to put it back.
+#[derive(Debug)]
+#[must_use]
+pub(crate) struct Claim {
+    pub(crate) queue: QueueId,
+    pub(crate) entry: Entry,
+    pub(super) expires: Option<Timestamp>,
+    /// Kept only if the store does not have it.
+    pub(super) message: Option<Arc<Message>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Next {
+    Ready(Position),
+    /// The destination is touched when the search can go on.
+    Later,
+    Nothing,
+}
+
+impl Claim {
+    fn place(&self) -> Place {
+        Place { queue: self.queue, position: self.entry.position }
+    }
+}
+
+impl Queues {
+    /// Finds the first live message that `judge` wants, of those that `taker` has not turned down before.
+    pub(crate) fn next(
+        &mut self,
+        id: QueueId,
+        taker: &Taker,
+        now: Now,
+        mut judge: impl FnMut(&Queued) -> Verdict,
+    ) -> Next {
+        for _ in 0..BURIALS_PER_SEARCH {
+            let Queue { backlog, mortality, .. } = &mut self[id];
+            let mut cause = None;
+            let search = backlog.search(taker, |queued| {
+                cause = mortality.cause(queued, now.wall);
+                if cause.is_some() { Verdict::Take } else { judge(queued) }
+            });
+            match (search, cause) {
+                (Search::Found(position), Some(cause)) => self.bury(id, position, cause, now.moment),
+                (Search::Found(position), None) => return Next::Ready(position),
+                (Search::Nothing, _) => return Next::Nothing,
+                (Search::Load(position), _) => {
+                    self.request_page(id, position);
+                    return Next::Later;
+                }
+                (Search::Paused, _) => break,
+            }
+        }
+        self.touch(self[id].destination);
+        Next::Later
+    }
+
+    /// Claims the first message, unless it is paged out: then the destination is touched when it is not.
+    pub(crate) fn take_first(&mut self, id: QueueId, now: Now) -> Option<(Claim, Queued)> {
+        let Next::Ready(position) = self.next(id, &Taker::First, now, |_| Verdict::Take) else { return None };
+        Some(self.take(id, position, now.moment))
+    }
+
+    /// Claims the message that [`Next::Ready`] names.
+    pub(crate) fn take(&mut self, id: QueueId, position: Position, now: Moment) -> (Claim, Queued) {
+        let queued = self.edit_backlog(id, |backlog| backlog.take(position)).expect("a ready message is in memory");
+        let queue = &mut self[id];
+        queue.claimed += 1;
+        queue.last_used = now;
+        let message = (!queued.entry.stored).then(|| Arc::clone(&queued.message));
+        (Claim { queue: id, entry: queued.entry, expires: queued.message.head.expires, message }, queued)
+    }
+
+    /// Records that a consumer may have been given the message, or was not after all.
+    pub(crate) fn count_deliveries(&mut self, claim: &mut Claim, change: i16) {
+        let history = &mut claim.entry.history;
+        history.deliveries = history.deliveries.saturating_add_signed(change);
+        if claim.entry.stored {
+            self.ledger.push(Op::Update { place: claim.place(), history: claim.entry.history });
+        }
+    }
+
+    pub(crate) fn remove(&mut self, claim: Claim) {
+        let Entry { cost, stored, .. } = claim.entry;
+        let queue = &mut self[claim.queue];
+        queue.claimed -= 1;
+        let destination = queue.destination;
+        self.account(destination, |usage| {
+            usage.depth -= 1;
+            let used = if stored { &mut usage.stored } else { &mut usage.pinned };
+            *used = used.saturating_sub(cost);
+        });
+        if stored {
+            self.ledger.push(Op::Remove { place: claim.place() });
+        }
+        self.touch(destination);
+    }
+
+    /// Returns a message to its old place in the order.
+    pub(crate) fn put_back(&mut self, claim: Claim) {
+        let queue = &mut self[claim.queue];
+        queue.claimed -= 1;
+        claim.expires.into_iter().for_each(|expires| queue.mortality.watch(expires));
+        match claim.message {
+            Some(message) => queue.backlog.insert(Queued { entry: claim.entry, travel: Travel::default(), message }),
+            None => queue.backlog.insert_paged(&claim.entry),
+        }
+        let destination = queue.destination;
+        self.touch(destination);
+        self.reap_queue_later(claim.queue);
+    }
+}

@@ -1,0 +1,113 @@
+//! Puts messages into queues.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::{DestinationId, Entry, Queued, Queues, Role, Travel};
+use crate::message::{DEFAULT_PRIORITY, Message};
+use crate::store::{History, Op, Place, Position, QueueId};
+use crate::time::{Moment, Timestamp};
+
+/// A scheduled message's position is its time, above this many bits that keep the order within a millisecond.
+const SCHEDULE_BITS: u32 = 20;
+
+/// The latest time that fits a position: in the year 2248.
+pub(crate) const LATEST_SCHEDULE: Timestamp = Timestamp((1 << (63 - SCHEDULE_BITS)) - 1);
+
+/// When the message at this position of a [`Role::Scheduled`] queue is due.
+pub(crate) fn scheduled_time(position: Position) -> Timestamp {
+    Timestamp(position >> SCHEDULE_BITS)
+}
+
+impl Queues {
+    pub(super) fn skip_past(&mut self, id: QueueId, position: Position) {
+        let (destination, role) = (self[id].destination, self[id].role.clone());
+        match role {
+            Role::Main | Role::History => self[destination].main_counter.skip_past(position),
+            Role::Outbox(_) | Role::Subscriber => self[destination].copy_counter.skip_past(position),
+            Role::Scheduled => {}
+        }
+    }
+
+    /// All that a topic's history holds now lies before this position, and all that it will be given lies after.
+    pub(crate) fn end_of_history(&self, id: DestinationId) -> Position {
+        self[id].main_counter.peek(DEFAULT_PRIORITY)
+    }
+
+    /// Adds a message to the end of each of `queues`. If it is persistent, one write stores it for all of them.
+    pub(crate) fn insert(
+        &mut self,
+        message: &Arc<Message>,
+        queues: &[QueueId],
+        history: History,
+        travel: Travel,
+        now: Moment,
+    ) {
+        let (cost, mut places, mut copy_position) = (message.cost(), SmallVec::new(), None);
+        for &id in queues {
+            let queue = &self.queues[&id];
+            let state = self.destinations.get_mut(&queue.destination).expect("a destination outlives its queues");
+            let priority = if state.policy.prioritized { message.head.priority } else { DEFAULT_PRIORITY };
+            let position = match queue.role {
+                Role::Main => state.main_counter.next(priority),
+                Role::History | Role::Scheduled => state.main_counter.next(DEFAULT_PRIORITY),
+                Role::Outbox(_) | Role::Subscriber => {
+                    *copy_position.get_or_insert_with(|| state.copy_counter.next(priority))
+                }
+            };
+            places.extend(self.place(id, Entry { position, cost, stored: false, history }, travel, message, now));
+        }
+        if !places.is_empty() {
+            self.ledger.push(Op::Add { message: Arc::clone(message), history, places });
+        }
+    }
+
+    /// Keeps a message in the destination's [`Role::Scheduled`] queue.
+    pub(crate) fn schedule(&mut self, destination: DestinationId, message: Arc<Message>, due: Timestamp, now: Moment) {
+        let id = self.queue(destination, Role::Scheduled);
+        let earliest = due.min(LATEST_SCHEDULE).0 << SCHEDULE_BITS;
+        let mut position =
+            earliest.max(self[id].backlog.last_before(earliest + (1 << SCHEDULE_BITS)).map_or(0, |last| last + 1));
+        while self[id].backlog.holds(position) {
+            position += 1;
+        }
+        let entry = Entry { position, cost: message.cost(), stored: false, history: History::default() };
+        if let Some(place) = self.place(id, entry, Travel::default(), &message, now) {
+            self.ledger.push(Op::Add { message, history: entry.history, places: smallvec::smallvec![place] });
+        }
+    }
+
+    /// Decides whether the entry is stored, and if so returns the place that the caller must write it to.
+    fn place(
+        &mut self,
+        id: QueueId,
+        mut entry: Entry,
+        travel: Travel,
+        message: &Arc<Message>,
+        now: Moment,
+    ) -> Option<Place> {
+        let (head, queue) = (&message.head, &mut self[id]);
+        let (destination, lasting) = (queue.destination, queue.role != Role::Subscriber);
+        if queue.is_empty() {
+            queue.last_used = now;
+        }
+        head.expires.into_iter().for_each(|expires| queue.mortality.watch(expires));
+        entry.stored = head.persistent && lasting && !head.destination.kind().is_temporary();
+        let Entry { position, cost, stored, .. } = entry;
+        if stored {
+            self.declare(id, head.expires.is_some());
+        }
+        if stored && !self.may_cache(id, cost) {
+            self[id].backlog.insert_paged(&entry);
+        } else {
+            self.edit_backlog(id, |backlog| backlog.insert(Queued { entry, travel, message: Arc::clone(message) }));
+        }
+        self.account(destination, |usage| {
+            usage.depth += 1;
+            *if stored { &mut usage.stored } else { &mut usage.pinned } += cost;
+        });
+        self.touch(destination);
+        stored.then_some(Place { queue: id, position })
+    }
+}

@@ -1,0 +1,151 @@
+//! The settings of destinations: the `destinations` rules, and what they come to for one name.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::identity::NodeName;
+use crate::message::{Destination, Kind, Pattern};
+use crate::selector::Selector;
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Policies {
+    /// The most specific first.
+    pub(crate) rules: Vec<Rule>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Rule {
+    pub(crate) pattern: Pattern,
+    pub(crate) memory_limit: Option<u64>,
+    pub(crate) store_limit: Option<u64>,
+    pub(crate) send_timeout: Option<Duration>,
+    pub(crate) prioritized: Option<bool>,
+    pub(crate) redelivery: Option<RedeliveryRule>,
+    pub(crate) dead_letter: Option<DeadLetter>,
+    pub(crate) forwarding: Option<Arc<Forwarding>>,
+    pub(crate) history: Option<Arc<HistoryRule>>,
+    pub(crate) slow_subscribers: Option<SlowSubscribers>,
+    pub(crate) remove_after: Option<Duration>,
+}
+
+/// The parts of a [`Redelivery`] that one rule sets.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct RedeliveryRule {
+    pub(crate) max: Option<u16>,
+    pub(crate) delay: Option<Duration>,
+    pub(crate) backoff: Option<f64>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum DeadLetter {
+    Shared(Destination),
+    /// A queue for each destination, named by this and the destination's name.
+    Prefixed(String),
+}
+
+#[derive(Debug)]
+pub(crate) struct Forwarding {
+    pub(crate) targets: Vec<(Destination, Option<Selector>)>,
+    /// The destination gets the message too.
+    pub(crate) keep: bool,
+}
+
+/// What a topic keeps for retroactive subscribers: the newest messages that are within every bound.
+#[derive(Debug)]
+pub(crate) struct HistoryRule {
+    pub(crate) count: u64,
+    pub(crate) size: u64,
+    pub(crate) age: Option<Duration>,
+    /// Where it is kept. Empty means everywhere.
+    pub(crate) nodes: Vec<NodeName>,
+}
+
+/// What happens to a topic's subscriber that falls behind.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum SlowSubscribers {
+    /// Producers wait at the topic's memory limit.
+    Wait,
+    /// Its oldest messages beyond this many are dropped.
+    Drop(u64),
+    Disconnect(u64),
+}
+
+/// The settings of one destination.
+#[derive(Clone, Debug)]
+pub(crate) struct Policy {
+    pub(crate) memory_limit: Option<u64>,
+    pub(crate) store_limit: Option<u64>,
+    pub(crate) send_timeout: Option<Duration>,
+    pub(crate) prioritized: bool,
+    pub(crate) redelivery: Redelivery,
+    pub(crate) dead_letter: Destination,
+    pub(crate) forwarding: Option<Arc<Forwarding>>,
+    pub(crate) history: Option<Arc<HistoryRule>>,
+    pub(crate) slow_subscribers: SlowSubscribers,
+    /// For a queue, how long it may be empty and unused; for a durable subscription, without its subscriber.
+    pub(crate) remove_after: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Redelivery {
+    pub(crate) max: u16,
+    pub(crate) delay: Duration,
+    /// At least 1.
+    pub(crate) backoff: f64,
+}
+
+impl Default for Redelivery {
+    fn default() -> Self {
+        Self { max: 6, delay: Duration::from_secs(1), backoff: 1.0 }
+    }
+}
+
+impl HistoryRule {
+    pub(crate) fn is_kept_on(&self, node: &NodeName) -> bool {
+        self.count > 0 && (self.nodes.is_empty() || self.nodes.contains(node))
+    }
+}
+
+impl DeadLetter {
+    fn of(&self, names: &Pattern) -> Option<Destination> {
+        match self {
+            Self::Shared(queue) => Some(queue.clone()),
+            // Or each refusal of a dead letter would make a longer name.
+            Self::Prefixed(prefix) if names.name().starts_with(prefix) && names.kind() == Kind::Queue => names.exact(),
+            Self::Prefixed(prefix) => {
+                let parts = names.name().split('.').map(|part| if matches!(part, "*" | ">") { "ANY" } else { part });
+                Destination::new(Kind::Queue, &format!("{prefix}{}", parts.collect::<Vec<_>>().join("."))).ok()
+            }
+        }
+    }
+}
+
+impl Policies {
+    /// A durable subscription's hidden queue has the settings of its topic.
+    pub(crate) fn of(&self, destination: &Destination) -> Policy {
+        let names = Pattern::subscribed_by(destination).unwrap_or_else(|| destination.into());
+        let applies =
+            |rule: &&Rule| rule.pattern.covers(&names) && (rule.pattern.is_advisory() || !names.is_advisory());
+        let rules = || self.rules.iter().filter(applies);
+        let default = Redelivery::default();
+        Policy {
+            memory_limit: rules().find_map(|rule| rule.memory_limit),
+            store_limit: rules().find_map(|rule| rule.store_limit),
+            send_timeout: rules().find_map(|rule| rule.send_timeout),
+            prioritized: rules().find_map(|rule| rule.prioritized).unwrap_or(false),
+            redelivery: Redelivery {
+                max: rules().find_map(|rule| rule.redelivery?.max).unwrap_or(default.max),
+                delay: rules().find_map(|rule| rule.redelivery?.delay).unwrap_or(default.delay),
+                backoff: rules().find_map(|rule| rule.redelivery?.backoff).unwrap_or(default.backoff),
+            },
+            dead_letter: rules()
+                .find_map(|rule| rule.dead_letter.as_ref())
+                .and_then(|dead_letter| dead_letter.of(&names))
+                .unwrap_or_else(|| "queue://ActiveMQ.DLQ".parse().expect("a valid name")),
+            forwarding: rules().find_map(|rule| rule.forwarding.clone()).filter(|rule| !rule.targets.is_empty()),
+            history: rules().find_map(|rule| rule.history.clone()).filter(|_| destination.kind() == Kind::Topic),
+            slow_subscribers: rules().find_map(|rule| rule.slow_subscribers).unwrap_or(SlowSubscribers::Wait),
+            remove_after: rules().find_map(|rule| rule.remove_after),
+        }
+    }
+}
