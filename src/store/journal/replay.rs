@@ -69,6 +69,7 @@ impl Replayed {
         let end = self.end.offset;
         if self.scanner.size > end {
             self.scanner.file.truncate(end)?;
+            self.scanner.size = end;
         }
         // After a failed sync, Linux shows data that it will never write unless it is written again.
         for offset in (self.vouched..end).step_by(SCAN_BYTES) {
