@@ -2,6 +2,8 @@
 
 mod atlas;
 mod audit;
+#[cfg(test)]
+mod census;
 mod clock;
 mod connection;
 mod credit;

@@ -3,6 +3,9 @@
 //! Work goes in turns. Any number of events are applied, and then [`Engine::end_turn`] moves messages and
 //! collects what that calls for. The writes of one turn go to the store in one atomic batch.
 
+#[cfg(test)]
+mod tests;
+
 use std::time::Duration;
 
 use crate::broker::Broker;

@@ -1,0 +1,23 @@
+//! Whole nodes without their I/O: several engines on real journals, joined by queues of frames, on advanced time.
+
+mod clients;
+mod durables;
+mod limits;
+mod queues;
+mod random;
+mod rig;
+mod routing;
+mod topics;
+mod transactions;
+
+use self::clients::*;
+use self::rig::*;
+use crate::broker::api::{AckMode, Action, Outcome, Refusal, SendOptions, Subscription};
+
+const SECOND: u64 = 1000;
+const KIB: usize = 1 << 10;
+const NOTHING: [u64; 0] = [];
+
+fn range(numbers: std::ops::Range<u64>) -> Vec<u64> {
+    numbers.collect()
+}
