@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::Broker;
 use super::arrival::Arrival;
-use crate::message::{Destination, Kind, Message, Resend, Value};
+use crate::message::{DEAD_LETTER_CAUSE, Destination, Kind, Message, Resend, Value};
 use crate::queues::{Cause, Claim, Dead, Role};
 use crate::store::QueueId;
 use crate::topology::Redelivery;
@@ -84,7 +84,7 @@ impl Broker {
         if let Some(expires) = head.expires.take() {
             head.set_property("originalExpiration", Value::Long(expires.0.try_into().unwrap_or(i64::MAX)));
         }
-        head.set_property("dlqDeliveryFailureCause", Value::String(cause.to_string().into()));
+        head.set_property(DEAD_LETTER_CAUSE, Value::String(cause.to_string().into()));
         head.set_property("dlqNode", Value::String(self.name.as_str().into()));
         letter
     }

@@ -7,7 +7,7 @@ use smallvec::smallvec;
 use super::Mesh;
 use super::credit::{Purchase, Standing};
 use crate::broker::{RemoteDemand, Rivals};
-use crate::message::Message;
+use crate::message::{DEAD_LETTER_CAUSE, Message};
 use crate::queues::{Cause, DestinationId, Next, Queues, Taker, Verdict};
 use crate::store::QueueId;
 use crate::time::Now;
@@ -31,11 +31,13 @@ impl Offer<'_> {
     fn judge(&self, demand: &RemoteDemand, message: &Message) -> Verdict {
         let wants = |demand| self.rivals.judge_remote(demand, &message.head);
         let verdict = wants(demand);
-        let fits_elsewhere = || {
-            self.rivals.is_wanted_here(&message.head)
+        // Dead-lettering a dead letter would only bring it back here.
+        let may_wait = || {
+            message.head.property(DEAD_LETTER_CAUSE).is_some()
+                || self.rivals.is_wanted_here(&message.head)
                 || self.remote.iter().any(|other| fits(other, message) && wants(other) == Verdict::Take)
         };
-        if verdict == Verdict::Take && !fits(demand, message) && fits_elsewhere() { Verdict::NotNow } else { verdict }
+        if verdict == Verdict::Take && !fits(demand, message) && may_wait() { Verdict::NotNow } else { verdict }
     }
 }
 

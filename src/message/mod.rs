@@ -21,6 +21,9 @@ pub(crate) const MAX_PRIORITY: u8 = 9;
 /// Named as in ActiveMQ Artemis, since Classic has no such header.
 pub(crate) const DUPLICATE_ID: &str = "_AMQ_DUPL_ID";
 
+/// The property that marks a dead letter, named as in ActiveMQ.
+pub(crate) const DEAD_LETTER_CAUSE: &str = "dlqDeliveryFailureCause";
+
 /// The most that a protocol lets a client put in one message's headers and properties.
 pub(crate) const MAX_HEAD_BYTES: usize = 256 << 10;
 

@@ -342,7 +342,12 @@ impl Rig {
             let connections = self.links.iter().filter(|link| link.ends.contains(&node)).count();
             assert!(count(Table::Marks) <= connections, "node {node} keeps the marks of ended connections");
             let lasting = [Table::Identity, Table::Marks, Table::Accepted, Table::Consumed].map(count);
-            assert_eq!(recovered.records.len(), lasting.iter().sum::<usize>(), "on node {node}: {:?}", recovered.records);
+            assert_eq!(
+                recovered.records.len(),
+                lasting.iter().sum::<usize>(),
+                "on node {node}: {:?}",
+                recovered.records
+            );
         }
     }
 }
