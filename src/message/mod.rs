@@ -30,6 +30,7 @@ pub(crate) const MAX_HEAD_BYTES: usize = 256 << 10;
 /// What a message costs beside its text and body: about its structs and index entries.
 const FIXED_COST: usize = 320;
 const PROPERTY_COST: usize = 56;
+const EXTRAS_COST: usize = 144;
 
 /// The first byte of an encoded message.
 const FORMAT: u8 = 1;
@@ -161,7 +162,7 @@ impl Message {
         let extras = head.extras.as_deref().map_or(0, |extras| {
             let texts = [&extras.correlation_id, &extras.jms_type, &extras.group];
             let places = [&extras.reply_to, &extras.original_destination];
-            size_of::<Extras>()
+            EXTRAS_COST
                 + texts.into_iter().flatten().map(SmolStr::len).sum::<usize>()
                 + places.into_iter().flatten().map(|place| place.name().len()).sum::<usize>()
         });
