@@ -53,6 +53,8 @@ impl Broker {
         let wanted = |head: &Head| selects(attachment.selector.as_ref(), head) && !attachment.is_own(head);
         let next = match left {
             0 => Next::Nothing,
+            // Looking ahead would keep asking for a page, and starve those who could use theirs.
+            _ if !room => return false,
             _ => self.queues.next(queue, &taker, self.now, |queued| {
                 let show = queued.entry.position >= end || wanted(&queued.message.head);
                 if show { Verdict::Take } else { Verdict::Never }
@@ -61,13 +63,11 @@ impl Broker {
         match (next, &mut attachment.mode) {
             (Next::Later, _) => return false,
             (Next::Ready(position), Mode::CatchingUp(replay) | Mode::Browsing(replay)) if position < end => {
-                if room {
-                    replay.left -= 1;
-                    self.queues[queue].mark_seen(&taker, position);
-                    let message = Arc::clone(&self.queues[queue].at(position).message);
-                    self.deliver(destination, index, message, None);
-                }
-                return room;
+                replay.left -= 1;
+                self.queues[queue].mark_seen(&taker, position);
+                let message = Arc::clone(&self.queues[queue].at(position).message);
+                self.deliver(destination, index, message, None);
+                return true;
             }
             (_, mode @ Mode::CatchingUp(_)) => *mode = Mode::Consuming,
             (_, mode) => {

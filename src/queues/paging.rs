@@ -17,21 +17,27 @@ const SMALL_PAGE_BYTES: u64 = 16 << 10;
 const IDLE: Duration = Duration::from_secs(5);
 
 impl Queues {
-    fn node_cache_room(&self) -> u64 {
-        let share = (self.limits.memory / 4).saturating_sub(self.usage.cached);
-        share.min(self.limits.memory.saturating_sub(self.usage.memory()))
+    fn node_cache_room(&self, freed: u64) -> u64 {
+        let share = (self.limits.memory / 4).saturating_sub(self.usage.cached - freed);
+        share.min(self.limits.memory.saturating_sub(self.usage.memory() - freed))
     }
 
-    fn cache_room(&self, id: QueueId) -> u64 {
+    /// The room that there would be with `freed` of the queue's cache paged out.
+    fn cache_room(&self, id: QueueId, freed: u64) -> u64 {
         let queue = &self[id];
-        let own = self.memory_limit(queue.destination).saturating_sub(self[queue.destination].usage.memory());
-        own.min(MAX_CACHED_BYTES.saturating_sub(queue.backlog.cached())).min(self.node_cache_room())
+        let own = self.memory_limit(queue.destination).saturating_sub(self[queue.destination].usage.memory() - freed);
+        own.min(MAX_CACHED_BYTES.saturating_sub(queue.backlog.cached() - freed)).min(self.node_cache_room(freed))
+    }
+
+    fn is_crowded(&self, id: QueueId) -> bool {
+        self.cache_room(id, 0) < SMALL_PAGE_BYTES
     }
 
     /// Whether a new stored message stays in memory. Behind paged-out ones it would only be in the way.
     pub(super) fn may_cache(&self, id: QueueId, cost: u64) -> bool {
         let backlog = &self[id].backlog;
-        !backlog.has_paged() && cost <= if backlog.is_empty() { self.node_cache_room() } else { self.cache_room(id) }
+        !backlog.has_paged()
+            && cost <= if backlog.is_empty() { self.node_cache_room(0) } else { self.cache_room(id, 0) }
     }
 
     /// Changes a backlog, and accounts for what that does to its cache.
@@ -50,10 +56,8 @@ impl Queues {
         if !self[id].backlog.begin_load() {
             return;
         }
-        if self.cache_room(id) < SMALL_PAGE_BYTES {
-            self.edit_backlog(id, Backlog::evict);
-        }
-        let budget = self.cache_room(id).clamp(SMALL_PAGE_BYTES, PAGE_BYTES);
+        let freed = if self.is_crowded(id) { self[id].backlog.cached() } else { 0 };
+        let budget = self.cache_room(id, freed).clamp(SMALL_PAGE_BYTES, PAGE_BYTES);
         self.ledger.read(Read { queue: id, from, budget });
     }
 
@@ -61,6 +65,10 @@ impl Queues {
         if let Some(queue) = self.queues.get_mut(&id) {
             queue.last_used = now;
             let destination = queue.destination;
+            // No sooner, or one taker's request would throw out the page that another has not seen yet.
+            if self.is_crowded(id) {
+                self.edit_backlog(id, Backlog::evict);
+            }
             self.edit_backlog(id, |backlog| backlog.finish_load(page));
             self.touch(destination);
         }
