@@ -108,8 +108,10 @@ impl Job {
     /// When the next message is due, and how many of its series are before it. A node that was down fires once.
     fn next(&self, fired: u64, due: Timestamp, now: Timestamp) -> Option<(Timestamp, u64)> {
         if self.repeat.is_none_or(|repeat| fired <= repeat) {
-            let on_time = due.0.saturating_add(self.period);
-            return Some((Timestamp(if on_time < now.0 { now.0.saturating_add(self.period) } else { on_time }), fired));
+            // With no time between them, a long series would keep the node busy until it had ended.
+            let period = self.period.max(1);
+            let on_time = due.0.saturating_add(period);
+            return Some((Timestamp(if on_time < now.0 { now.0.saturating_add(period) } else { on_time }), fired));
         }
         self.cron.as_ref()?;
         Some((self.start_after(now)?, 0))
