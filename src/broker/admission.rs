@@ -132,8 +132,7 @@ impl Broker {
             Work::Send(_) => full.next(),
             // Its own settlements may be what would make the room.
             Work::Commit(transaction) => {
-                let own =
-                    |full: &DestinationId| self.queues[*full].main.is_some_and(|main| transaction.settles_from(main));
+                let own = |full: &DestinationId| transaction.settles_from(*full, &self.queues);
                 full.find(|full| !own(full)).filter(|&full| self.is_over_own_limit(full) || !transaction.pays_its_way())
             }
         }

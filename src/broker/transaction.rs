@@ -8,6 +8,7 @@ use super::admission::Work;
 use super::api::{ConsumerId, Outcome, Refusal, SessionId, TransactionId};
 use super::routing::Outgoing;
 use super::settlement::Held;
+use crate::queues::{DestinationId, Queues};
 use crate::store::QueueId;
 
 const MAX_OPEN_PER_SESSION: usize = 1000;
@@ -30,8 +31,9 @@ impl Transaction {
             >= self.sends.iter().map(|send| send.message.cost()).sum()
     }
 
-    pub(super) fn settles_from(&self, queue: QueueId) -> bool {
-        self.settlements.iter().any(|(_, held, _)| held.lease.as_ref().is_some_and(|lease| lease.claim.queue == queue))
+    pub(super) fn settles_from(&self, destination: DestinationId, queues: &Queues) -> bool {
+        let mut leases = self.settlements.iter().filter_map(|(_, held, _)| held.lease.as_ref());
+        leases.any(|lease| queues[lease.claim.queue].destination == destination)
     }
 }
 
