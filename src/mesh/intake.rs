@@ -12,6 +12,8 @@ use crate::time::Moment;
 const MIN_WINDOW: u64 = LOAN;
 /// Enough for 100 Mbit/s at a round trip of 100 ms, with room for the syncs at both ends.
 const MAX_WINDOW: u64 = 4 << 20;
+/// Above the cost of the largest message that `message_size` can allow. It keeps sums of credit from overflowing.
+const MAX_SHORTFALL: u64 = 4 << 30;
 /// The drain is measured over two round trips and this, for syncs and scheduling.
 const SLACK: Duration = Duration::from_millis(150);
 /// An unused flow is recalled after this.
@@ -114,8 +116,10 @@ impl Intake {
         self.flows.insert(flow, Inflow { granted, spill: key.spill, last_used: now, ..Inflow::default() });
     }
 
-    pub(super) fn want(&mut self, flow: FlowRef, need: u64, spill: bool) {
-        self.flows.entry(flow).and_modify(|flow| (flow.need, flow.spill) = (need, spill));
+    /// False if no message could need so much.
+    pub(super) fn want(&mut self, flow: FlowRef, need: u64, spill: bool) -> bool {
+        let flow = self.flows.get_mut(&flow).filter(|flow| need.saturating_sub(flow.granted) <= MAX_SHORTFALL);
+        flow.map(|flow| (flow.need, flow.spill) = (need, spill)).is_some()
     }
 
     pub(super) fn covers(&self, flow: FlowRef, cost: u64) -> bool {

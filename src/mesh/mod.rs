@@ -52,6 +52,8 @@ enum Breach {
     UnknownFlow,
     #[error("it sent more than its credit")]
     Overdraft,
+    #[error("it asked for more credit than any message costs")]
+    Greed,
     #[error("it sent a transfer whose targets make no sense")]
     Waybill,
     #[error("it sent a transfer out of sequence")]
@@ -259,7 +261,9 @@ impl Mesh {
             }
             Control::Want { flow, key, need } => {
                 let (destination, intake) = self.inflow((id, flow), Some(&key), broker, now.moment)?;
-                intake.want((id, flow), need, key.spill);
+                if !intake.want((id, flow), need, key.spill) {
+                    return Err(Breach::Greed);
+                }
                 touched = Some(destination);
             }
             Control::Credit { flow, bytes } => touched = connection.accounts.credit(flow, bytes),
