@@ -153,17 +153,21 @@ impl Broker {
         }
         // What is only stored or dropped is taken as fast as it comes, within the limits.
         let stores = !audience.collectors.is_empty() || state.history.is_some();
+        // These will have consumers. Flows that were recalled meanwhile would come again, each with a new loan.
+        let awaited = (fans_out && stores) || self.temporaries.is_owned_here(&state.name);
         if fans_out && (stores || !appetite.present || state.policy.slow_subscribers != SlowSubscribers::Wait) {
             (appetite.hungry, appetite.drained) = (true, audience.arrived);
         }
+        appetite.present |= awaited;
         appetite
     }
 
     /// What the destination could still take from other nodes.
     pub(crate) fn room(&self, destination: DestinationId) -> u64 {
-        let collectors = self.audiences.get(&destination).into_iter().flat_map(|audience| &audience.collectors);
+        let collectors = self.audiences.get(&destination).map_or(&[][..], |audience| &audience.collectors);
         let own = self.queues.destination_room(destination);
-        collectors.map(|collector| self.queues.destination_room(collector.hidden)).fold(own, u64::min)
+        let room = |hidden| self.queues.subscription_room(hidden, collectors.len() as u64);
+        collectors.iter().map(|collector| room(collector.hidden)).fold(own, u64::min)
     }
 
     /// Lets the mesh take from the queues what local consumers leave to it.

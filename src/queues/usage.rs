@@ -76,6 +76,13 @@ impl Queues {
         left(self.memory_limit(id), state.usage.pinned).min(in_store)
     }
 
+    /// [`Self::destination_room`] for one of the `sharers` durable subscriptions that each message counts for.
+    /// One with a backlog may have no consumer, so it leaves the transit allowance to what can move.
+    pub(crate) fn subscription_room(&self, id: DestinationId, sharers: u64) -> u64 {
+        let limit = if self[id].usage.stored > 0 { self.for_producers(self.limits.store) } else { self.limits.store };
+        self.destination_room(id).min(limit.saturating_sub(self.usage.stored).div_ceil(sharers))
+    }
+
     pub(crate) fn memory_room(&self) -> u64 {
         self.limits.memory.saturating_sub(self.usage.pinned)
     }
