@@ -12,7 +12,7 @@ use super::receive::come_to_rest;
 use super::wire::Target;
 use crate::broker::Route;
 use crate::message::Kind;
-use crate::queues::{Cause, Next, Queues, Taker, Verdict};
+use crate::queues::{Cause, Next, Queued, Queues, Taker, Verdict};
 use crate::store::{Position, QueueId};
 use crate::time::Moment;
 
@@ -161,17 +161,31 @@ impl Mesh {
 
     fn tend_copies(&mut self, offer: Offer<'_>, target: &Target, outbox: QueueId, queues: &mut Queues) -> bool {
         let now = offer.now.moment;
-        let mut demand = offer.remote.iter().filter(|demand| demand.target.node == target.node).peekable();
-        let unwanted = demand.peek().is_none() && self.atlas.reachable().contains_key(&target.node);
+        let demand = || offer.remote.iter().filter(|demand| demand.target.node == target.node);
+        let unwanted = demand().next().is_none() && self.atlas.reachable().contains_key(&target.node);
         let state = self.outbox_state(offer, outbox);
-        if demand.any(|demand| demand.durable || demand.route.is_some()) {
+        if demand().any(|demand| demand.route.is_some()) {
             state.stranded_since = None;
             return true;
         }
         if now - *state.stranded_since.get_or_insert(now) >= if unwanted { GRACE } else { LAPSE } {
-            queues.purge(outbox, Cause::Unwanted);
+            discard(offer, outbox, demand().any(|demand| demand.durable), queues);
         }
         false
+    }
+}
+
+/// Drops a topic's copies, a step at a time, so that it stops as soon as they are wanted again.
+/// A durable subscriber is owed the persistent ones. The others would fill the memory, and stop the producers.
+fn discard(offer: Offer<'_>, outbox: QueueId, durable: bool, queues: &mut Queues) {
+    if durable && queues[offer.destination].usage.pinned == 0 {
+        return;
+    }
+    let taker = if durable { Taker::Discard } else { Taker::First };
+    let judge = |queued: &Queued| if durable && queued.entry.stored { Verdict::Never } else { Verdict::Take };
+    for _ in 0..QUANTUM {
+        let Next::Ready(position) = queues.next(outbox, &taker, offer.now, judge) else { return };
+        queues.bury(outbox, position, Cause::Unwanted, offer.now.moment);
     }
 }
 

@@ -46,6 +46,8 @@ pub(crate) enum Taker {
     Consumer(u64),
     Remote(Target),
     Sweep,
+    /// Drops the non-persistent copies for a node that is out of reach.
+    Discard,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
