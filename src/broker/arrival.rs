@@ -50,7 +50,7 @@ impl Broker {
         if head.destination.kind() == Kind::Topic {
             let remote = elsewhere.demand(destination, &head.destination);
             for node in remote.chunk_by(|one, next| one.target.node == next.target.node) {
-                if node.iter().any(|demand| selects(demand.target.selector.as_ref(), head)) {
+                if node.iter().any(|demand| !demand.resigned && selects(demand.target.selector.as_ref(), head)) {
                     let target = Target { node: node[0].target.node.clone(), selector: None };
                     arrival.onward.push(self.queues.outbox(destination, &target));
                 }

@@ -19,6 +19,8 @@ pub(crate) enum Advert {
     Owner(SmolStr),
     Durable(Durable),
     VirtualQueue(VirtualQueue),
+    /// A durable subscription that has another home now. This one still takes the copies that were made for it.
+    Resigned(Demand),
 }
 
 /// What one or more consumers ask for.
@@ -47,7 +49,7 @@ pub(crate) struct DurableKey {
 impl Advert {
     /// Whether it holds while its node is out of reach, so that other nodes must store it.
     pub(crate) fn is_lasting(&self) -> bool {
-        matches!(self, Self::Durable(_) | Self::VirtualQueue(_))
+        matches!(self, Self::Durable(_) | Self::VirtualQueue(_) | Self::Resigned(_))
     }
 }
 
@@ -61,6 +63,8 @@ pub(crate) struct RemoteDemand {
     pub(crate) target: Target,
     pub(crate) exclusive: Option<Seniority>,
     pub(crate) durable: bool,
+    /// It gets no new messages.
+    pub(crate) resigned: bool,
     /// None while a topic's subscriber is cut off, but still owed its copies.
     pub(crate) route: Option<Route>,
 }

@@ -65,7 +65,7 @@ pub(super) struct Durables {
 impl Own {
     fn advert(&self, key: &DurableKey) -> Option<Advert> {
         let durable = Durable { key: key.clone(), generation: self.generation, demand: self.demand.clone() };
-        (!self.resigned).then_some(Advert::Durable(durable))
+        if self.resigned { durable.demand.map(Advert::Resigned) } else { Some(Advert::Durable(durable)) }
     }
 }
 

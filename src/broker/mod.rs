@@ -183,7 +183,7 @@ impl Broker {
             Advert::Demand(demand) if demand.pattern.is_advisory() => {
                 self.advisories.listeners = self.advisories.listeners.saturating_add_signed(if holds { 1 } else { -1 });
             }
-            Advert::Demand(_) | Advert::Owner(_) => {}
+            Advert::Demand(_) | Advert::Owner(_) | Advert::Resigned(_) => {}
         }
     }
 

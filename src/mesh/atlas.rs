@@ -20,11 +20,19 @@ use crate::topology::Topology;
 /// How long a subscriber that is cut off is still owed a topic's messages, unless it is durable.
 pub(super) const LAPSE: Duration = Duration::from_secs(30);
 
+/// The kind of advert that a demand came in.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Tenure {
+    Passing,
+    Durable,
+    Resigned,
+}
+
 pub(super) struct Atlas {
     name: NodeName,
     sites: BTreeMap<NodeName, Site>,
-    /// By node and whether it is durable, how many adverts ask for the same.
-    demand: PatternMap<BTreeMap<(NodeName, Demand, bool), usize>>,
+    /// By node and tenure, how many adverts ask for the same.
+    demand: PatternMap<BTreeMap<(NodeName, Demand, Tenure), usize>>,
     /// The connections that have temporary destinations, and their nodes.
     owners: BTreeMap<SmolStr, BTreeSet<NodeName>>,
     live: Graph,
@@ -82,9 +90,10 @@ impl Atlas {
     }
 
     fn learn_advert(&mut self, node: &NodeName, advert: Advert, holds: bool) {
-        let (demand, durable) = match advert {
-            Advert::Demand(demand) => (demand, false),
-            Advert::Durable(durable) if let Some(demand) = durable.demand.clone() => (demand, true),
+        let (demand, tenure) = match advert {
+            Advert::Demand(demand) => (demand, Tenure::Passing),
+            Advert::Resigned(demand) => (demand, Tenure::Resigned),
+            Advert::Durable(durable) if let Some(demand) = durable.demand.clone() => (demand, Tenure::Durable),
             Advert::Owner(owner) => {
                 let nodes = self.owners.entry(owner.clone()).or_default();
                 let _ = if holds { nodes.insert(node.clone()) } else { nodes.remove(node) };
@@ -97,7 +106,7 @@ impl Atlas {
             Advert::Durable(_) | Advert::VirtualQueue(_) => return,
         };
         self.seniority = self.seniority.max(demand.exclusive.unwrap_or_default());
-        let (pattern, key) = (demand.pattern.clone(), (node.clone(), demand, durable));
+        let (pattern, key) = (demand.pattern.clone(), (node.clone(), demand, tenure));
         self.demand.edit(&pattern, |counts| {
             let count = counts.remove(&key).unwrap_or(0).saturating_add_signed(if holds { 1 } else { -1 });
             counts.extend((count > 0).then_some((key, count)));
@@ -176,21 +185,24 @@ impl Atlas {
                 target,
                 exclusive: None,
                 durable: false,
+                resigned: false,
                 route: Some(route.clone()),
             }));
         }
-        for &(ref node, ref demand, durable) in self.demand.matching(name).flat_map(BTreeMap::keys) {
+        for &(ref node, ref demand, tenure) in self.demand.matching(name).flat_map(BTreeMap::keys) {
+            let (durable, resigned) = (tenure != Tenure::Passing, tenure == Tenure::Resigned);
             let route = live.get(node).cloned();
             let owed = name.kind() == Kind::Topic && (durable || !self.lapsed.contains(node));
             if route.is_some() || (owed && declared.contains_key(node)) {
                 let target = Target { node: node.clone(), selector: demand.selector.clone() };
-                plan.push(RemoteDemand { target, exclusive: demand.exclusive, durable, route });
+                plan.push(RemoteDemand { target, exclusive: demand.exclusive, durable, resigned, route });
             }
         }
         // Of the entries for one target, the eldest claim, or the durable one, speaks for all.
         let rank = |demand: &RemoteDemand| {
             let cost = demand.route.as_ref().map_or(u64::MAX, |route| route.cost);
-            (cost, demand.target.clone(), demand.exclusive.unwrap_or(Seniority(u64::MAX)), !demand.durable)
+            let seniority = demand.exclusive.unwrap_or(Seniority(u64::MAX));
+            (cost, demand.target.clone(), seniority, demand.resigned, !demand.durable)
         };
         plan.sort_by_cached_key(rank);
         plan.dedup_by(|later, first| later.target == first.target);
