@@ -208,8 +208,11 @@ impl Broker {
                 false => drop(queues.remove(&hidden)),
             });
             for topic in self.queues.matching(&demand.pattern) {
-                self.audiences.entry(topic).or_default().collectors =
-                    self.durables.collectors(&self.queues[topic].name);
+                let collectors = &mut self.audiences.entry(topic).or_default().collectors;
+                match holds {
+                    true => collectors.push(Collector { hidden, selector: demand.selector.clone(), resigned }),
+                    false => collectors.retain(|collector| collector.hidden != hidden),
+                }
                 self.queues.touch(topic);
             }
         }
@@ -262,6 +265,8 @@ impl Broker {
 
     /// Deletes abandoned subscriptions, and forgets deletions and resignations that have done their work.
     pub(super) fn tidy_durables(&mut self, elsewhere: &impl Elsewhere) {
+        // After a slow start this comes before the first review, and must not take hidden queues for unused.
+        self.review_durables();
         let (now, whole) = (self.now, elsewhere.is_whole());
         let own = self.durables.entries.iter().filter(|(_, entry)| entry.own.is_some());
         for key in own.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
