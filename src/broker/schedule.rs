@@ -165,6 +165,13 @@ impl Broker {
         self.queues.schedule(destination, message, due, self.now.moment);
     }
 
+    /// Whether consumers could make room. Jobs that fill a destination by themselves would wait for ever.
+    fn can_drain(&self, destination: DestinationId) -> bool {
+        let state = &self.queues[destination];
+        let resting = state.scheduled.into_iter().chain(state.history).map(|queue| self.queues[queue].waiting_count());
+        state.usage.depth > resting.sum()
+    }
+
     /// Sends the destination's scheduled messages that are due.
     pub(crate) fn release_due(&mut self, destination: DestinationId, elsewhere: &mut impl Elsewhere) {
         let Some(queue) = self.queues[destination].scheduled else { return };
@@ -184,9 +191,8 @@ impl Broker {
                 Ok(again)
             });
             // A last firing only moves what was admitted long ago. Any other adds to it.
-            let adds = |again: &Option<_>| {
-                again.is_some() && postings.iter().any(|posting| self.lacks_room(posting).is_some())
-            };
+            let must_wait = |posting| self.lacks_room(posting).is_some_and(|full| self.can_drain(full));
+            let adds = |again: &Option<_>| again.is_some() && postings.iter().any(must_wait);
             let Some(again) = fired.ok().filter(|again| !adds(again)) else {
                 return self.queues.touch_at(destination, now.moment + RETRY);
             };

@@ -192,6 +192,7 @@ impl Play {
         let sweepers =
             [A, B, C].map(|node| self.rig.consumer(node, Subscription { mode: AckMode::Auto, ..to("queue://>") }));
         self.rig.pass(130 * SECOND);
+        assert_eq!([A, B, C].map(|node| self.rig.depth(node, "queue://")), [0; 3], "stuck");
         sweepers.iter().for_each(|sweeper| self.rig.hang_up(sweeper.client));
         self.rig.pass(90 * SECOND);
         for client in 0..self.rig.clients.len() {

@@ -63,3 +63,12 @@ fn a_job_without_a_period_does_not_take_the_node_over() {
     rig.send(A, message(TICKS, 0));
     assert_eq!(rig.depth(A, "topic://unheard"), 1);
 }
+
+#[test]
+fn a_job_that_fills_its_queue_fires_as_its_messages_are_taken() {
+    let mut rig = Rig::single("{match: 'queue://ticks', store_limit: 1KiB}");
+    rig.send(A, message(TICKS, 0).sized(KIB).with("AMQ_SCHEDULED_PERIOD", "10").with("AMQ_SCHEDULED_REPEAT", "3"));
+    rig.assert_at_rest();
+    assert_eq!(rig.depth(A, TICKS), 2);
+    assert_eq!(rig.read(A, to(TICKS)), [0, 1, 2, 3]);
+}
