@@ -13,6 +13,7 @@ const LIMITS: [&str; 3] = ["memory: 4MiB", "memory: 4MiB, store: 4MiB, message_s
 const RULES: &str = "
     {match: 'queue://>', remove_after: 15s, redelivery: {max: 1, delay: 300ms}},
     {match: 'topic://>', remove_after: 40s, redelivery: {max: 1, delay: 0s}},
+    {match: 'topic://ActiveMQ.Advisory.>', remove_after: 40s},
     {match: 'queue://q.tight', memory_limit: 4KiB, store_limit: 32KiB, prioritized: true, send_timeout: 3s},
     {match: 'queue://q.in', forward_to: ['queue://q.tight', 'topic://t.plain'], keep: true},
     {match: 'topic://t.kept', history: {count: 3, age: 10s}, memory_limit: 16KiB},
