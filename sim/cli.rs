@@ -63,6 +63,9 @@ struct Explore {
     /// Stop at the first run that fails
     #[arg(long)]
     fail_fast: bool,
+    /// Print the scenario that the first seed draws, and run nothing
+    #[arg(long, conflicts_with_all = ["runs", "jobs", "fail_fast", "json", "report", "out", "shrink", "log"])]
+    print: bool,
     #[command(flatten)]
     output: Output,
 }
@@ -141,6 +144,10 @@ impl Explore {
                 (Subject::Graphs(nodes), name)
             }
         };
+        if self.print {
+            write!(io::stdout(), "{}", explore::draw(&subject, self.seed).0.to_yaml())?;
+            return Ok(true);
+        }
         self.seed.checked_add(self.runs - 1).ok_or(Error::Seeds)?;
         self.output.prepare()?;
         let cores = thread::available_parallelism().map_or(1, NonZero::get) as u64;

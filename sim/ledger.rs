@@ -86,6 +86,8 @@ pub(super) struct Outage<'a> {
 pub(super) struct Rest<'a> {
     pub(super) node: &'a NodeName,
     pub(super) span: Range<Duration>,
+    /// When a neighbour had taken it over, or a consumer here had it.
+    released: Duration,
     /// Its cost, if it came over a link.
     pub(super) transferred: Option<u64>,
 }
@@ -178,7 +180,10 @@ impl<'a> Ledger<'a> {
                     outage.span.end = outage.span.end.min(at);
                 }
             }
-            Event::Sweep => self.end = at,
+            Event::Sweep => {
+                self.end = at;
+                self.sessions.iter_mut().for_each(|session| session.end(at));
+            }
             Event::Wanted { .. } | Event::Credited { .. } | Event::Disconnected { .. } | Event::Broke { .. } => {}
             Event::Finished { producer } => drop(self.finished.insert(*producer)),
         }
@@ -193,12 +198,13 @@ impl<'a> Ledger<'a> {
         self.sessions.iter().filter(|session| session.consumer.is_some() && session.pattern.matches(destination))
     }
 
-    /// For each node, the [`levels`] of the messages that wait there. One that vanished counts until the node next
+    /// For each node, the [`levels`] of the messages in its custody that no consumer has. One that vanished counts until the node next
     /// went down, and a topic message only if it went anywhere.
     pub(super) fn backlogs(&self) -> BTreeMap<&'a NodeName, Vec<(Duration, u64)>> {
         let mut rests = BTreeMap::<_, Vec<_>>::new();
         for journey in self.journeys.values() {
-            for Rest { node, mut span, .. } in journey.rests() {
+            for Rest { node, span, released, .. } in journey.rests() {
+                let mut span = span.start..released;
                 if span.end == FOREVER {
                     let downs = self.outages.iter().filter(|outage| outage.node == node).map(|it| it.span.start);
                     let down = downs.filter(|&at| at >= span.start).min().unwrap_or(FOREVER);
@@ -298,10 +304,12 @@ impl<'a> Journey<'a> {
         let origin = self.confirmed.map(|confirmed| (self.origin, self.sent, confirmed, None));
         let arrivals = self.hops.iter().filter_map(|hop| Some((hop.to, hop.at, hop.taken?, Some(hop.cost))));
         origin.into_iter().chain(arrivals).map(|(node, sent, held, transferred)| {
-            let onward = self.hops.iter().filter(|hop| hop.from == node).map(|hop| hop.at);
+            let onward = || self.hops.iter().filter(|hop| hop.from == node && hop.at >= sent);
             let local = self.deliveries.iter().filter(|delivery| delivery.node == node).map(|delivery| delivery.at);
-            let left = onward.chain(local).filter(|&at| at >= sent).min().unwrap_or(FOREVER);
-            Rest { node, span: held.min(left)..left, transferred }
+            let delivered = local.filter(|&at| at >= sent).min().unwrap_or(FOREVER);
+            let left = onward().map(|hop| hop.at).fold(delivered, Duration::min);
+            let released = onward().filter_map(|hop| hop.taken).fold(delivered, Duration::min);
+            Rest { node, span: held.min(left)..left, released, transferred }
         })
     }
 }

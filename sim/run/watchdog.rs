@@ -10,7 +10,7 @@ use crate::sim::history::Clock;
 use crate::time::millis;
 
 /// Real time. Far more than one tick of the largest scenario takes on a busy machine.
-const PATIENCE: Duration = Duration::from_secs(120);
+const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Ends the process if the simulated clock stands still: a thread that spins cannot be stopped by itself.
 pub(super) struct Watchdog {

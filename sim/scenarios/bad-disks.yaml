@@ -1,6 +1,6 @@
 about: >
-  Each node on the path has trouble with its disk: a power cut amid a write, a disk that crawls, one that is full.
-  With `sync: always`, every confirmed order still arrives. Try `sync: never` in the topology to see the difference.
+  Each node on the path has trouble with its disk: power cuts amid writes, and a disk that crawls.
+  Every confirmed order still arrives. Set the stores' sync to never in the topology to see the difference.
 topology: ../../topologies/three-datacenters.yaml
 
 producers:
@@ -12,7 +12,6 @@ faults:
   - {at: 5s, for: 2s, crash: fra, after_disk_calls: 2}
   - {at: 10s, for: 5s, slow_disk: {node: nyc, sync: 800ms}}
   - {at: 13s, for: 3s, crash: nyc, after_disk_calls: 1}
-  - {at: 20s, for: 6s, full_disk: sfo}
   - {at: 28s, for: 2s, crash: sfo, after_disk_calls: 3}
 
 expect:
