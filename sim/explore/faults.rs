@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use super::dice::Dice;
 use crate::identity::NodeName;
-use crate::sim::scenario::{Conditions, Effect, Fault, Flap, NodeRef, Offset, Scenario, Share, Skew, SlowDisk};
+use crate::message::Kind;
+use crate::sim::scenario::{
+    Conditions, Effect, FOREVER, Fault, Flap, NodeRef, Offset, Scenario, Share, Skew, SlowDisk,
+};
 use crate::topology::{StoreSettings, Topology};
 
 pub(super) fn draw(dice: &mut Dice, topology: &Topology, busy: Duration, scenario: &mut Scenario) {
@@ -31,7 +34,22 @@ pub(super) fn draw(dice: &mut Dice, topology: &Topology, busy: Duration, scenari
         };
         scenario.faults.extend(faults.into_iter().map(Into::into));
     }
+    cut_power_under_backlogs(dice, scenario);
     scenario.faults.sort_by_key(|fault| fault.at);
+}
+
+/// Until a consumer comes, confirmed messages are on one disk only, and no transfer makes that node sync.
+fn cut_power_under_backlogs(dice: &mut Dice, scenario: &mut Scenario) {
+    for producer in scenario.producers.iter().filter(|it| it.persistent && it.to.kind() == Kind::Queue) {
+        let consumers = scenario.consumers.iter().filter(|consumer| consumer.from.matches(&producer.to));
+        let first_consumer = consumers.map(|consumer| consumer.start.0).min().unwrap_or(FOREVER);
+        let last_send = producer.start.0 + (producer.every.0 * producer.count).max(Duration::from_millis(100));
+        let piling = first_consumer.min(last_send).saturating_sub(producer.start.0);
+        if !piling.is_zero() && dice.chance(70) {
+            let (at, lasts) = (dice.within(producer.start.0, piling), dice.span(50..=2_000));
+            scenario.faults.push(Fault::new(at.0, lasts.0, Effect::Crash(producer.node.clone())).into());
+        }
+    }
 }
 
 fn on_network(dice: &mut Dice, topology: &Topology, node: NodeRef) -> Effect {

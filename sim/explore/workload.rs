@@ -39,6 +39,7 @@ pub(super) fn draw(dice: &mut Dice, topology: &Topology, busy: Duration, bulky: 
         parts.extend([(*dice.pick(&[Kind::Queue, Kind::Queue, Kind::Topic]), jam as Part), (Kind::Queue, steady)]);
     }
     parts.extend((0..dice.number(1..=3)).map(|_| *dice.pick(&PARTS)));
+    parts.extend(dice.chance(30).then_some((Kind::Queue, backlog as Part)));
     let mut unused = destinations(topology);
     let mut workload = Workload { dice, topology, scenario, busy };
     for (kind, part) in parts {

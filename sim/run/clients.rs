@@ -1,11 +1,15 @@
-//! The scenario's clients, as tasks outside the nodes, and what they have in common.
+//! The scenario's clients, which run outside the nodes, and what they have in common.
 
-use std::cell::{Cell, OnceCell, RefCell};
+use std::cell::{Cell, OnceCell};
+use std::future::poll_fn;
+use std::pin::Pin;
 use std::rc::Rc;
+use std::task::Poll;
 use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::sync::oneshot;
+use tokio::task::coop::unconstrained;
 use tokio::time::Instant;
 
 use super::consumer::consume;
@@ -28,6 +32,8 @@ const RETRY: Duration = Duration::from_millis(100);
 
 const SWEEPER_PREFETCH: u32 = 1000;
 
+type Task = Pin<Box<dyn Future<Output = ()>>>;
+
 pub(super) struct Clients {
     pub(super) plan: Plan,
     pub(super) recorder: Recorder,
@@ -35,8 +41,8 @@ pub(super) struct Clients {
     /// The start of the run, on the clients' clock.
     origin: OnceCell<Instant>,
     producing: Cell<usize>,
-    /// Dropping one ends its client.
-    leashes: RefCell<Vec<oneshot::Sender<()>>>,
+    /// Dropping it ends the clients.
+    leash: Cell<Option<oneshot::Sender<()>>>,
 }
 
 impl Clients {
@@ -47,42 +53,53 @@ impl Clients {
             network: world.network().clone(),
             origin: OnceCell::new(),
             producing: Cell::new(plan.scenario.producers.len()),
-            leashes: RefCell::default(),
+            leash: Cell::default(),
         });
-        for index in 0..plan.scenario.consumers.len() {
-            clients.spawn(world, async move |clients| {
-                consume(clients, Some(index), &clients.plan.scenario.consumers[index]).await;
-            });
-        }
-        for index in 0..plan.scenario.producers.len() {
-            clients.spawn(world, async move |clients| {
+        let consumers = (0..plan.scenario.consumers.len()).map(|index| {
+            clients
+                .task(async move |clients| consume(clients, Some(index), &clients.plan.scenario.consumers[index]).await)
+        });
+        let producers = (0..plan.scenario.producers.len()).map(|index| {
+            clients.task(async move |clients| {
                 produce(clients, index).await;
                 clients.recorder.record(Event::Finished { producer: index });
                 clients.producing.update(|count| count - 1);
-            });
-        }
+            })
+        });
+        clients.replace_all(world, consumers.chain(producers).collect());
         clients
     }
 
     /// Replaces the scenario's clients by a consumer of each of these queues.
     pub(super) fn sweep(self: &Rc<Self>, world: &World, queues: impl IntoIterator<Item = (NodeName, Destination)>) {
-        self.leashes.take();
-        for (node, queue) in queues {
+        let sweepers = queues.into_iter().map(|(node, queue)| {
             let sweeper = Consumer::new("the sweeper".to_owned(), node.into(), Parsed((&queue).into()));
             let sweeper = Consumer { prefetch: SWEEPER_PREFETCH, ..sweeper };
-            self.spawn(world, async move |clients| consume(clients, None, &sweeper).await);
-        }
+            self.task(async move |clients| consume(clients, None, &sweeper).await)
+        });
+        self.replace_all(world, sweepers.collect());
     }
 
-    fn spawn(self: &Rc<Self>, world: &World, client: impl AsyncFnOnce(&Self) + 'static) {
-        let (leash, released) = oneshot::channel();
-        self.leashes.borrow_mut().push(leash);
+    fn task(self: &Rc<Self>, client: impl AsyncFnOnce(&Self) + 'static) -> Task {
         let clients = self.clone();
+        Box::pin(async move { client(&clients).await })
+    }
+
+    /// The clients share one tokio task, and always take their turns in the same order. The order in which they are
+    /// woken will not do: a dying node drops its connections in the order of tokio's task ids, which are counted
+    /// across all the runs of a process.
+    fn replace_all(&self, world: &World, mut tasks: Vec<Task>) {
+        let (leash, released) = oneshot::channel();
+        self.leash.set(Some(leash));
+        let take_turns = poll_fn(move |context| {
+            tasks.retain_mut(|task| task.as_mut().poll(context).is_pending());
+            Poll::<()>::Pending
+        });
         world.spawn(async move {
             tokio::select! {
                 biased;
                 _ = released => {}
-                () = client(&clients) => {}
+                () = unconstrained(take_turns) => {}
             }
         });
     }

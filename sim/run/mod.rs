@@ -92,7 +92,7 @@ impl Run<'_> {
         })
     }
 
-    /// Ends every fault, and empties every queue on every node that its messages came to.
+    /// Ends every fault, and empties every queue on every node that its messages can have come to.
     fn sweep(&mut self, clients: &Rc<Clients>) {
         let now = self.world.now();
         let queues = queues_in_use(&Ledger::new(self.plan, &self.recorder.lock().history, now));
@@ -143,10 +143,17 @@ impl Run<'_> {
 }
 
 fn queues_in_use(ledger: &Ledger<'_>) -> BTreeSet<(NodeName, Destination)> {
-    let mut visited = BTreeSet::new();
+    let (mut visited, mut unsettled) = (BTreeSet::new(), BTreeSet::new());
     for journey in ledger.journeys.values().filter(|journey| journey.is_queued()) {
         let nodes = journey.hops.iter().map(|hop| hop.to).chain([journey.origin]);
         visited.extend(nodes.map(|node| (node, journey.destination())));
+        if journey.deliveries.iter().all(|delivery| delivery.acknowledged.is_none()) {
+            unsettled.insert(journey.destination());
+        }
+    }
+    // What is left may still follow the demand of a consumer that is just leaving, to a node that it never saw.
+    for queue in unsettled {
+        visited.extend(ledger.plan.topology.nodes.keys().map(|node| (node, queue)));
     }
     let with_dead_letters = visited.into_iter().flat_map(|(node, queue)| {
         [queue.clone(), ledger.plan.topology.policies.of(queue).dead_letter].map(|queue| (node.clone(), queue))
