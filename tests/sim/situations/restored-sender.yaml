@@ -1,0 +1,14 @@
+about: The sender comes back with an older copy of its store. Nothing new is taken for a repeat.
+topology: ../pair.yaml
+producers:
+  - {name: before, node: a, to: "queue://q", count: 1000, window: 20, every: 2ms}
+  - {name: after, node: a, to: "queue://q", count: 10, start: 8s}
+  - {name: back, node: b, to: "queue://back", count: 10, start: 8s}
+consumers:
+  - {name: far, node: b, from: "queue://q"}
+  - {name: new, node: a, from: "queue://back", start: 7s}
+faults: [{at: 6s, for: 1s, restore: {node: a, backup: 1s}}]
+expect:
+  - consumed: {by: far, at_least: 1010}
+  - consumed: {by: new, at_least: 10}
+  - latency: {of: after, at_most: 6s}
