@@ -36,7 +36,9 @@ const ANY_QUEUE: usize = 0;
 const TICKER: usize = 1;
 const HUNG: usize = 2;
 
-/// A history that is written by hand. Its links are up from the start, and its first event comes at 10 s.
+type Edit = fn(&mut Receipt);
+
+/// A history that is made up. Its links are up from the start, and its first event comes at 10 s.
 struct Story {
     plan: Plan,
     history: History,
@@ -116,13 +118,13 @@ impl Story {
         self.then(Event::Taken { channel, lane: LaneId(0), number, late: false });
     }
 
-    fn deliver(&mut self, session: SessionId, message: MessageKey, edit: fn(&mut Receipt)) {
+    fn deliver(&mut self, session: SessionId, message: MessageKey, edit: Edit) {
         let mut receipt = Receipt { id: String::new(), redelivered: false, intact: true, dead_letter: false };
         edit(&mut receipt);
         self.then(Event::Delivered { session, message, receipt });
     }
 
-    fn consume_as(&mut self, session: SessionId, message: MessageKey, edit: fn(&mut Receipt)) {
+    fn consume_as(&mut self, session: SessionId, message: MessageKey, edit: Edit) {
         self.deliver(session, message, edit);
         self.then(Event::Acknowledging { session, message });
         self.then(Event::Acknowledged { session, message });
@@ -205,8 +207,7 @@ fn a_restart_excuses_only_a_non_persistent_message() {
 
 #[test]
 fn a_changed_body_is_a_loss_and_a_needless_dead_letter_is_stuck() {
-    let edits: [(Rule, fn(&mut Receipt)); 2] =
-        [(NoLoss, |it| it.intact = false), (NothingStuck, |it| it.dead_letter = true)];
+    let edits: [(Rule, Edit); 2] = [(NoLoss, |it| it.intact = false), (NothingStuck, |it| it.dead_letter = true)];
     for (rule, edit) in edits {
         contrast(rule, |story, wrong| {
             let (session, message) = (story.subscribe(ANY_QUEUE, "a"), story.send(ORDERS));
