@@ -40,6 +40,7 @@ pub(crate) enum Table {
     RemoteAdvert = 7,
     Accepted = 8,
     Consumed = 9,
+    Branch = 10,
 }
 
 /// Asks for a queue's messages, from a position on.

@@ -1,7 +1,7 @@
 //! Takes in sends and commits, and makes them wait at the limits.
 //!
 //! What waits holds up only what must stay behind it: later sends to the same destination, and whatever its own
-//! connection commits, or sends after a commit. Acknowledgements always pass.
+//! connection commits, or sends after a commit. Acknowledgements always pass, and so do commits that are apart.
 
 use std::collections::VecDeque;
 use std::mem;
@@ -41,6 +41,10 @@ impl Work {
         }
     }
 
+    fn is_apart(&self) -> bool {
+        matches!(self, Self::Commit(transaction) if transaction.apart)
+    }
+
     fn cost(&self) -> u64 {
         self.sends().iter().map(|send| send.message.cost()).sum()
     }
@@ -50,7 +54,9 @@ impl Broker {
     pub(super) fn submit(&mut self, parked: Parked, elsewhere: &mut impl Elsewhere) {
         let session = parked.session;
         let state = self.session(session);
-        if !state.stalled.is_empty() || (state.parked > 0 && matches!(parked.work, Work::Commit(_))) {
+        let behind_commit = state.stalled.iter().any(|earlier| !earlier.work.is_apart());
+        let behind_send = state.parked > 0 && matches!(parked.work, Work::Commit(_));
+        if (behind_commit || behind_send) && !parked.work.is_apart() {
             state.stalled.push_back(parked);
             self.stalled.insert(session);
         } else if let Some(commit) = self.offer(parked, elsewhere) {
@@ -104,8 +110,9 @@ impl Broker {
             }
         }
 
-        let Parked { session, work, confirm, charge, .. } = parked;
-        if result.is_ok() {
+        let Parked { session, mut work, confirm, charge, .. } = parked;
+        let preparing = if let Work::Commit(transaction) = &mut work { transaction.preparing.take() } else { None };
+        if result.is_ok() && preparing.is_none() {
             let (mut postings, mut start) = (postings.into_iter(), 0);
             for (send, end) in work.sends().iter().zip(ends) {
                 let copies = postings.by_ref().take(end - mem::replace(&mut start, end));
@@ -118,8 +125,11 @@ impl Broker {
             }
         }
         match work {
-            Work::Commit(transaction) if result.is_ok() => self.commit_settlements(session, transaction),
-            Work::Commit(transaction) => self.roll_back(session, transaction),
+            Work::Commit(transaction) if result.is_ok() => match preparing {
+                Some(xid) => self.hold_prepared(session, *xid, transaction),
+                None => self.commit_settlements(session, transaction),
+            },
+            Work::Commit(transaction) => self.roll_back(transaction),
             Work::Send(_) => {}
         }
         self.answer(session, result, confirm, None, charge);
@@ -192,14 +202,21 @@ impl Broker {
     }
 
     fn resume_stalled(&mut self, session: SessionId, elsewhere: &mut impl Elsewhere) {
-        while let Some(state) = self.sessions.get_mut(&session) {
-            let blocked = state.parked > 0;
-            let Some(next) = state.stalled.pop_front_if(|next| !blocked || matches!(next.work, Work::Send(_))) else {
+        let mut passed = 0;
+        while let Some(state) = self.sessions.get_mut(&session)
+            && let Some(next) = state.stalled.get(passed)
+        {
+            let apart = next.work.is_apart();
+            if state.parked > 0 && matches!(next.work, Work::Commit(_)) && !apart {
                 break;
-            };
+            }
+            let next = state.stalled.remove(passed).expect("it was just found");
             if let Some(commit) = self.offer(next, elsewhere) {
-                self.session(session).stalled.push_front(commit);
-                break;
+                self.session(session).stalled.insert(passed, commit);
+                passed += 1;
+                if !apart {
+                    break;
+                }
             }
         }
         if self.sessions.get(&session).is_some_and(|state| !state.stalled.is_empty()) {

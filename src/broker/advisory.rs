@@ -3,21 +3,27 @@
 //! An advisory is an ordinary non-persistent message, so it reaches subscribers on every node. It is made only if
 //! someone has asked for it, and is dropped if its topic is full.
 
+use std::mem;
 use std::sync::Arc;
 
 use smol_str::{SmolStr, format_smolstr};
 
 use super::Broker;
 use super::api::{ConsumerId, SessionId};
+use super::arrival::Arrival;
 use super::consumer::Consumer;
 use super::demand::Elsewhere;
 use super::session::Session;
+use crate::identity::NodeName;
 use crate::message::{ADVISORY_PREFIX, BodyKind, Destination, Head, Kind, Message, MessageId, Pattern, Value};
 use crate::queues::{DestinationId, Travel};
 use crate::store::History;
 
 /// The advisories that may wait for the end of a turn. More are dropped.
 const MAX_PENDING: usize = 65_536;
+
+/// The property that names the node where it happened.
+const ORIGIN: &str = "originBrokerName";
 
 /// A topic's name after [`ADVISORY_PREFIX`], and the message's properties.
 pub(super) struct Advice(String, Vec<(&'static str, Value)>);
@@ -27,6 +33,8 @@ pub(super) struct Advisories {
     /// Subscriptions to advisory topics, here and on other nodes.
     pub(super) listeners: usize,
     pending: Vec<Advice>,
+    /// For this node's subscribers alone, since every node makes its own.
+    pending_here: Vec<Advice>,
 }
 
 fn text(value: impl std::fmt::Display) -> Value {
@@ -64,6 +72,16 @@ fn destination_advice(name: &Destination, began: bool) -> Option<Advice> {
     reported.then(|| Advice(topic, vec![event(began), ("orignalDestination", text(name))]))
 }
 
+fn temporary_advice(name: &Destination, node: Option<&NodeName>, began: bool) -> Option<Advice> {
+    let Advice(topic, mut properties) = destination_advice(name, began)?;
+    properties.extend(node.map(|node| (ORIGIN, text(node))));
+    Some(Advice(topic, properties))
+}
+
+fn count(number: usize) -> Value {
+    Value::Int(number.try_into().unwrap_or(i32::MAX))
+}
+
 impl Broker {
     fn advise(&mut self, advice: impl FnOnce(&Self) -> Vec<Advice>) {
         if self.advisories.listeners > 0 && self.advisories.pending.len() < MAX_PENDING {
@@ -76,17 +94,22 @@ impl Broker {
         let patterns = consumer.subscription.patterns.iter().map(visible).filter(|pattern| !pattern.is_advisory());
         let advice = patterns.map(|pattern| {
             let durable = pattern.exact().map_or(0, |topic| self.durable_consumers(&topic));
-            let count = self.subscribers.get(&pattern).map_or(0, |subscribers| subscribers.len()) + durable;
-            let properties = vec![
-                event(began),
-                ("consumerCount", Value::Int(count.try_into().unwrap_or(i32::MAX))),
-                ("consumerId", text(format_args!("{}:{}", self.sessions[&session].connection, id.0))),
-            ];
+            let consumers = self.subscribers.get(&pattern).map_or(0, |subscribers| subscribers.len()) + durable;
+            let label = consumer.subscription.label.clone();
+            let label = label.unwrap_or_else(|| format_smolstr!("{}:0:{}", self.sessions[&session].connection, id.0));
+            let mut properties = vec![event(began), ("consumerCount", count(consumers)), ("consumerId", text(label))];
+            properties.extend(consumer.subscription.selector.iter().map(|selector| ("selector", text(selector))));
             // As in ActiveMQ, which cannot send to a wildcard either.
             let name = pattern.name().replace(['*', '>'], "_");
             Advice(format!("Consumer.{}.{name}", word(pattern.kind())), properties)
         });
         advice.collect()
+    }
+
+    fn producer_advice(&self, id: &SmolStr, name: &Destination, began: bool) -> Option<Advice> {
+        let properties =
+            vec![event(began), ("producerCount", count(self.producers.count(name))), ("producerId", text(id))];
+        (!name.is_advisory()).then(|| Advice(format!("Producer.{}.{}", word(name.kind()), name.name()), properties))
     }
 
     fn durable_consumers(&self, topic: &Destination) -> usize {
@@ -101,6 +124,17 @@ impl Broker {
 
     pub(super) fn advise_of_destination(&mut self, name: &Destination, began: bool) {
         self.advise(|_| destination_advice(name, began).into_iter().collect());
+    }
+
+    /// `node` has the temporary destination, if this one does not.
+    pub(super) fn advise_here_of(&mut self, name: &Destination, node: Option<&NodeName>, began: bool) {
+        if self.advisories.listeners > 0 && self.advisories.pending_here.len() < MAX_PENDING {
+            self.advisories.pending_here.extend(temporary_advice(name, node, began));
+        }
+    }
+
+    pub(super) fn advise_of_producer(&mut self, id: &SmolStr, name: &Destination, began: bool) {
+        self.advise(|broker| broker.producer_advice(id, name, began).into_iter().collect());
     }
 
     pub(super) fn advise_of_subscription(&mut self, session: SessionId, id: ConsumerId) {
@@ -141,30 +175,36 @@ impl Broker {
         head.body_kind = BodyKind::Empty;
         head.extras_mut().jms_type = Some("Advisory".into());
         head.properties.extend(properties.into_iter().map(|(name, value)| (SmolStr::new_static(name), value)));
-        head.set_property("originBrokerName", text(&self.name));
+        if head.property(ORIGIN).is_none() {
+            head.set_property(ORIGIN, text(&self.name));
+        }
         Some(Message { head, body: bytes::Bytes::new() })
     }
 
     pub(super) fn publish_advisories(&mut self, elsewhere: &mut impl Elsewhere) {
-        for advice in std::mem::take(&mut self.advisories.pending) {
+        let everywhere = mem::take(&mut self.advisories.pending).into_iter().map(|advice| (advice, true));
+        let here = mem::take(&mut self.advisories.pending_here).into_iter().map(|advice| (advice, false));
+        for (advice, travels) in everywhere.chain(here) {
             let Some(message) = self.advisory(advice) else { continue };
             let topic = &message.head.destination;
-            if self.subscribers.matching(topic).next().is_some() || elsewhere.is_wanted(topic) {
+            if self.subscribers.matching(topic).next().is_some() || (travels && elsewhere.is_wanted(topic)) {
                 let destination = self.open(topic);
-                if self.queues.admits_to_memory(destination) {
+                if !self.queues.admits_to_memory(destination) {
+                    self.count_drop(destination);
+                } else if travels {
                     self.publish(destination, Arc::new(message), elsewhere);
                 } else {
-                    self.count_drop(destination);
+                    self.arrive(Arrival::new(destination, Arc::new(message)));
                 }
             }
         }
     }
 
     pub(super) fn has_advisories(&self) -> bool {
-        !self.advisories.pending.is_empty()
+        !self.advisories.pending.is_empty() || !self.advisories.pending_here.is_empty()
     }
 
-    /// Tells a new subscriber, and no other, of the connections, consumers and destinations that this node has now.
+    /// Tells a new subscriber, and no other, of the clients and destinations that this node has now.
     fn catch_up_on_advisories(&mut self, session: SessionId, id: ConsumerId, wanted: &Pattern) {
         let covers = |topics: &str| {
             Pattern::new(Kind::Topic, &format!("{ADVISORY_PREFIX}{topics}"))
@@ -172,11 +212,17 @@ impl Broker {
         };
         let mut advice = Vec::new();
         if covers("Connection") {
-            advice.extend(self.sessions.values().map(|session| connection_advice(session, true)));
+            let connected = self.sessions.values().filter(|session| !session.connection.is_empty());
+            advice.extend(connected.map(|session| connection_advice(session, true)));
         }
-        for (&key, other) in self.sessions.iter().filter(|_| covers("Consumer.>")) {
-            let consumers = other.consumers.iter().filter(|(_, consumer)| !consumer.subscription.browse);
-            advice.extend(consumers.flat_map(|(&id, consumer)| self.consumer_advice(key, id, consumer, true)));
+        if covers("Consumer.>") {
+            for (&key, other) in &self.sessions {
+                let consumers = other.consumers.iter().filter(|(_, consumer)| !consumer.subscription.browse);
+                advice.extend(consumers.flat_map(|(&id, consumer)| self.consumer_advice(key, id, consumer, true)));
+            }
+        }
+        if covers("Producer.>") {
+            advice.extend(self.producers.all().filter_map(|(id, name)| self.producer_advice(id, name, true)));
         }
         if covers("Queue") || covers("Topic") {
             let lasting =
@@ -184,7 +230,7 @@ impl Broker {
             advice.extend(lasting.filter_map(|name| destination_advice(name, true)));
         }
         if covers("TempQueue") || covers("TempTopic") {
-            advice.extend(self.temporaries.all().filter_map(|name| destination_advice(name, true)));
+            advice.extend(self.temporaries.all().filter_map(|(name, node)| temporary_advice(name, node, true)));
         }
         for advice in advice {
             let Some(message) = self.advisory(advice).filter(|message| wanted.matches(&message.head.destination))

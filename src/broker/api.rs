@@ -1,7 +1,9 @@
 //! What a client connection says to the broker and hears from it, in no protocol's terms.
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
 use crate::message::{Destination, Message, MessageId, Pattern};
@@ -41,6 +43,7 @@ pub(crate) struct Command {
 #[derive(Debug)]
 pub(crate) enum Action {
     /// The first action of a session. A client id serves one connection at a time.
+    /// If the same connection has it, the client has come back, and this session replaces its old one.
     Connect {
         /// Unique in the mesh. It owns the connection's temporary destinations, and starts its producers' ids.
         connection: SmolStr,
@@ -50,18 +53,42 @@ pub(crate) enum Action {
     Subscribe(ConsumerId, Box<Subscription>),
     /// What the consumer has not acknowledged goes back to its queue.
     Unsubscribe(ConsumerId),
+    /// The same, by a client that knows the last delivery that its application saw. Later ones do not count.
+    Close(ConsumerId, Tag),
+    Prefetch(ConsumerId, u32),
+    /// Asks for one message beyond the prefetch. [`Output::Browsed`] follows if none comes in the time given.
+    Pull(ConsumerId, Option<Duration>),
+    /// Declares a producer by its id, with the destinations that it is bound to. Sending needs none.
+    AddProducer(SmolStr, Vec<Destination>),
+    RemoveProducer(SmolStr),
+    CreateTemporary(Destination),
+    /// Deletes one of the connection's temporary destinations, or all that this node holds of a queue or topic.
+    Delete(Destination),
     /// Deletes the client's durable subscription of this name, wherever it lives, having ended its consumer.
     RemoveDurable(SmolStr, Option<ConsumerId>),
+    /// Its commit keeps its place among the connection's sends.
     Begin(TransactionId),
+    /// For a connection that several threads share: its commit waits for nothing but room, and holds up nothing.
+    BeginApart(TransactionId),
     Commit(TransactionId),
     /// What the transaction settled is its consumers' again, and counts as delivered once more.
     Rollback(TransactionId),
+    /// Something in the transaction has failed, so committing it rolls it back.
+    Spoil(TransactionId),
+    Branch(Box<Xid>, BranchStep),
+    /// Answered by [`Answer::Prepared`].
+    ListPrepared,
     /// One that names no delivery held by this session is counted and ignored.
     Settle(Settlement),
+    Acknowledge(Box<Acknowledgement>),
     /// Every delivery up to this one has been written to the socket. Until then it takes up the session's window.
     Flushed(Tag),
     /// This delivery came too late to be written. A flush that covers it follows, and does not consume it.
     Withheld(Tag),
+    /// Confirmed in its turn.
+    Nothing,
+    /// Gives up all that the connection has, after which the session may connect again.
+    LogOut,
     /// Confirmed once everything before it has taken effect. [`Output::Closed`] follows.
     Disconnect,
 }
@@ -71,6 +98,30 @@ pub(crate) struct SendOptions {
     /// The other parts of a composite destination.
     pub(crate) also: Vec<Destination>,
     pub(crate) transaction: Option<TransactionId>,
+    /// The client creates its temporary destinations itself, so naming one does not.
+    pub(crate) declared_temporaries: bool,
+    /// The client waits for no answer, so if this fails, its transaction must.
+    pub(crate) unattended: bool,
+}
+
+/// Names one branch of a distributed transaction.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Xid {
+    pub(crate) format: i32,
+    pub(crate) global: Box<[u8]>,
+    pub(crate) branch: Box<[u8]>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum BranchStep {
+    /// Begins a transaction that stands or falls with the branch, and is not finished by itself.
+    Join(TransactionId),
+    /// May be answered by [`Answer::NothingToCommit`].
+    Prepare,
+    /// Prepared or not.
+    CommitAtOnce,
+    Commit,
+    Rollback,
 }
 
 #[derive(Clone, Debug)]
@@ -83,6 +134,12 @@ pub(crate) struct Subscription {
     pub(crate) selector: Option<Selector>,
     /// Of a queue's exclusive consumers in the whole mesh, the eldest gets all that it selects.
     pub(crate) exclusive: bool,
+    /// Of a queue's consumers on one node, a higher one is served for as long as it has room.
+    pub(crate) priority: i8,
+    /// Lowers the `pending_limit` of a topic that drops or disconnects slow subscribers.
+    pub(crate) pending_limit: Option<u64>,
+    /// What advisories call it, if its client has a name for it.
+    pub(crate) label: Option<SmolStr>,
     /// Leaves out what its own connection publishes to a topic.
     pub(crate) no_local: bool,
     /// Starts with the topic's history.
@@ -118,20 +175,56 @@ pub(crate) enum DeliveryRef {
     Stale,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Speaks of a run of one consumer's deliveries. After a rollback they stay with it, outside its prefetch.
+#[derive(Debug)]
+pub(crate) struct Acknowledgement {
+    pub(crate) consumer: ConsumerId,
+    /// None for the oldest.
+    pub(crate) first: Option<Delivered>,
+    pub(crate) last: Delivered,
+    /// How many the client takes them to be.
+    pub(crate) count: usize,
+    /// None if the application has only seen them, which frees their part of the prefetch.
+    pub(crate) outcome: Option<Outcome>,
+    /// Why the client has given up on them.
+    pub(crate) cause: Option<SmolStr>,
+    pub(crate) transaction: Option<TransactionId>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Delivered {
+    /// None if the client got it on an earlier session.
+    pub(crate) tag: Option<Tag>,
+    pub(crate) id: MessageId,
+}
+
+/// Stored with prepared branches: add new kinds at the end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Outcome {
     Consumed,
     /// The message comes again after a delay, or is dead-lettered.
     Refused,
+    /// The client has given up on it, so it is dead-lettered at once.
+    Poisoned,
+    Expired,
+}
+
+#[derive(Debug)]
+pub(crate) enum Answer {
+    /// The branch did nothing, and has ended.
+    NothingToCommit,
+    Prepared(Vec<Xid>),
 }
 
 #[derive(Debug)]
 pub(crate) enum Output {
     Confirmed(Token),
+    /// A confirmation that has more to say.
+    Answered(Token, Answer),
     /// The action had no effect, or the node has ended a consumer. The session goes on, unless its protocol ends it.
     Refused(Option<Token>, Refusal),
     Deliver(Delivery),
-    /// A browser has seen all that there is.
+    /// A browser has seen all that there is, or a pull has found nothing.
     Browsed(ConsumerId),
     /// This much [`Command::cost`] has left the [`COMMAND_WINDOW`].
     Taken(u64),
@@ -146,6 +239,15 @@ pub(crate) struct Delivery {
     pub(crate) message: Arc<Message>,
     /// How often the message may have been delivered before.
     pub(crate) redeliveries: u16,
+    pub(crate) hints: Hints,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Hints {
+    /// With this message, its group has come to this consumer.
+    pub(crate) opens_group: bool,
+    /// Its reply-to is a temporary destination that is known to have been deleted.
+    pub(crate) reply_to_deleted: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -158,6 +260,14 @@ pub(crate) enum Refusal {
     Full(Destination),
     #[error("no such transaction is open")]
     NoSuchTransaction,
+    #[error("the transaction was rolled back: a part of it failed, or was lost with a connection")]
+    RolledBack,
+    #[error("the branch has not been prepared")]
+    NotPrepared,
+    #[error("{0} has a consumer")]
+    InUse(Destination),
+    #[error("{0} has been deleted")]
+    Deleted(Destination),
     #[error("{0} belongs to another connection")]
     NotOwner(Destination),
     #[error("a durable subscription needs a client id")]

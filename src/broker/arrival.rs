@@ -102,7 +102,7 @@ impl Broker {
             let idle = matches!(attachment.mode, Mode::Consuming) && self.queues[queue].is_empty();
             let idle = idle && session.has_window() && consumer.has_room();
             if idle && plain && consumer.subscription.mode == AckMode::Auto {
-                self.deliver(destination, index, Arc::clone(message), None);
+                self.deliver(destination, index, Arc::clone(message), None, false);
             } else {
                 arrival.onward.push(queue);
                 ready.extend(idle.then_some(index));
@@ -143,10 +143,11 @@ impl Broker {
             (self.queues[destination].usage.pinned + 1).saturating_sub(self.queues.memory_limit(destination));
         let attachments = self.audiences[&destination].attachments.iter();
         let subscribers = attachments.filter(|attachment| self.queues[attachment.queue].role == Role::Subscriber);
-        let mut laggards: Vec<_> = subscribers.map(|behind| (behind.queue, behind.session, behind.consumer)).collect();
-        laggards.retain(|&(queue, ..)| self.queues[queue].waiting_count() > if excess > 0 { 0 } else { limit });
+        let mut laggards: Vec<_> =
+            subscribers.map(|at| (at.queue, limit.min(at.pending_limit), at.session, at.consumer)).collect();
+        laggards.retain(|&(queue, limit, ..)| self.queues[queue].waiting_count() > if excess > 0 { 0 } else { limit });
         laggards.sort_by_key(|&(queue, ..)| std::cmp::Reverse(self.queues[queue].waiting_cost()));
-        for (queue, session, consumer) in laggards {
+        for (queue, limit, session, consumer) in laggards {
             let disconnect = matches!(policy, SlowSubscribers::Disconnect(_))
                 && (excess > 0 || self.queues[queue].waiting_count() > limit);
             while disconnect || excess > 0 || self.queues[queue].waiting_count() > limit {

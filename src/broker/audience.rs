@@ -26,6 +26,8 @@ pub(super) struct Attachment {
     pub(super) queue: QueueId,
     pub(super) selector: Option<Selector>,
     pub(super) exclusive: Option<Seniority>,
+    pub(super) priority: i8,
+    pub(super) pending_limit: u64,
     /// It came by a wildcard alone, so it does not keep the destination open.
     pub(super) incidental: bool,
     /// The connection whose own messages it does not want.
@@ -81,6 +83,14 @@ pub(super) struct Audience {
     pub(super) wanted_elsewhere: bool,
     /// Since when it has had no owner, or has belonged to no durable subscription.
     pub(super) orphaned_since: Option<Moment>,
+    /// When a client deleted it. It is closed unless it has been used since.
+    pub(super) deleted: Option<Moment>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum GroupChange {
+    Opened,
+    Closed,
 }
 
 #[derive(Debug, PartialEq)]
@@ -120,20 +130,16 @@ impl Audience {
         Rivals { name, local: &self.attachments, groups: &self.groups, remote, exclusive }
     }
 
-    /// Returns whether the message has closed its group.
-    pub(super) fn note_group(&mut self, head: &Head, serial: u64) -> bool {
-        let Some((group, sequence)) =
-            head.extras.as_ref().and_then(|extras| Some((extras.group.as_ref()?, extras.group_sequence)))
-        else {
-            return false;
-        };
-        if sequence < 0 {
-            return self.groups.remove(group).is_some();
+    pub(super) fn note_group(&mut self, head: &Head, serial: u64) -> Option<GroupChange> {
+        let extras = head.extras.as_ref()?;
+        let group = extras.group.as_ref()?;
+        if extras.group_sequence < 0 {
+            return self.groups.remove(group).map(|_| GroupChange::Closed);
         }
-        if self.groups.len() < MAX_GROUPS && !self.groups.contains_key(group) {
+        (self.groups.len() < MAX_GROUPS && !self.groups.contains_key(group)).then(|| {
             self.groups.insert(group.clone(), serial);
-        }
-        false
+            GroupChange::Opened
+        })
     }
 }
 

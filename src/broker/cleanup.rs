@@ -48,12 +48,15 @@ impl Broker {
 
             let last_used =
                 state.main.map_or(state.last_active, |main| state.last_active.max(self.queues[main].last_used()));
-            let (lifetime, consumed) = match kind {
+            let deleted = audience.deleted.is_some_and(|deleted| state.last_active <= deleted);
+            let (lifetime, used) = match kind {
+                _ if deleted => (Some(Duration::ZERO), false),
+                Kind::Queue | Kind::Topic if self.producers.count(&state.name) > 0 => (None, true),
                 Kind::Queue if state.main.is_some() => (state.policy.remove_after, audience.wanted_elsewhere),
                 Kind::TempQueue | Kind::TempTopic => (Some(Duration::ZERO), false),
                 _ => (Some(IDLE), false),
             };
-            let needed = kept || consumed || audience.attachments.iter().any(|attachment| !attachment.incidental);
+            let needed = kept || used || audience.attachments.iter().any(|attachment| !attachment.incidental);
             let empty = state.usage.depth == 0 && state.outboxes.is_empty() && !self.parked.contains_key(&id);
             if !needed && empty && lifetime.is_some_and(|lifetime| now - last_used >= lifetime) && !in_use(id) {
                 unused.push(id);

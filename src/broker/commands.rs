@@ -6,17 +6,22 @@ use smol_str::SmolStr;
 
 use super::Broker;
 use super::admission::{Parked, Work};
-use super::api::{Action, Command, Output, Refusal, SessionId, Tag, Token};
+use super::api::{Action, Answer, Command, Output, Refusal, SessionId, Tag, Token};
+use super::deletion::Deletion;
 use super::demand::{Elsewhere, Round};
 use super::routing::Outgoing;
 use super::session::{Phase, Session};
+use crate::message::Destination;
 
 /// What is left of a command once it has been looked at.
-enum Step {
+pub(super) enum Step {
     Done,
     /// Done, but confirmed only once the mesh knows.
     Announce,
+    Answer(Answer),
     Admit(Work),
+    /// Confirmed once the destination is empty.
+    Purge(Destination),
     Leave,
 }
 
@@ -36,7 +41,7 @@ impl Broker {
         }
         for parked in session.stalled {
             match parked.work {
-                Work::Commit(transaction) => self.roll_back(id, transaction),
+                Work::Commit(transaction) => self.roll_back(transaction),
                 Work::Send(_) => self.dropped += 1,
             }
         }
@@ -49,13 +54,16 @@ impl Broker {
         for consumer in self.sessions[&id].consumers.keys().copied().collect::<Vec<_>>() {
             self.unsubscribe(id, consumer);
         }
+        self.remove_producers(id);
+        self.leave_branches(id);
         for transaction in mem::take(&mut self.session(id).transactions).into_values() {
-            self.roll_back(id, transaction);
+            self.roll_back(transaction);
         }
         let connection = self.session(id).connection.clone();
         if !connection.is_empty() {
             self.end_temporaries(&connection);
             self.advise_of_connection(id, false);
+            self.session(id).connection = SmolStr::default();
         }
         if let Some(client_id) = self.session(id).client_id.take() {
             self.client_ids.remove(&client_id);
@@ -75,10 +83,16 @@ impl Broker {
                 Ok(Step::Admit(work)) => {
                     self.submit(Parked { session: id, work, confirm, charge, since: self.now.moment }, elsewhere)
                 }
+                Ok(Step::Purge(name)) => self.deletions.push(Deletion { name, session: id, confirm, charge }),
                 Ok(Step::Leave) => self.session(id).phase = Phase::Leaving(confirm),
                 Ok(Step::Announce) if confirm.is_some() => {
                     let round = self.adverts.await_round();
                     self.answer(id, Ok(()), confirm, Some(round), charge);
+                }
+                Ok(Step::Answer(answer)) if let Some(token) = confirm => {
+                    let after = self.queues.ledger.hurry(self.queues.ledger.latest());
+                    self.session(id).answer(Output::Answered(token, answer), after, None);
+                    self.session(id).owe(charge);
                 }
                 done => self.answer(id, done.map(drop), confirm, None, charge),
             }
@@ -89,18 +103,17 @@ impl Broker {
     fn perform(&mut self, id: SessionId, action: Action, elsewhere: &mut impl Elsewhere) -> Result<Step, Refusal> {
         match action {
             Action::Send(message, options) => {
-                let head = &message.head;
-                let named = head.extras.iter().flat_map(|extras| &extras.reply_to).chain([&head.destination]);
-                for name in named.filter(|name| name.kind().is_temporary()) {
-                    self.own_temporary(id, name)?;
-                }
+                self.check_temporaries(id, &message.head, options.declared_temporaries)?;
                 let send = Outgoing { message, also: options.also };
-                match options.transaction {
-                    Some(transaction) => self.stage_send(id, transaction, send)?,
-                    None => return Ok(Step::Admit(Work::Send(send))),
+                let Some(open) = options.transaction else { return Ok(Step::Admit(Work::Send(send))) };
+                let staged = self.stage_send(id, open, send);
+                if staged.is_err() && options.unattended {
+                    self.session(id).spoil(open);
                 }
+                staged?;
             }
             Action::Settle(settlement) => self.settle(id, &settlement)?,
+            Action::Acknowledge(acknowledgement) => self.acknowledge(id, &acknowledgement)?,
             Action::Flushed(through) => self.flushed(id, through),
             Action::Withheld(tag) => self.take_back(id, tag),
             Action::Connect { connection, client_id } => self.connect(id, connection, client_id)?,
@@ -110,19 +123,34 @@ impl Broker {
                 return Ok(if announce { Step::Announce } else { Step::Done });
             }
             Action::Unsubscribe(consumer) => self.unsubscribe(id, consumer),
+            Action::Close(consumer, last_seen) => self.close_consumer(id, consumer, last_seen),
+            Action::Prefetch(consumer, prefetch) => self.set_prefetch(id, consumer, prefetch),
+            Action::Pull(consumer, patience) => self.pull(id, consumer, patience),
+            Action::CreateTemporary(name) => self.create_temporary(id, name)?,
+            Action::Delete(name) if name.kind().is_temporary() => self.delete_temporary(id, name)?,
+            Action::Delete(name) => return self.begin_deletion(name),
+            Action::AddProducer(producer, destinations) => self.add_producer(id, producer, destinations)?,
+            Action::RemoveProducer(producer) => self.remove_producer(id, &producer),
             Action::RemoveDurable(name, consumer) => {
                 consumer.into_iter().for_each(|consumer| self.unsubscribe(id, consumer));
                 self.remove_durable(id, &name)?;
                 return Ok(Step::Announce);
             }
-            Action::Begin(transaction) => self.begin(id, transaction)?,
+            Action::Begin(transaction) => self.begin(id, transaction, false)?,
+            Action::BeginApart(transaction) => self.begin(id, transaction, true)?,
             Action::Commit(transaction) => {
-                return Ok(Step::Admit(Work::Commit(self.take_transaction(id, transaction)?)));
+                let transaction = self.take_transaction(id, transaction)?;
+                return Ok(Step::Admit(Work::Commit(self.unless_spoiled(transaction)?)));
             }
             Action::Rollback(transaction) => {
                 let transaction = self.take_transaction(id, transaction)?;
-                self.roll_back(id, transaction);
+                self.roll_back(transaction);
             }
+            Action::Spoil(transaction) => self.session(id).spoil(transaction),
+            Action::Branch(xid, step) => return self.step_branch(id, *xid, step, elsewhere),
+            Action::ListPrepared => return Ok(Step::Answer(self.branches.list_prepared())),
+            Action::Nothing => {}
+            Action::LogOut => self.leave(id),
             Action::Disconnect => {
                 self.leave(id);
                 return Ok(Step::Leave);
@@ -132,15 +160,27 @@ impl Broker {
     }
 
     fn connect(&mut self, id: SessionId, connection: SmolStr, client_id: Option<SmolStr>) -> Result<(), Refusal> {
-        if let Some(client_id) = &client_id
-            && !self.client_ids.insert(client_id.clone())
-        {
-            return Err(Refusal::ClientIdInUse(client_id.clone()));
+        if let Some(client_id) = &client_id {
+            match self.client_ids.get(client_id) {
+                Some(&old) if self.sessions[&old].connection == connection => self.supersede(old),
+                Some(_) => return Err(Refusal::ClientIdInUse(client_id.clone())),
+                None => {}
+            }
+            self.client_ids.insert(client_id.clone(), id);
         }
         let session = self.session(id);
         (session.connection, session.client_id) = (connection, client_id);
         self.advise_of_connection(id, true);
         Ok(())
+    }
+
+    /// Ends a session whose socket may look alive, but whose client has come back on another.
+    fn supersede(&mut self, id: SessionId) {
+        self.leave(id);
+        let session = self.session(id);
+        session.phase = Phase::Left;
+        session.notify(Output::Closed);
+        self.attend(id);
     }
 
     /// Answers a command, unless its session has ended, and frees what it took of the command window.

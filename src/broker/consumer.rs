@@ -8,9 +8,10 @@ use super::Broker;
 use super::api::{ConsumerId, Output, Refusal, SessionId, Subscription};
 use super::audience::{Attachment, Mode};
 use super::demand::{Advert, Demand, DurableKey, Elsewhere, Seniority};
+use super::pull::Pull;
 use super::session::WaitList;
 use super::settlement::Held;
-use crate::message::{Kind, Pattern, VirtualQueue};
+use crate::message::{Kind, Pattern, TEMPORARY_ADVISORIES, VirtualQueue};
 use crate::queues::{DestinationId, Role, Taker};
 
 const MAX_CONSUMERS_PER_SESSION: usize = 100_000;
@@ -23,6 +24,7 @@ pub(super) struct Consumer {
     pub(super) durable: Option<DurableKey>,
     /// Deliveries that count against the prefetch.
     pub(super) outstanding: u32,
+    pub(super) pull: Option<Pull>,
     /// In the order of their tags.
     pub(super) held: VecDeque<Held>,
     pub(super) destinations: FxHashSet<DestinationId>,
@@ -34,7 +36,7 @@ pub(super) struct Consumer {
 
 impl Consumer {
     pub(super) fn has_room(&self) -> bool {
-        self.outstanding < self.subscription.prefetch
+        self.outstanding < self.subscription.prefetch || self.pull.is_some()
     }
 
     /// A browser is not demand, and a temporary destination's owner speaks for its consumers.
@@ -50,7 +52,9 @@ impl Consumer {
 impl Subscription {
     /// Whether messages that are sent before other nodes know of it would never reach it.
     pub(super) fn must_be_announced(&self) -> bool {
-        self.patterns.iter().any(|pattern| pattern.kind() == Kind::Topic || VirtualQueue::of(pattern).is_some())
+        // Every Java connection starts with these, and must not wait for the mesh. Adverts bring most of their news.
+        let mut patterns = self.patterns.iter().filter(|pattern| !TEMPORARY_ADVISORIES.contains(&pattern.name()));
+        patterns.any(|pattern| pattern.kind() == Kind::Topic || VirtualQueue::of(pattern).is_some())
     }
 }
 
@@ -70,7 +74,7 @@ impl Broker {
         }
         let durable = self.resume_durable(session, id, &mut subscription)?;
         for name in subscription.patterns.iter().filter_map(Pattern::exact) {
-            if name.kind().is_temporary() && !self.own_temporary(session, &name)? {
+            if name.kind().is_temporary() && !self.own_temporary(session, &name, false)? {
                 return Err(Refusal::NotOwner(name));
             }
             self.open_for_client(&name)?;
@@ -83,6 +87,7 @@ impl Broker {
             subscription,
             durable,
             outstanding: 0,
+            pull: None,
             held: VecDeque::new(),
             destinations: FxHashSet::default(),
             browsing: 0,
@@ -126,6 +131,8 @@ impl Broker {
             queue,
             selector: consumer.subscription.selector.clone(),
             exclusive: consumer.exclusive.filter(|_| !topic),
+            priority: consumer.subscription.priority,
+            pending_limit: consumer.subscription.pending_limit.unwrap_or(u64::MAX),
             incidental: !consumer.subscription.patterns.contains(&name),
             no_local: (consumer.subscription.no_local && published).then(|| state.connection.clone()),
             mode,
@@ -140,6 +147,7 @@ impl Broker {
 
     pub(super) fn unsubscribe(&mut self, session: SessionId, id: ConsumerId) {
         let Some(mut consumer) = self.session(session).consumers.remove(&id) else { return };
+        self.pulls.cancel(session, id, &mut consumer.pull);
         consumer.adverts().for_each(|advert| self.adverts.remove(advert));
         for pattern in &consumer.subscription.patterns {
             self.subscribers.edit(pattern, |subscribers| subscribers.remove(&(session, id)));

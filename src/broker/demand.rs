@@ -21,6 +21,8 @@ pub(crate) enum Advert {
     VirtualQueue(VirtualQueue),
     /// A durable subscription that has another home now. This one still takes the copies that were made for it.
     Resigned(Demand),
+    /// A temporary destination that its client has declared. Other clients send only to those that they are told of.
+    Temporary(Destination),
 }
 
 /// What one or more consumers ask for.

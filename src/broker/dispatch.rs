@@ -1,12 +1,14 @@
 //! Hands waiting messages to local consumers, in turn.
 
+use std::cmp::Reverse;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::Broker;
-use super::api::AckMode;
-use super::audience::{Mode, Rivals};
+use super::api::{AckMode, Hints};
+use super::audience::{GroupChange, Mode, Rivals};
 use super::demand::{Appetite, RemoteDemand};
+use super::ranges::Sight;
 use super::resend::AuditKey;
 use super::settlement::{Held, Lease};
 use crate::ledger::Ticket;
@@ -36,12 +38,21 @@ impl Broker {
         let scene = Scene { destination, remote, exclusive: audience.has_exclusive(remote) };
         let count = audience.attachments.len();
         let mut turns: VecDeque<usize> = (0..count).map(|offset| (audience.turn + offset) % count).collect();
+        let ranked = audience.attachments.iter().any(|attachment| attachment.priority != 0);
+        if ranked {
+            turns.make_contiguous().sort_by_key(|&index| Reverse(audience.attachments[index].priority));
+        }
         for _ in 0..QUANTUM + count {
             let Some(index) = turns.pop_front() else {
                 self.deal_with_laggards(destination);
                 return true;
             };
-            if self.serve(scene, index) {
+            if !self.serve(scene, index) {
+                continue;
+            } else if ranked {
+                let priority = |index: usize| self.audiences[&destination].attachments[index].priority;
+                turns.insert(turns.partition_point(|&other| priority(other) >= priority(index)), index);
+            } else {
                 turns.push_back(index);
             }
         }
@@ -79,11 +90,18 @@ impl Broker {
             return true;
         }
         audience.turn = index + 1;
-        if shared && audience.note_group(head, serial) {
+        let group = if shared { audience.note_group(head, serial) } else { None };
+        if group == Some(GroupChange::Closed) {
             self.queues[queue].reconsider();
             self.queues.touch(destination);
         }
-        self.deliver(destination, index, queued.message, Some(Lease { claim, audit }));
+        self.deliver(
+            destination,
+            index,
+            queued.message,
+            Some(Lease { claim, audit }),
+            group == Some(GroupChange::Opened),
+        );
         true
     }
 
@@ -110,7 +128,10 @@ impl Broker {
         index: usize,
         message: Arc<Message>,
         mut lease: Option<Lease>,
+        opens_group: bool,
     ) {
+        let reply_to = message.head.extras.as_ref().and_then(|extras| extras.reply_to.as_ref());
+        let hints = Hints { opens_group, reply_to_deleted: reply_to.is_some_and(|name| self.is_deleted(name)) };
         let attachment = &mut self.audiences.get_mut(&destination).expect("it has an attachment").attachments[index];
         let session = self.sessions.get_mut(&attachment.session).expect("an attachment's session is live");
         let cost = lease.as_ref().map_or_else(|| message.cost(), |lease| lease.claim.entry.cost);
@@ -124,11 +145,12 @@ impl Broker {
         let id = attachment.consumer;
         let auto = session.consumers[&id].subscription.mode == AckMode::Auto;
         let message_id = (!auto).then(|| message.head.id.clone());
-        let tag = session.deliver(id, message, redeliveries, after);
+        let tag = session.deliver(id, message, redeliveries, hints, after);
         let consumer = session.consumers.get_mut(&id).expect("an attachment's consumer is live");
         consumer.outstanding += 1;
+        self.pulls.cancel(attachment.session, id, &mut consumer.pull);
         if let Some(id) = message_id {
-            consumer.held.push_back(Held { tag, id, lease: lease.take() });
+            consumer.held.push_back(Held { tag, id, lease: lease.take(), sight: Sight::Unknown });
         }
         // A subscriber's queue may be gone before the flush, and nobody else would want its copy back.
         if let Some(lease) = lease.take_if(|lease| self.queues[lease.claim.queue].role == Role::Subscriber) {

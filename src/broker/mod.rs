@@ -5,12 +5,17 @@ mod advisory;
 pub(crate) mod api;
 mod arrival;
 mod audience;
+mod branch;
 mod cleanup;
 mod commands;
 mod consumer;
+mod deletion;
 mod demand;
 mod dispatch;
 mod durable;
+mod producer;
+mod pull;
+mod ranges;
 mod redelivery;
 mod replay;
 mod resend;
@@ -32,9 +37,12 @@ use self::api::{ConsumerId, Output, Refusal, SessionId};
 pub(crate) use self::arrival::Arrival;
 use self::audience::Audience;
 pub(crate) use self::audience::Rivals;
+use self::branch::Branches;
+use self::deletion::Deletion;
 use self::demand::Tally;
 pub(crate) use self::demand::{Advert, Demand, Elsewhere, News, RemoteDemand, Round, Route, Seniority};
 use self::durable::Durables;
+use self::producer::Producers;
 use self::resend::Resends;
 use self::routing::VirtualQueues;
 use self::session::Session;
@@ -43,7 +51,7 @@ use crate::identity::{Identity, NodeName};
 use crate::message::{Destination, PatternMap};
 use crate::queues::{Claim, DestinationId, Queues};
 use crate::status::DestinationStatus;
-use crate::store::{Recovered, StoreError};
+use crate::store::{Position, QueueId, Recovered, StoreError};
 use crate::time::{Moment, Now};
 use crate::topology::Policies;
 
@@ -63,7 +71,7 @@ pub(crate) struct Broker {
     last_serial: u64,
 
     sessions: FxHashMap<SessionId, Session>,
-    client_ids: BTreeSet<SmolStr>,
+    client_ids: BTreeMap<SmolStr, SessionId>,
     /// Sessions with output that has not left.
     speaking: Vec<SessionId>,
     subscribers: PatternMap<BTreeSet<(SessionId, ConsumerId)>>,
@@ -78,7 +86,13 @@ pub(crate) struct Broker {
     orphaned_bytes: u64,
     staged_bytes: u64,
     redeliveries: BTreeMap<(Moment, u64), Claim>,
+    /// What clients said of the messages that they gave up on, until those are dead-lettered.
+    complaints: BTreeMap<(QueueId, Position), SmolStr>,
+    deletions: Vec<Deletion>,
+    pulls: pull::Alarms,
 
+    producers: Producers,
+    branches: Branches,
     durables: Durables,
     temporaries: Temporaries,
     virtual_queues: VirtualQueues,
@@ -103,7 +117,7 @@ impl Broker {
             producer: format_smolstr!("ID:{:016x}", identity.run),
             last_serial: 0,
             sessions: FxHashMap::default(),
-            client_ids: BTreeSet::new(),
+            client_ids: BTreeMap::new(),
             speaking: Vec::new(),
             subscribers: PatternMap::default(),
             audiences: FxHashMap::default(),
@@ -114,6 +128,11 @@ impl Broker {
             orphaned_bytes: 0,
             staged_bytes: 0,
             redeliveries: BTreeMap::new(),
+            complaints: BTreeMap::new(),
+            deletions: Vec::new(),
+            pulls: pull::Alarms::default(),
+            producers: Producers::default(),
+            branches: Branches::default(),
             durables: Durables::default(),
             temporaries: Temporaries::default(),
             virtual_queues: VirtualQueues::default(),
@@ -121,6 +140,7 @@ impl Broker {
         };
         broker.recover_durables(recovered)?;
         broker.recover_virtual_queues(recovered)?;
+        broker.recover_branches(recovered)?;
         // A history holds other nodes' messages too, so it is demand.
         for rule in policies
             .rules
@@ -180,6 +200,7 @@ impl Broker {
         match advert {
             Advert::Durable(durable) => self.durables.learn(node, durable, holds),
             Advert::VirtualQueue(queue) => self.virtual_queues.count(queue, holds),
+            Advert::Temporary(name) => self.learn_of_temporary(node, name, holds),
             Advert::Demand(demand) if demand.pattern.is_advisory() => {
                 self.advisories.listeners = self.advisories.listeners.saturating_add_signed(if holds { 1 } else { -1 });
             }
@@ -190,13 +211,15 @@ impl Broker {
     /// Does what has been waiting for the end of a turn, before its destinations are looked at.
     pub(crate) fn prepare(&mut self, elsewhere: &mut impl Elsewhere) {
         self.review_durables();
+        self.confirm_deletions();
         self.admit_parked(elsewhere);
         self.publish_advisories(elsewhere);
     }
 
     /// Whether another turn is needed at once.
     pub(crate) fn has_work(&self) -> bool {
-        self.queues.touched_count() > 0 || self.adverts.has_news() || self.has_advisories()
+        let deleted = self.deletions.iter().any(|deletion| deletion.is_done(&self.queues));
+        self.queues.touched_count() > 0 || self.adverts.has_news() || self.has_advisories() || deleted
     }
 
     pub(crate) fn take_news(&mut self) -> News {
@@ -209,11 +232,19 @@ impl Broker {
     }
 
     pub(crate) fn deadline(&self) -> Option<Moment> {
-        self.redeliveries.keys().next().map(|&(due, _)| due).into_iter().chain(self.queues.deadline()).min()
+        self.redeliveries
+            .keys()
+            .next()
+            .map(|&(due, _)| due)
+            .into_iter()
+            .chain(self.queues.deadline())
+            .chain(self.pulls.first())
+            .min()
     }
 
     pub(crate) fn ring_alarms(&mut self) {
         self.redeliver_due();
+        self.end_pulls();
         self.queues.ring_alarms(self.now.moment);
     }
 

@@ -19,13 +19,14 @@ fn delay(policy: Redelivery, deliveries: u16) -> Duration {
 }
 
 impl Broker {
-    pub(super) fn refuse(&mut self, claim: Claim) {
+    pub(super) fn refuse(&mut self, claim: Claim, for_good: bool) {
         let state = &self.queues[self.queues[claim.queue].destination];
         let (policy, deliveries) = (state.policy.redelivery, claim.entry.history.deliveries);
         // A dead letter has nowhere further to go, and is never thrown away.
-        if deliveries > policy.max && state.name != state.policy.dead_letter {
+        if (for_good || deliveries > policy.max) && state.name != state.policy.dead_letter {
             return self.queues.condemn(claim, Cause::Refused { deliveries });
         }
+        self.complaints.remove(&(claim.queue, claim.entry.position));
         self.last_serial += 1;
         self.redeliveries
             .insert((self.now.moment + delay(policy, deliveries.min(policy.max)), self.last_serial), claim);
@@ -38,6 +39,7 @@ impl Broker {
     }
 
     pub(super) fn cancel_redeliveries(&mut self, queue: QueueId) {
+        self.complaints.retain(|&(of, _), _| of != queue);
         for (_, claim) in self.redeliveries.extract_if(.., |_, claim| claim.queue == queue) {
             self.queues.remove(claim);
         }
@@ -48,6 +50,7 @@ impl Broker {
         while let Some(Dead { claim, queued, cause }) = self.queues.pop_dead() {
             let (origin, head) = (self.queues[claim.queue].destination, &queued.message.head);
             let remembered = self.queues[claim.queue].role == Role::History;
+            let complaint = self.complaints.remove(&(claim.queue, claim.entry.position));
             self.queues.remove(claim);
             let state = &self.queues[origin];
             // As in ActiveMQ, only persistent messages are kept, and no expired copy for a passing subscriber.
@@ -59,7 +62,8 @@ impl Broker {
             if remembered {
                 continue;
             } else if head.persistent && owed {
-                let letter = self.dead_letter(&queued.message, cause, state.policy.dead_letter.clone());
+                let why = complaint.map_or_else(|| cause.to_string(), |complaint| format!("{cause}: {complaint}"));
+                let letter = self.dead_letter(&queued.message, &why, state.policy.dead_letter.clone());
                 let destination = self.open(&letter.head.destination);
                 self.arrive(Arrival::new(destination, Arc::new(letter)));
                 self.advise_about("MessageDLQd", origin, Some(head));
@@ -74,7 +78,7 @@ impl Broker {
         }
     }
 
-    fn dead_letter(&self, message: &Message, cause: Cause, to: Destination) -> Message {
+    fn dead_letter(&self, message: &Message, cause: &str, to: Destination) -> Message {
         let mut letter = message.clone();
         let head = &mut letter.head;
         let original = std::mem::replace(&mut head.destination, to);
@@ -84,7 +88,7 @@ impl Broker {
         if let Some(expires) = head.expires.take() {
             head.set_property("originalExpiration", Value::Long(expires.0.try_into().unwrap_or(i64::MAX)));
         }
-        head.set_property(DEAD_LETTER_CAUSE, Value::String(cause.to_string().into()));
+        head.set_property(DEAD_LETTER_CAUSE, Value::String(cause.into()));
         head.set_property("dlqNode", Value::String(self.name.as_str().into()));
         letter
     }

@@ -66,7 +66,7 @@ impl Broker {
                 replay.left -= 1;
                 self.queues[queue].mark_seen(&taker, position);
                 let message = Arc::clone(&self.queues[queue].at(position).message);
-                self.deliver(destination, index, message, None);
+                self.deliver(destination, index, message, None, false);
                 return true;
             }
             (_, mode @ Mode::CatchingUp(_)) => *mode = Mode::Consuming,

@@ -9,6 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use ring::digest;
 use serde::{Deserialize, Serialize};
 
+use super::api::Xid;
 use crate::ledger::{self, Ledger, Table};
 use crate::message::{DUPLICATE_ID, Destination, Head, Resend};
 use crate::store::{Recovered, StoreError};
@@ -30,6 +31,12 @@ impl AuditKey {
 
     pub(super) fn of_message(destination: &Destination, head: &Head) -> Option<Self> {
         Self::new(destination, head, sequence(head))
+    }
+
+    /// With its first message, as a transaction manager may use an id again.
+    pub(super) fn of_branch(xid: &Xid, first: &Head) -> Option<Self> {
+        let text = crate::encoding::tagged(1, &(xid, &first.id));
+        digest::digest(&digest::SHA256, &text).as_ref().first_chunk().copied().map(Self)
     }
 }
 

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use smol_str::SmolStr;
 
 use super::admission::Parked;
-use super::api::{COMMAND_WINDOW, ConsumerId, Delivery, Output, SessionId, Tag, Token, TransactionId};
+use super::api::{COMMAND_WINDOW, ConsumerId, Delivery, Hints, Output, SessionId, Tag, Token, TransactionId};
 use super::consumer::Consumer;
 use super::demand::Round;
 use super::settlement::Lease;
@@ -28,7 +28,7 @@ pub(super) struct Session {
     pub(super) written: Ticket,
     /// How many of its sends wait for room.
     pub(super) parked: usize,
-    /// A commit that waits for room, or for the sends before it, and the sends and commits after it.
+    /// Commits that wait for room, or for the sends before them, and the sends and commits that must stay behind.
     pub(super) stalled: VecDeque<Parked>,
     pub(super) transactions: BTreeMap<TransactionId, Transaction>,
     pub(super) phase: Phase,
@@ -97,11 +97,12 @@ impl Session {
         consumer: ConsumerId,
         message: Arc<Message>,
         redeliveries: u16,
+        hints: Hints,
         after: Ticket,
     ) -> Tag {
         self.last_tag += 1;
         let tag = Tag(self.last_tag);
-        self.outputs.push_back((after, Output::Deliver(Delivery { consumer, tag, message, redeliveries })));
+        self.outputs.push_back((after, Output::Deliver(Delivery { consumer, tag, message, redeliveries, hints })));
         tag
     }
 

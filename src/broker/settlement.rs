@@ -3,10 +3,11 @@
 use super::Broker;
 use super::api::{AckMode, ConsumerId, DeliveryRef, Outcome, Refusal, SessionId, Settlement, Tag};
 use super::consumer::Consumer;
+use super::ranges::Sight;
 use super::resend::AuditKey;
 use super::session::Session;
 use crate::message::MessageId;
-use crate::queues::Claim;
+use crate::queues::{Cause, Claim};
 
 /// A message that is with a consumer.
 pub(super) struct Lease {
@@ -21,6 +22,7 @@ pub(super) struct Held {
     pub(super) id: MessageId,
     /// None for a message that was only shown, from a queue being browsed or from a history.
     pub(super) lease: Option<Lease>,
+    pub(super) sight: Sight,
 }
 
 impl Consumer {
@@ -80,7 +82,9 @@ impl Broker {
         }
         match outcome {
             Outcome::Consumed => self.queues.remove(claim),
-            Outcome::Refused => self.refuse(claim),
+            Outcome::Refused => self.refuse(claim, false),
+            Outcome::Poisoned => self.refuse(claim, true),
+            Outcome::Expired => self.queues.condemn(claim, Cause::Expired),
         }
         if stored {
             self.note_write(session);

@@ -7,46 +7,125 @@ use smol_str::SmolStr;
 use super::Broker;
 use super::api::{Refusal, SessionId};
 use super::demand::Advert;
-use crate::message::Destination;
+use crate::identity::NodeName;
+use crate::message::{Destination, Head};
 use crate::queues::Cause;
 
-/// By connection.
 #[derive(Default)]
-pub(super) struct Temporaries(BTreeMap<SmolStr, BTreeSet<Destination>>);
+pub(super) struct Temporaries {
+    /// By connection. Each with whether its client declared it, as opposed to just using it.
+    own: BTreeMap<SmolStr, BTreeMap<Destination, bool>>,
+    /// Those declared on other nodes. A client that fails over has its own on two for a while.
+    remote: BTreeMap<Destination, BTreeSet<NodeName>>,
+}
 
 impl Temporaries {
     pub(super) fn is_owned_here(&self, name: &Destination) -> bool {
-        name.owner().and_then(|owner| self.0.get(owner)).is_some_and(|names| names.contains(name))
+        name.owner().and_then(|owner| self.own.get(owner)).is_some_and(|names| names.contains_key(name))
     }
 
-    pub(super) fn all(&self) -> impl Iterator<Item = &Destination> {
-        self.0.values().flatten()
+    /// Each with its node, if that is another.
+    pub(super) fn all(&self) -> impl Iterator<Item = (&Destination, Option<&NodeName>)> {
+        let own = self.own.values().flat_map(BTreeMap::keys).map(|name| (name, None));
+        own.chain(self.remote.iter().map(|(name, nodes)| (name, nodes.first())))
     }
 }
 
 impl Broker {
     /// Makes the destination if it is this session's to make, and says whether it is.
-    pub(super) fn own_temporary(&mut self, session: SessionId, name: &Destination) -> Result<bool, Refusal> {
+    pub(super) fn own_temporary(
+        &mut self,
+        session: SessionId,
+        name: &Destination,
+        declared: bool,
+    ) -> Result<bool, Refusal> {
         let connection = self.sessions[&session].connection.clone();
         let own = name.owner() == Some(&connection);
         if own && !self.temporaries.is_owned_here(name) {
             self.open_for_client(name)?;
-            let names = self.temporaries.0.entry(connection.clone()).or_default();
+            let names = self.temporaries.own.entry(connection.clone()).or_default();
             if names.is_empty() {
                 self.adverts.add(Advert::Owner(connection));
             }
-            names.insert(name.clone());
-            self.advise_of_destination(name, true);
+            names.insert(name.clone(), declared);
+            self.report_temporary(name, declared, true);
         }
         Ok(own)
     }
 
+    /// Other nodes hear of a declared one by its advert, so that they can also tell subscribers who come later.
+    fn report_temporary(&mut self, name: &Destination, declared: bool, began: bool) {
+        match (declared, began) {
+            (false, _) => return self.advise_of_destination(name, began),
+            (true, true) => self.adverts.add(Advert::Temporary(name.clone())),
+            (true, false) => self.adverts.remove(Advert::Temporary(name.clone())),
+        }
+        if !self.temporaries.remote.contains_key(name) {
+            self.advise_here_of(name, None, began);
+        }
+    }
+
+    pub(super) fn learn_of_temporary(&mut self, node: &NodeName, name: &Destination, holds: bool) {
+        let nodes = self.temporaries.remote.entry(name.clone()).or_default();
+        let existed = !nodes.is_empty();
+        let _ = if holds { nodes.insert(node.clone()) } else { nodes.remove(node) };
+        let exists = !nodes.is_empty();
+        if !exists {
+            self.temporaries.remote.remove(name);
+        }
+        if exists != existed && !self.temporaries.is_owned_here(name) {
+            self.advise_here_of(name, Some(node), exists);
+        }
+    }
+
+    /// Deals with the temporary destinations that a send names.
+    pub(super) fn check_temporaries(&mut self, session: SessionId, head: &Head, declared: bool) -> Result<(), Refusal> {
+        if !declared {
+            let named = head.extras.iter().flat_map(|extras| &extras.reply_to).chain([&head.destination]);
+            for name in named.filter(|name| name.kind().is_temporary()) {
+                self.own_temporary(session, name, false)?;
+            }
+        } else if self.is_deleted(&head.destination) {
+            self.dropped += 1;
+            return Err(Refusal::Deleted(head.destination.clone()));
+        }
+        Ok(())
+    }
+
     pub(super) fn end_temporaries(&mut self, connection: &SmolStr) {
-        let Some(names) = self.temporaries.0.remove(connection) else { return };
+        let Some(names) = self.temporaries.own.remove(connection) else { return };
         self.adverts.remove(Advert::Owner(connection.clone()));
-        for name in names {
-            self.queues.find(&name).into_iter().for_each(|id| self.queues.purge_destination(id, Cause::Unwanted));
-            self.advise_of_destination(&name, false);
+        names.iter().for_each(|(name, &declared)| self.end_temporary(name, declared));
+    }
+
+    fn end_temporary(&mut self, name: &Destination, declared: bool) {
+        self.queues.find(name).into_iter().for_each(|id| self.queues.purge_destination(id, Cause::Unwanted));
+        self.report_temporary(name, declared, false);
+    }
+
+    pub(super) fn create_temporary(&mut self, session: SessionId, name: Destination) -> Result<(), Refusal> {
+        if self.own_temporary(session, &name, true)? { Ok(()) } else { Err(Refusal::NotOwner(name)) }
+    }
+
+    pub(super) fn delete_temporary(&mut self, session: SessionId, name: Destination) -> Result<(), Refusal> {
+        let connection = self.sessions[&session].connection.clone();
+        if name.owner() != Some(&connection) {
+            return Err(Refusal::NotOwner(name));
+        }
+        match self.temporaries.own.get_mut(&connection).filter(|names| names.contains_key(&name)) {
+            Some(names) if names.len() == 1 => self.end_temporaries(&connection),
+            Some(names) => names.remove(&name).into_iter().for_each(|declared| self.end_temporary(&name, declared)),
+            None => {}
+        }
+        Ok(())
+    }
+
+    /// Whether it is a temporary destination, and surely gone: word of an owner on another node may be on its way.
+    pub(super) fn is_deleted(&self, name: &Destination) -> bool {
+        let Some(owner) = name.owner() else { return false };
+        match self.temporaries.own.get(owner) {
+            Some(names) => !names.contains_key(name) && !self.temporaries.remote.contains_key(name),
+            None => !self.queues.is_linked(),
         }
     }
 }

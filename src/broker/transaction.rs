@@ -5,8 +5,10 @@
 
 use super::Broker;
 use super::admission::Work;
-use super::api::{ConsumerId, Outcome, Refusal, SessionId, TransactionId};
+use super::api::{ConsumerId, Outcome, Refusal, SessionId, TransactionId, Xid};
+use super::ranges::Sight;
 use super::routing::Outgoing;
+use super::session::Session;
 use super::settlement::Held;
 use crate::queues::{DestinationId, Queues};
 use crate::store::QueueId;
@@ -19,8 +21,20 @@ const STAGING_COST: u64 = 160;
 #[derive(Default)]
 pub(super) struct Transaction {
     pub(super) sends: Vec<Outgoing>,
-    settlements: Vec<(ConsumerId, Held, Outcome)>,
-    cost: u64,
+    pub(super) settlements: Vec<((SessionId, ConsumerId), Held, Outcome)>,
+    pub(super) cost: u64,
+    /// Its commit keeps no order with anything else on its connection.
+    pub(super) apart: bool,
+    /// It can only be rolled back.
+    pub(super) spoiled: bool,
+    /// Once there is room for it, it is not committed but kept as this prepared branch.
+    pub(super) preparing: Option<Box<Xid>>,
+}
+
+impl Session {
+    pub(super) fn spoil(&mut self, id: TransactionId) {
+        self.transactions.entry(id).and_modify(|transaction| transaction.spoiled = true);
+    }
 }
 
 impl Transaction {
@@ -48,17 +62,18 @@ impl Broker {
         Ok(())
     }
 
-    fn count_staged(&mut self, cost: i64) {
+    pub(super) fn count_staged(&mut self, cost: i64) {
         self.staged_bytes = self.staged_bytes.saturating_add_signed(cost);
         self.queues.pin(cost);
     }
 
-    pub(super) fn begin(&mut self, session: SessionId, id: TransactionId) -> Result<(), Refusal> {
+    pub(super) fn begin(&mut self, session: SessionId, id: TransactionId, apart: bool) -> Result<(), Refusal> {
         if self.sessions[&session].transactions.len() >= MAX_OPEN_PER_SESSION {
             return Err(Refusal::Limit { what: "open transactions on one connection", limit: MAX_OPEN_PER_SESSION });
         }
         self.reserve(STAGING_COST)?;
-        self.session(session).transactions.entry(id).or_default().cost += STAGING_COST;
+        let transaction = self.session(session).transactions.entry(id).or_default();
+        (transaction.cost, transaction.apart) = (transaction.cost + STAGING_COST, apart);
         Ok(())
     }
 
@@ -87,11 +102,19 @@ impl Broker {
         self.count_staged(STAGING_COST as i64);
         let transaction = self.session(session).transactions.entry(id).or_default();
         transaction.cost += STAGING_COST;
-        transaction.settlements.push((consumer, held, outcome));
+        transaction.settlements.push(((session, consumer), held, outcome));
     }
 
     pub(super) fn take_transaction(&mut self, session: SessionId, id: TransactionId) -> Result<Transaction, Refusal> {
         self.session(session).transactions.remove(&id).ok_or(Refusal::NoSuchTransaction)
+    }
+
+    pub(super) fn unless_spoiled(&mut self, transaction: Transaction) -> Result<Transaction, Refusal> {
+        if !transaction.spoiled {
+            return Ok(transaction);
+        }
+        self.roll_back(transaction);
+        Err(Refusal::RolledBack)
     }
 
     /// The part of a commit that is left once its sends are in.
@@ -103,13 +126,18 @@ impl Broker {
     }
 
     /// As in ActiveMQ, a consumer that is still there keeps its messages, and may settle them again.
-    pub(super) fn roll_back(&mut self, session: SessionId, transaction: Transaction) {
+    pub(super) fn roll_back(&mut self, transaction: Transaction) {
         self.count_staged(-(transaction.cost as i64));
-        for (id, mut held, _) in transaction.settlements.into_iter().rev() {
+        for ((session, id), mut held, _) in transaction.settlements.into_iter().rev() {
             match self.sessions.get_mut(&session).and_then(|session| session.consumers.get_mut(&id)) {
                 Some(consumer) => {
-                    held.lease.iter_mut().for_each(|lease| self.queues.count_deliveries(&mut lease.claim, 1));
-                    consumer.outstanding += 1;
+                    if held.sight != Sight::Seen {
+                        held.lease.iter_mut().for_each(|lease| self.queues.count_deliveries(&mut lease.claim, 1));
+                    }
+                    match held.sight {
+                        Sight::Unknown => consumer.outstanding += 1,
+                        Sight::Seen | Sight::RolledBack => held.sight = Sight::RolledBack,
+                    }
                     consumer.held.insert(consumer.held.partition_point(|earlier| earlier.tag < held.tag), held);
                 }
                 None => held.lease.into_iter().for_each(|lease| self.give_back(lease)),

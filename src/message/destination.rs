@@ -11,6 +11,9 @@ pub(super) const MAX_NAME_BYTES: usize = 1024;
 /// The topics on which nodes report what happens to them.
 pub(crate) const ADVISORY_PREFIX: &str = "ActiveMQ.Advisory.";
 
+/// Those that report temporary queues, and temporary topics.
+pub(crate) const TEMPORARY_ADVISORIES: [&str; 2] = ["ActiveMQ.Advisory.TempQueue", "ActiveMQ.Advisory.TempTopic"];
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) enum Kind {
     Queue,
@@ -105,6 +108,10 @@ impl Destination {
 
     pub(crate) fn name(&self) -> &str {
         &self.name
+    }
+
+    pub(crate) fn shared_name(&self) -> SmolStr {
+        self.name.clone()
     }
 
     /// A name that the node makes itself, and that need not be one that a client could give.

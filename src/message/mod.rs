@@ -10,7 +10,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
-pub(crate) use self::destination::{ADVISORY_PREFIX, Destination, Kind, NameError};
+pub(crate) use self::destination::{ADVISORY_PREFIX, Destination, Kind, NameError, TEMPORARY_ADVISORIES};
 pub(crate) use self::pattern::{Pattern, PatternMap};
 pub(crate) use self::virtual_queue::VirtualQueue;
 use crate::time::Timestamp;
@@ -89,7 +89,7 @@ pub(crate) enum Resend {
 }
 
 /// How a consumer should read the body. The broker never does.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum BodyKind {
     Empty,
     Text,
@@ -97,6 +97,8 @@ pub(crate) enum BodyKind {
     Map,
     Stream,
     Object,
+    /// A text message whose text is null, which is not the same as empty.
+    NoText,
 }
 
 /// A typed property.
@@ -111,6 +113,10 @@ pub(crate) enum Value {
     Float(f32),
     Double(f64),
     String(SmolStr),
+    /// A UTF-16 unit.
+    Char(u16),
+    /// A byte array, list or map, which JMS lacks and ActiveMQ allows. It stays in OpenWire's encoding.
+    Packed(Box<[u8]>),
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -157,7 +163,12 @@ impl Message {
     pub(crate) fn cost(&self) -> u64 {
         let head = &self.head;
         let property = |(name, value): &(SmolStr, Value)| {
-            PROPERTY_COST + name.len() + if let Value::String(text) = value { text.len() } else { 0 }
+            let length = match value {
+                Value::String(text) => text.len(),
+                Value::Packed(bytes) => bytes.len(),
+                _ => 0,
+            };
+            PROPERTY_COST + name.len() + length
         };
         let extras = head.extras.as_deref().map_or(0, |extras| {
             let texts = [&extras.correlation_id, &extras.jms_type, &extras.group];
@@ -225,6 +236,8 @@ impl fmt::Display for Value {
             Self::Float(value) => write!(formatter, "{value:?}"),
             Self::Double(value) => write!(formatter, "{value:?}"),
             Self::String(value) => value.fmt(formatter),
+            Self::Char(unit) => char::from_u32((*unit).into()).unwrap_or(char::REPLACEMENT_CHARACTER).fmt(formatter),
+            Self::Packed(bytes) => bytes.iter().try_for_each(|byte| write!(formatter, "{byte:02x}")),
         }
     }
 }

@@ -77,7 +77,8 @@ impl Node {
             links = Some(Links::start(env.clone(), &topology, &name, credentials, tap, link_events).await?);
         }
         let mut servers = JoinSet::new();
-        servers.spawn(protocol::serve(env, listeners, settings.limits, clients).in_current_span());
+        let introduction = protocol::Introduction::of(&topology, &name);
+        servers.spawn(protocol::serve(env, listeners, settings.limits, introduction, clients).in_current_span());
         if let Some(listener) = admin {
             servers.spawn(admin::serve(listener, move || -> BoxFuture<'static, _> {
                 let requests = status.clone();

@@ -188,6 +188,16 @@ impl Outbox {
 }
 
 #[cfg(test)]
+impl Outbox {
+    /// Takes what waits.
+    pub(super) fn take_bytes(&mut self) -> BytesMut {
+        let bytes = self.chunks.iter().map(|chunk| &chunk[..]).chain([self.tail()]).flatten().collect();
+        self.discard();
+        bytes
+    }
+}
+
+#[cfg(test)]
 mod tests {
     use super::*;
 

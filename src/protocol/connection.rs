@@ -103,6 +103,9 @@ impl<D: Dialect> Connection<D> {
             self.translate(env, now);
         }
         if self.input_ended && self.dialect.phase() != Phase::Admitting {
+            if !self.leaving && !self.inbox.bytes.is_empty() {
+                self.dialect.cut_short(self.inbox.bytes.len());
+            }
             self.leave();
         }
         if due(self.login_due()) {
@@ -126,7 +129,7 @@ impl<D: Dialect> Connection<D> {
         }
         let wall_clock = env.wall_clock();
         while !self.leaving && self.dialect.phase() != Phase::Admitting {
-            match self.dialect.next_command(&mut self.inbox.bytes, wall_clock) {
+            match self.dialect.next_command(&mut self.inbox.bytes, wall_clock, &mut self.outbox) {
                 Ok(Some(command)) => {
                     self.untaken += command.cost();
                     self.unanswered += usize::from(command.confirm.is_some());
@@ -206,6 +209,10 @@ impl<D: Dialect> Connection<D> {
             Output::Confirmed(token) => {
                 self.unanswered = self.unanswered.saturating_sub(1);
                 self.dialect.confirmed(&token, &mut self.outbox);
+            }
+            Output::Answered(token, answer) => {
+                self.unanswered = self.unanswered.saturating_sub(1);
+                self.dialect.answered(&token, answer, &mut self.outbox);
             }
             Output::Refused(token, refusal) => {
                 self.unanswered = self.unanswered.saturating_sub(token.is_some().into());

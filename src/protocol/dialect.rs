@@ -5,16 +5,29 @@ use std::time::Duration;
 use bytes::BytesMut;
 
 use super::buffers::Outbox;
-use crate::broker::api::{Command, ConsumerId, Delivery, Refusal, Token};
+use crate::broker::api::{Answer, Command, ConsumerId, Delivery, Refusal, Token};
 use crate::time::Timestamp;
 
 pub(super) trait Dialect: Send {
     fn phase(&self) -> Phase;
 
     /// Translates the next frame, if `input` holds a whole one, and takes it out.
-    fn next_command(&mut self, input: &mut BytesMut, now: Timestamp) -> Result<Option<Command>, Fault>;
+    /// What needs no word from the broker is answered at once.
+    fn next_command(
+        &mut self,
+        input: &mut BytesMut,
+        now: Timestamp,
+        outbox: &mut Outbox,
+    ) -> Result<Option<Command>, Fault>;
+
+    /// The stream has ended this many bytes into a frame.
+    fn cut_short(&self, _bytes: usize) {}
 
     fn confirmed(&mut self, token: &Token, outbox: &mut Outbox);
+
+    fn answered(&mut self, token: &Token, _: Answer, outbox: &mut Outbox) {
+        self.confirmed(token, outbox);
+    }
 
     /// Fails if the protocol cannot go on after a refusal.
     fn refused(&mut self, token: Option<Token>, refusal: &Refusal, outbox: &mut Outbox) -> Result<(), Fault>;
@@ -27,10 +40,10 @@ pub(super) trait Dialect: Send {
     fn has_consumers(&self) -> bool;
 
     /// Writes something that the client ignores.
-    fn heart_beat(&self, outbox: &mut Outbox);
+    fn heart_beat(&mut self, outbox: &mut Outbox);
 
     /// Writes the connection's last words.
-    fn report(&self, fault: &Fault, outbox: &mut Outbox);
+    fn report(&mut self, fault: &Fault, outbox: &mut Outbox);
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

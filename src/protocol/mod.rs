@@ -4,15 +4,37 @@ mod buffers;
 mod connection;
 mod dialect;
 mod driver;
+mod openwire;
 mod server;
 pub(crate) mod stomp;
 #[cfg(test)]
 mod tests;
 
+use smol_str::SmolStr;
 use tokio::sync::mpsc;
 
 pub(crate) use self::server::serve;
 use crate::broker::api::{Command, Output, SessionId};
+use crate::identity::NodeName;
+use crate::topology::Topology;
+
+/// What a node tells its clients of itself.
+#[derive(Debug, Default)]
+pub(crate) struct Introduction {
+    pub(crate) name: SmolStr,
+    /// Where a `failover:` client may turn when it loses its connection.
+    pub(crate) urls: Vec<String>,
+}
+
+impl Introduction {
+    pub(crate) fn of(topology: &Topology, name: &NodeName) -> Self {
+        let own = topology.nodes[name].advertise.as_ref();
+        let others = topology.nodes.values().filter_map(|node| node.advertise.as_ref());
+        // A client that does not choose at random prefers the first.
+        let urls = own.map(|own| [own].into_iter().chain(others.filter(|url| *url != own)).cloned().collect());
+        Self { name: name.as_str().into(), urls: urls.unwrap_or_default() }
+    }
+}
 
 /// What connections tell the node. For each session: `Opened`, any number of `Commands`, then `Ended`.
 #[derive(Debug)]

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use tokio::sync::{Semaphore, mpsc};
@@ -10,11 +10,10 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout_at};
 use tracing::{Instrument, debug, debug_span, warn};
 
-use super::ClientEvent;
 use super::buffers::Inbox;
 use super::connection::LOGIN_TIMEOUT;
 use super::driver::{self, Accepted};
-use super::stomp::Session;
+use super::{ClientEvent, Introduction, openwire, stomp};
 use crate::broker::api::SessionId;
 use crate::env::{Env, Listener, Stream};
 use crate::topology::Limits;
@@ -38,7 +37,7 @@ struct Server {
     events: mpsc::Sender<ClientEvent>,
     slots: Arc<Semaphore>,
     next_session: AtomicU64,
-    warned_of_openwire: AtomicBool,
+    openwire: Arc<openwire::Host>,
 }
 
 /// Serves clients until it is dropped, which ends their connections.
@@ -46,6 +45,7 @@ pub(crate) async fn serve(
     env: Env,
     listeners: Vec<Box<dyn Listener>>,
     limits: Limits,
+    introduction: Introduction,
     events: mpsc::Sender<ClientEvent>,
 ) {
     let server = Arc::new(Server {
@@ -54,7 +54,7 @@ pub(crate) async fn serve(
         events,
         slots: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
         next_session: AtomicU64::new(1),
-        warned_of_openwire: AtomicBool::new(false),
+        openwire: Arc::new(openwire::Host::new(introduction, limits.message_size)),
     });
     let accepting = listeners.into_iter().map(|listener| server.clone().accept(listener).in_current_span());
     accepting.collect::<JoinSet<_>>().join_all().await;
@@ -99,16 +99,22 @@ impl Server {
         let login_deadline = Instant::now() + LOGIN_TIMEOUT;
         let mut inbox = Inbox::default();
         match timeout_at(login_deadline, detect(&mut stream, &mut inbox)).await {
-            Ok(Some(Protocol::Stomp)) => {
+            Ok(Some(protocol)) => {
                 let session = SessionId(self.next_session.fetch_add(1, Ordering::Relaxed));
-                let dialect = Session::new(u64::from_be_bytes(self.env.random()), self.limits.message_size);
+                let nonce = u64::from_be_bytes(self.env.random());
                 let accepted = Accepted { stream, inbox, session, login_deadline };
-                driver::run(accepted, dialect, &self.env, &self.events).await;
+                // Boxed, so that a connection takes the memory of its own protocol only.
+                match protocol {
+                    Protocol::Stomp => {
+                        let dialect = stomp::Session::new(nonce, self.limits.message_size);
+                        Box::pin(driver::run(accepted, dialect, &self.env, &self.events)).await;
+                    }
+                    Protocol::OpenWire => {
+                        let dialect = openwire::Session::new(self.openwire.clone(), peer, nonce);
+                        Box::pin(driver::run(accepted, dialect, &self.env, &self.events)).await;
+                    }
+                }
             }
-            Ok(Some(Protocol::OpenWire)) if !self.warned_of_openwire.swap(true, Ordering::Relaxed) => {
-                warn!("closed a connection from {peer}: OpenWire is not supported by this version");
-            }
-            Ok(Some(Protocol::OpenWire)) => debug!("closed: OpenWire is not supported by this version"),
             Ok(None) | Err(_) => debug!("closed before it showed a protocol"),
         }
     }

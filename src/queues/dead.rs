@@ -89,10 +89,18 @@ impl Queues {
 
     /// [`Self::purge`] for a destination's own messages and those passing through.
     pub(crate) fn purge_destination(&mut self, id: DestinationId, cause: Cause) {
-        let state = &self[id];
-        for queue in state.outboxes.values().copied().chain(state.main).chain(state.scheduled).collect::<Vec<_>>() {
+        for queue in self.purgeable(id).collect::<Vec<_>>() {
             self.purge(queue, cause);
         }
+    }
+
+    pub(crate) fn is_purging(&self, id: DestinationId) -> bool {
+        self.purgeable(id).any(|queue| self[queue].mortality.purging.is_some())
+    }
+
+    fn purgeable(&self, id: DestinationId) -> impl Iterator<Item = QueueId> {
+        let state = &self[id];
+        state.outboxes.values().copied().chain(state.main).chain(state.scheduled).chain(state.history)
     }
 
     /// Condemns all that waits in a queue, and all that joins it until it is empty.

@@ -194,6 +194,10 @@ impl Queues {
         }
     }
 
+    pub(crate) fn is_linked(&self) -> bool {
+        self.linked
+    }
+
     pub(crate) fn find(&self, name: &Destination) -> Option<DestinationId> {
         self.ids.get(name).copied()
     }

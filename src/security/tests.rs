@@ -36,7 +36,8 @@ impl Folder {
 
     fn add(&mut self, name: &str) {
         let (store, limits) = (StoreSettings::Memory, Limits::default());
-        let settings = NodeSettings { address: vec![], bind: None, listen: vec![], admin: None, store, limits };
+        let settings =
+            NodeSettings { address: vec![], bind: None, listen: vec![], advertise: None, admin: None, store, limits };
         self.topology.nodes.insert(NodeName::new(name), settings);
     }
 

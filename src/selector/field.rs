@@ -89,7 +89,8 @@ impl<'a> Fields<'a> {
 
 fn property(value: &Value) -> Operand<'_> {
     match value {
-        Value::Null => Operand::Null,
+        // JMS has no such properties, so a selector has no way to speak of them.
+        Value::Null | Value::Char(_) | Value::Packed(_) => Operand::Null,
         Value::Bool(value) => Operand::Bool(*value),
         Value::Byte(value) => whole(*value),
         Value::Short(value) => whole(*value),

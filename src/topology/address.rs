@@ -14,6 +14,24 @@ const PLAIN_SCHEMES: [&str; 6] = ["tcp", "stomp", "nio", "auto", "stomp+nio", "a
 #[derive(Clone, Debug)]
 pub(crate) struct ClientUrl(pub(crate) Address);
 
+/// A URL that is handed to Java clients.
+#[derive(Clone, Debug)]
+pub(super) struct AdvertisedUrl(pub(super) String);
+
+impl FromStr for AdvertisedUrl {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let Some((scheme @ ("tcp" | "ssl"), address)) = text.split_once("://") else {
+            return Err("expected tcp://HOST:PORT or ssl://HOST:PORT".into());
+        };
+        match address.parse::<Address>()? {
+            address if address.is_unspecified() => Err(format!("no client can connect to {address}")),
+            address => Ok(Self(format!("{scheme}://{address}"))),
+        }
+    }
+}
+
 impl Address {
     /// Decided without DNS, so that a file is valid or not on every machine alike.
     pub(crate) fn is_loopback(&self) -> bool {

@@ -35,6 +35,8 @@ pub(crate) struct NodeSettings {
     /// Where it listens for them, if not at `address`.
     pub(crate) bind: Option<Address>,
     pub(crate) listen: Vec<Address>,
+    /// The URL at which `failover:` clients reach it. Nodes that have this tell their clients of each other.
+    pub(crate) advertise: Option<String>,
     pub(crate) admin: Option<Address>,
     pub(crate) store: StoreSettings,
     pub(crate) limits: Limits,

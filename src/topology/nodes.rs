@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
+use super::address::AdvertisedUrl;
 use super::load::resolve_path;
 use super::{Address, ClientUrl, Limits, NodeSettings, StoreSettings, SyncPolicy};
 use crate::identity::NodeName;
@@ -32,6 +33,7 @@ pub(super) struct NodeEntry {
     address: Option<OneOrMany<Parsed<Address>>>,
     bind: Option<Parsed<Address>>,
     listen: Option<OneOrMany<Spanned<Parsed<ClientUrl>>>>,
+    advertise: Option<Spanned<Parsed<AdvertisedUrl>>>,
     admin: Option<Spanned<Parsed<Address>>>,
     pub(super) anonymous: Option<bool>,
     store: StoreEntry,
@@ -78,6 +80,10 @@ pub(super) fn resolve(
     // A bad default is an error even while every node overrides it.
     defaults.limits.resolve(&LimitsEntry::default())?;
     defaults.store.resolve(&StoreEntry::default(), "", folder)?;
+
+    if let Some(url) = &defaults.advertise {
+        return Err(url.error("`advertise` is one node's address, so it cannot be a default"));
+    }
 
     let mut nodes = Nodes::new();
     let mut folded_names = BTreeMap::new();
@@ -145,10 +151,14 @@ impl NodeEntry {
         if let Some(admin) = admin.filter(|admin| listen.contains(&admin.value.0)) {
             return Err(admin.error(format_args!("node `{name}` already listens for clients on {}", admin.value.0)));
         }
+        if let Some(url) = self.advertise.as_ref().filter(|_| listen.is_empty()) {
+            return Err(url.error(format_args!("node `{name}` has no `listen`, so it has nothing to `advertise`")));
+        }
         Ok(NodeSettings {
             address: address.iter().map(|address| address.0.clone()).collect(),
             bind: self.bind.as_ref().or(defaults.bind.as_ref()).map(|bind| bind.0.clone()),
             listen,
+            advertise: self.advertise.as_ref().map(|url| url.value.0.0.clone()),
             admin: admin.map(|admin| admin.value.0.clone()),
             store: self.store.resolve(&defaults.store, name, folder)?,
             limits: self.limits.resolve(&defaults.limits)?,

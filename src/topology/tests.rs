@@ -62,6 +62,15 @@ fn a_listener_beyond_loopback_needs_anonymous() {
 }
 
 #[test]
+fn an_advertised_url_is_one_that_a_client_could_use() {
+    let advertising = |url: &str| parse(&format!("nodes: {{a: {{listen: 'localhost:1', advertise: '{url}'}}}}"));
+    assert_eq!(node(&advertising("ssl://[::1]:2").unwrap(), "a").advertise.as_deref(), Some("ssl://[::1]:2"));
+    assert!(advertising("ws://host:2").unwrap_err().contains("expected tcp://HOST:PORT or ssl://"));
+    assert!(advertising("tcp://0.0.0.0:2").unwrap_err().contains("no client can connect to 0.0.0.0:2"));
+    assert!(parse("nodes: {a: {advertise: 'tcp://host:2'}}").unwrap_err().contains("has no `listen`"));
+}
+
+#[test]
 fn each_setting_comes_from_the_most_specific_rule_in_any_order() {
     let mut rules = [
         "- {match: 'queue://>', memory_limit: 1MiB, prioritized: true, redelivery: {max: 1, delay: 5s}}",

@@ -36,6 +36,7 @@ pub(super) struct ClientState {
     /// Why the node has ended consumers.
     pub(super) dismissals: Vec<Refusal>,
     pub(super) browsed: Vec<ConsumerId>,
+    pub(super) last_answer: Option<Answer>,
     answers: BTreeMap<SmolStr, Result<(), Refusal>>,
 }
 
@@ -96,6 +97,9 @@ pub(super) fn to_pattern(pattern: Pattern) -> Subscription {
         prefetch: 1000,
         selector: None,
         exclusive: false,
+        priority: 0,
+        pending_limit: None,
+        label: None,
         no_local: false,
         retroactive: false,
         browse: false,
@@ -154,6 +158,10 @@ impl Rig {
         for output in outputs {
             match output {
                 Output::Confirmed(token) => drop(state.answers.insert(token.0, Ok(()))),
+                Output::Answered(token, answer) => {
+                    state.answers.insert(token.0, Ok(()));
+                    state.last_answer = Some(answer);
+                }
                 Output::Refused(Some(token), refusal) => drop(state.answers.insert(token.0, Err(refusal))),
                 Output::Refused(None, refusal) => state.dismissals.push(refusal),
                 Output::Deliver(delivery) => {

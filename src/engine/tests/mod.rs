@@ -1,8 +1,10 @@
 //! Whole nodes without their I/O: several engines on real journals, joined by queues of frames, on advanced time.
 
+mod branches;
 mod clients;
 mod durables;
 mod limits;
+mod pulls;
 mod queues;
 mod random;
 mod rig;

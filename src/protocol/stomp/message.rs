@@ -161,7 +161,7 @@ pub(super) fn write_message(mut frame: FrameWriter<'_>, message: &Message, conne
         frame.name("persistent").plain("true");
     }
     // Clients tell text by the lack of a length, but a text with a NUL in it cannot do without.
-    if !matches!(head.body_kind, BodyKind::Text | BodyKind::Empty) || memchr(0, body).is_some() {
+    if !matches!(head.body_kind, BodyKind::Text | BodyKind::NoText | BodyKind::Empty) || memchr(0, body).is_some() {
         frame.name("content-length").number(body.len());
     }
     if let Some(extras) = &head.extras {

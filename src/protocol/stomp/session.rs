@@ -60,7 +60,8 @@ impl Session {
         let action = match frame.verb {
             Verb::Send => {
                 let (message, also) = self.producer.message(&frame, now)?;
-                Action::Send(Arc::new(message), SendOptions { also, transaction: self.transactions.of(&frame)? })
+                let transaction = self.transactions.of(&frame)?;
+                Action::Send(Arc::new(message), SendOptions { also, transaction, ..SendOptions::default() })
             }
             Verb::Ack => self.settle(&frame, Outcome::Consumed)?,
             Verb::Nack => self.settle(&frame, Outcome::Refused)?,
@@ -106,7 +107,7 @@ impl Dialect for Session {
         self.phase
     }
 
-    fn next_command(&mut self, input: &mut BytesMut, now: Timestamp) -> Result<Option<Command>, Fault> {
+    fn next_command(&mut self, input: &mut BytesMut, now: Timestamp, _: &mut Outbox) -> Result<Option<Command>, Fault> {
         let bounds = if self.phase == Phase::Greeting { GREETING_BOUNDS } else { self.bounds };
         match self.decoder.decode(input, bounds) {
             Ok(Some(raw)) => self.translate(&raw, now).map(Some).map_err(|error| self.fault(error, &raw.bytes)),
@@ -141,11 +142,11 @@ impl Dialect for Session {
         !self.subscriptions.is_empty()
     }
 
-    fn heart_beat(&self, outbox: &mut Outbox) {
+    fn heart_beat(&mut self, outbox: &mut Outbox) {
         outbox.put(b"\n");
     }
 
-    fn report(&self, fault: &Fault, outbox: &mut Outbox) {
+    fn report(&mut self, fault: &Fault, outbox: &mut Outbox) {
         let mut frame = FrameWriter::start(outbox, Verb::Error, self.version);
         frame.name("message").text(&fault.cause);
         if let Some(Token(receipt)) = &fault.request {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
+use std::str::FromStr;
 
 use smol_str::{SmolStr, format_smolstr};
 
@@ -162,6 +163,14 @@ fn flag(frame: &Frame<'_>, header: &'static str) -> Result<bool, StompError> {
     }
 }
 
+fn optional_number<T: FromStr>(
+    frame: &Frame<'_>,
+    name: &'static str,
+    expected: &'static str,
+) -> Result<Option<T>, StompError> {
+    frame.header(name).map(|value| number(name, value, expected)).transpose()
+}
+
 fn subscription(frame: &Frame<'_>, connection: &str) -> Result<Subscription, StompError> {
     let patterns = patterns(required(frame, "destination")?, connection)?;
     // ActiveMQ takes a misspelt mode for `auto`, which loses messages.
@@ -183,6 +192,10 @@ fn subscription(frame: &Frame<'_>, connection: &str) -> Result<Subscription, Sto
         prefetch,
         selector: selector.map(|text| Selector::parse(text, Typing::Lenient)).transpose()?,
         exclusive: flag(frame, "activemq.exclusive")?,
+        priority: optional_number(frame, "activemq.priority", "a number from -128 to 127")?.unwrap_or(0),
+        pending_limit: optional_number(frame, "activemq.maximumPendingMessageLimit", "a number from 0 up")?
+            .filter(|&limit| limit > 0),
+        label: None,
         no_local: flag(frame, "activemq.noLocal")?,
         retroactive: flag(frame, "activemq.retroactive")?,
         browse: flag(frame, "browser")? || flag(frame, "activemq.browser")?,

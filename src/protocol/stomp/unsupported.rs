@@ -7,13 +7,9 @@ use super::frame::{Frame, Verb};
 fn features(verb: Verb) -> &'static [(&'static str, Sign)] {
     use Sign::{Character, Header};
     match verb {
-        Verb::Send => &[("transformations", Header("transformation", "")), ("destination options", Character(b'?'))],
-        Verb::Subscribe => &[
-            ("consumer priorities", Header("activemq.priority", "0")),
-            ("pending message limits", Header("activemq.maximumPendingMessageLimit", "0")),
-            ("transformations", Header("transformation", "")),
-            ("destination options", Character(b'?')),
-        ],
+        Verb::Send | Verb::Subscribe => {
+            &[("transformations", Header("transformation", "")), ("destination options", Character(b'?'))]
+        }
         _ => &[],
     }
 }

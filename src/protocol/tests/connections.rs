@@ -86,19 +86,6 @@ async fn a_connection_has_thirty_seconds_to_log_in() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn openwire_is_closed_without_a_session() {
-    let mut node = Node::start();
-    let mut wire = node.dial();
-    for byte in b"\0\0\x01\x52\x01ActiveMQ" {
-        assert!(wire.is_quiet().await);
-        wire.write([*byte]).await;
-    }
-    assert!(!wire.is_quiet().await);
-    wire.expect_end().await;
-    assert!(node.events.try_recv().is_err());
-}
-
-#[tokio::test(start_paused = true)]
 async fn accepting_survives_errors_and_is_capped() {
     let node = Node::start();
     node.door.send(Err(io::Error::other("too many open files"))).unwrap();

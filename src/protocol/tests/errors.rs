@@ -56,7 +56,7 @@ async fn a_header_that_cannot_be_honoured_is_named() {
         (&*subscribe(&deep_selector), "invalid selector at character"),
         (&subscribe("selector:a = = 1"), "invalid selector at character 5"),
         (&subscribe("browser:yes"), "is not true or false"),
-        (&subscribe("activemq.priority:3"), "consumer priorities are not supported by this version"),
+        (&subscribe("activemq.priority:300"), "a number from -128 to 127"),
         ("SUBSCRIBE\nid:1\ndestination:/temp-queue/a.*", "cannot hold a wildcard"),
         ("SUBSCRIBE\nid:1\ndestination:/queue/a?consumer.exclusive=true", "destination options are not supported"),
         ("BEGIN", "needs the header transaction"),

@@ -133,7 +133,13 @@ async fn only_a_repeat_is_flagged_redelivered() {
     let (mut wire, broker) = subscribed("").await;
     for (redeliveries, flag) in [(0, None), (1, Some("true"))] {
         let tag = Tag(redeliveries.into());
-        broker.say(Output::Deliver(Delivery { consumer: FIRST, tag, message: sample(b"").into(), redeliveries }));
+        broker.say(Output::Deliver(Delivery {
+            consumer: FIRST,
+            tag,
+            message: sample(b"").into(),
+            redeliveries,
+            hints: Hints::default(),
+        }));
         assert_eq!(wire.expect("MESSAGE").await.get("redelivered"), flag);
     }
 }

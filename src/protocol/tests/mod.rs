@@ -19,7 +19,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{ClientEvent, serve};
+use super::{ClientEvent, Introduction, serve};
 use crate::broker::api::*;
 use crate::env::{BoxFuture, Disk, Environment, Listener, Stream};
 use crate::message::Message;
@@ -95,7 +95,11 @@ impl Node {
         let ((door, knocks), (sender, events)) = (mpsc::unbounded_channel(), mpsc::channel(4));
         let limits = Limits { message_size: MESSAGE_SIZE as u64, ..Limits::default() };
         let env = Arc::new(Fixed(AtomicU8::new(1)));
-        Self { door, events, server: tokio::spawn(serve(env, vec![Box::new(Door(knocks))], limits, sender)) }
+        Self {
+            door,
+            events,
+            server: tokio::spawn(serve(env, vec![Box::new(Door(knocks))], limits, Introduction::default(), sender)),
+        }
     }
 
     fn dial(&self) -> Wire {
@@ -207,7 +211,13 @@ impl Broker {
     fn deliver(&mut self, consumer: ConsumerId, message: impl Into<Arc<Message>>) -> Tag {
         self.tags += 1;
         let tag = Tag(self.tags);
-        self.say(Output::Deliver(Delivery { consumer, tag, message: message.into(), redeliveries: 0 }));
+        self.say(Output::Deliver(Delivery {
+            consumer,
+            tag,
+            message: message.into(),
+            redeliveries: 0,
+            hints: Hints::default(),
+        }));
         tag
     }
 }

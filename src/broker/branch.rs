@@ -1,0 +1,295 @@
+//! Branches of distributed (XA) transactions.
+//!
+//! A branch is made of ordinary transactions, its parts, which any connection may add and any may finish. Preparing
+//! waits for room as a commit does, and then stores what the branch sends and claims. After that it cannot fail
+//! for lack of room, and neither a disconnection nor a crash ends it.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::mem;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::Broker;
+use super::admission::{Parked, Work};
+use super::api::{Answer, BranchStep, ConsumerId, Outcome, Refusal, SessionId, Tag, TransactionId, Xid};
+use super::commands::Step;
+use super::demand::Elsewhere;
+use super::ranges::Sight;
+use super::resend::AuditKey;
+use super::routing::{Outgoing, Postings};
+use super::settlement::{Held, Lease};
+use super::transaction::Transaction;
+use crate::ledger::{self, Table};
+use crate::message::{Destination, Head, Message, MessageId};
+use crate::queues::{Entry, Role};
+use crate::store::{QueueId, Recovered, StoreError};
+
+/// They are listed in one answer.
+const MAX_PREPARED: usize = 10_000;
+
+/// How many branches that have lost a part are remembered.
+const MAX_BROKEN: usize = 1000;
+
+/// A prepared branch is one record of the store.
+const MAX_PREPARED_BYTES: u64 = 1 << 30;
+
+/// Holds what was recovered. Sessions and consumers are numbered from 1.
+const NOBODY: (SessionId, ConsumerId) = (SessionId(0), ConsumerId(0));
+
+#[derive(Default)]
+struct Open {
+    parts: Vec<(SessionId, TransactionId)>,
+    /// A part has failed, or has ended with its connection.
+    spoiled: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Branches {
+    open: BTreeMap<Xid, Open>,
+    prepared: BTreeMap<Xid, Transaction>,
+    /// Their settlements ended with a connection. A failover client replays only their sends, which must not commit.
+    broken: VecDeque<Xid>,
+}
+
+/// The persistent part of a prepared branch.
+#[derive(Serialize, Deserialize)]
+struct Record {
+    sends: Vec<(Head, Bytes, Vec<Destination>)>,
+    claims: Vec<(QueueId, Entry, Option<AuditKey>, Outcome)>,
+}
+
+impl Branches {
+    pub(super) fn list_prepared(&self) -> Answer {
+        Answer::Prepared(self.prepared.keys().cloned().collect())
+    }
+}
+
+impl Broker {
+    /// The session is about to roll back its transactions.
+    pub(super) fn leave_branches(&mut self, session: SessionId) {
+        let (transactions, Branches { open, broken, .. }) = (&self.sessions[&session].transactions, &mut self.branches);
+        if transactions.is_empty() {
+            return;
+        }
+        open.retain(|xid, open| {
+            let lost: Vec<_> = open.parts.extract_if(.., |(owner, _)| *owner == session).collect();
+            open.spoiled |= !lost.is_empty();
+            if lost.iter().any(|(_, part)| !transactions[part].settlements.is_empty()) {
+                broken.truncate(MAX_BROKEN - 1);
+                broken.push_front(xid.clone());
+            }
+            !open.parts.is_empty()
+        });
+    }
+
+    pub(super) fn step_branch(
+        &mut self,
+        session: SessionId,
+        xid: Xid,
+        step: BranchStep,
+        elsewhere: &mut impl Elsewhere,
+    ) -> Result<Step, Refusal> {
+        if let BranchStep::Join(part) = step {
+            let begun = self.begin(session, part, true);
+            match &begun {
+                Ok(()) => self.branches.open.entry(xid).or_default().parts.push((session, part)),
+                Err(_) => self.branches.open.get_mut(&xid).into_iter().for_each(|open| open.spoiled = true),
+            }
+            return begun.map(|()| Step::Done);
+        }
+        if step != BranchStep::Prepare {
+            self.cut_waiting_short(&xid);
+        }
+        let broken = self.branches.broken.contains(&xid);
+        self.branches.broken.retain(|other| *other != xid);
+        if self.branches.prepared.contains_key(&xid) {
+            return self.resolve_prepared(session, &xid, step, elsewhere).map(|()| Step::Done);
+        } else if !self.branches.open.contains_key(&xid) {
+            return Err(Refusal::NoSuchTransaction);
+        } else if step == BranchStep::Commit && !broken {
+            return Err(Refusal::NotPrepared);
+        }
+        let mut transaction = self.gather(&xid);
+        if step == BranchStep::Rollback {
+            self.roll_back(transaction);
+            return Ok(Step::Done);
+        }
+        transaction.spoiled |= broken;
+        let transaction = self.unless_spoiled(transaction)?;
+        match step {
+            BranchStep::Prepare => self.prepare_branch(xid, transaction),
+            _ => Ok(Step::Admit(Work::Commit(transaction))),
+        }
+    }
+
+    /// A branch may be decided while its prepare waits for room: after a time-out, or in a failover client's replay.
+    fn cut_waiting_short(&mut self, xid: &Xid) {
+        let is_it = |parked: &Parked| matches!(&parked.work, Work::Commit(it) if it.preparing.as_deref() == Some(xid));
+        let waiting = self.stalled.iter().find_map(|session| {
+            let stalled = &mut self.sessions.get_mut(session)?.stalled;
+            stalled.remove(stalled.iter().position(is_it)?)
+        });
+        if let Some(Parked { session, work: Work::Commit(transaction), confirm, charge, .. }) = waiting {
+            self.hold_prepared(session, xid.clone(), transaction);
+            self.answer(session, Ok(()), confirm, None, charge);
+            self.attend(session);
+        }
+    }
+
+    fn resolve_prepared(
+        &mut self,
+        session: SessionId,
+        xid: &Xid,
+        step: BranchStep,
+        elsewhere: &mut impl Elsewhere,
+    ) -> Result<(), Refusal> {
+        // Beside a prepared branch, an open one is a failover client's replay of it.
+        let replayed = self.gather(xid);
+        self.roll_back(replayed);
+        match step {
+            BranchStep::Commit | BranchStep::CommitAtOnce => self.commit_prepared(session, xid, elsewhere)?,
+            BranchStep::Rollback => self.take_prepared(xid).into_iter().for_each(|branch| self.roll_back(branch)),
+            BranchStep::Prepare | BranchStep::Join(_) => {}
+        }
+        self.note_write(session);
+        Ok(())
+    }
+
+    /// Makes one transaction of a branch's open parts.
+    fn gather(&mut self, xid: &Xid) -> Transaction {
+        let Open { parts, spoiled } = self.branches.open.remove(xid).unwrap_or_default();
+        let mut whole = Transaction { spoiled, apart: true, ..Transaction::default() };
+        for (session, part) in parts {
+            let part = self.take_transaction(session, part).expect("a part leaves its branch with its session");
+            whole.sends.extend(part.sends);
+            whole.settlements.extend(part.settlements);
+            whole.cost += part.cost;
+            whole.spoiled |= part.spoiled;
+        }
+        // A subscriber's queue ends with its consumer, which the branch may outlive. The client has the copies.
+        for (_, held, _) in &mut whole.settlements {
+            if let Some(lease) = held.lease.take_if(|lease| self.queues[lease.claim.queue].role == Role::Subscriber) {
+                self.queues.remove(lease.claim);
+            }
+        }
+        whole
+    }
+
+    fn prepare_branch(&mut self, xid: Xid, transaction: Transaction) -> Result<Step, Refusal> {
+        let instead = if transaction.sends.is_empty() && transaction.settlements.is_empty() {
+            Ok(Step::Answer(Answer::NothingToCommit))
+        } else if self.branches.prepared.len() >= MAX_PREPARED {
+            Err(Refusal::Limit { what: "prepared branches on one node", limit: MAX_PREPARED })
+        } else if transaction.cost > MAX_PREPARED_BYTES {
+            Err(Refusal::Limit { what: "bytes in a prepared branch", limit: MAX_PREPARED_BYTES as usize })
+        } else {
+            return Ok(Step::Admit(Work::Commit(Transaction { preparing: Some(Box::new(xid)), ..transaction })));
+        };
+        self.roll_back(transaction);
+        instead
+    }
+
+    /// Stores a branch that there is room for.
+    pub(super) fn hold_prepared(&mut self, session: SessionId, xid: Xid, transaction: Transaction) {
+        let lasting = |head: &Head| head.persistent && !head.destination.kind().is_temporary();
+        let sends = transaction.sends.iter().filter(|send| lasting(&send.message.head));
+        let leases = transaction.settlements.iter().filter_map(|(_, held, end)| Some((held.lease.as_ref()?, *end)));
+        let stored = leases.filter(|(lease, _)| lease.claim.entry.stored);
+        let record = Record {
+            sends: sends
+                .map(|send| (send.message.head.clone(), send.message.body.clone(), send.also.clone()))
+                .collect(),
+            claims: stored.map(|(lease, end)| (lease.claim.queue, lease.claim.entry, lease.audit, end)).collect(),
+        };
+        self.queues.ledger.put(Table::Branch, &xid, &record);
+        self.note_write(session);
+        // Two connections may have prepared it while both waited for room.
+        if let Some(twin) = self.branches.prepared.insert(xid, transaction) {
+            self.roll_back(twin);
+        }
+    }
+
+    fn take_prepared(&mut self, xid: &Xid) -> Option<Transaction> {
+        let transaction = self.branches.prepared.remove(xid)?;
+        self.queues.ledger.delete(Table::Branch, xid);
+        Some(transaction)
+    }
+
+    /// If this fails, the branch stays prepared.
+    fn commit_prepared(
+        &mut self,
+        session: SessionId,
+        xid: &Xid,
+        elsewhere: &mut impl Elsewhere,
+    ) -> Result<(), Refusal> {
+        let prepared = self.branches.prepared.get_mut(xid).ok_or(Refusal::NoSuchTransaction)?;
+        let sends = mem::take(&mut prepared.sends);
+        let route = |send| {
+            let mut postings = Postings::new();
+            self.route(send, &mut postings).map(|()| postings)
+        };
+        let routed = match sends.iter().map(route).collect::<Result<Vec<_>, _>>() {
+            Ok(routed) => routed,
+            Err(refusal) => {
+                self.branches.prepared.entry(xid.clone()).and_modify(|prepared| prepared.sends = sends);
+                return Err(refusal);
+            }
+        };
+        // A failover client that missed the answer to its commit replays the whole branch.
+        let key = sends.first().and_then(|first| AuditKey::of_branch(xid, &first.message.head));
+        if key.is_none_or(|key| self.resends.consume(key, true, &mut self.queues.ledger)) {
+            for (send, postings) in sends.iter().zip(routed) {
+                if self.resends.accept(&send.message.head, &mut self.queues.ledger) {
+                    postings.into_iter().for_each(|posting| self.post(posting, elsewhere));
+                }
+            }
+        }
+        self.take_prepared(xid).into_iter().for_each(|transaction| self.commit_settlements(session, transaction));
+        Ok(())
+    }
+
+    pub(super) fn recover_branches(&mut self, recovered: &Recovered) -> Result<(), StoreError> {
+        for (xid, Record { sends, claims }) in ledger::recover::<Xid, Record>(&recovered.records, Table::Branch)? {
+            let mut transaction = Transaction::default();
+            for (head, body, also) in sends {
+                let message = Arc::new(Message { head, body });
+                transaction.cost += message.cost();
+                transaction.sends.push(Outgoing { message, also });
+            }
+            for (queue, entry, audit, outcome) in claims {
+                let Some(claim) = self.queues.reclaim(queue, entry) else { continue };
+                audit.into_iter().for_each(|key| _ = self.resends.begin_delivery(key));
+                let id = MessageId { producer: "".into(), sequence: 0 };
+                let held = Held { tag: Tag(0), id, lease: Some(Lease { claim, audit }), sight: Sight::Seen };
+                transaction.settlements.push((NOBODY, held, outcome));
+            }
+            self.count_staged(transaction.cost as i64);
+            self.branches.prepared.insert(xid, transaction);
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::History;
+
+    const SAMPLE: &str = "0a0201020103010749443a7465737407000171020104010000000004626f647901010174\
+                          010405c50201000001db46c806131f92f2a98ab276ada2245300";
+
+    #[test]
+    fn a_stored_branch_keeps_its_format() {
+        let Message { head, body } = Message::sample("queue://q", 7, b"body");
+        let entry = Entry { position: 5, cost: 325, stored: true, history: History::default() };
+        let xid = Xid { format: 1, global: [2].into(), branch: [3].into() };
+        let record = Record {
+            claims: vec![(QueueId(4), entry, AuditKey::of_branch(&xid, &head), Outcome::Consumed)],
+            sends: vec![(head, body, vec!["topic://t".parse().unwrap()])],
+        };
+        let bytes = crate::encoding::tagged(Table::Branch as u8, &(xid, record));
+        assert_eq!(bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>(), SAMPLE);
+    }
+}

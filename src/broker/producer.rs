@@ -1,0 +1,64 @@
+//! Producers that a client declares. They open their destinations, and are reported in advisories.
+
+use std::collections::BTreeMap;
+
+use smol_str::SmolStr;
+
+use super::Broker;
+use super::api::{Refusal, SessionId};
+use crate::message::{Destination, Kind};
+
+#[derive(Default)]
+pub(super) struct Producers {
+    /// The protocol bounds those of one session.
+    declared: BTreeMap<(SessionId, SmolStr), Vec<Destination>>,
+    counts: BTreeMap<Destination, usize>,
+}
+
+impl Producers {
+    pub(super) fn count(&self, destination: &Destination) -> usize {
+        self.counts.get(destination).copied().unwrap_or(0)
+    }
+
+    pub(super) fn all(&self) -> impl Iterator<Item = (&SmolStr, &Destination)> {
+        self.declared.iter().flat_map(|((_, id), destinations)| destinations.iter().map(move |name| (id, name)))
+    }
+}
+
+impl Broker {
+    pub(super) fn add_producer(
+        &mut self,
+        session: SessionId,
+        id: SmolStr,
+        destinations: Vec<Destination>,
+    ) -> Result<(), Refusal> {
+        self.remove_producer(session, &id);
+        for name in destinations.iter().filter(|name| !name.kind().is_temporary()) {
+            let destination = self.open_for_client(name)?;
+            if name.kind() == Kind::Queue && self.queues[destination].policy.forwarding.is_none() {
+                self.queues.main(destination);
+            }
+        }
+        for name in &destinations {
+            *self.producers.counts.entry(name.clone()).or_default() += 1;
+            self.advise_of_producer(&id, name, true);
+        }
+        self.producers.declared.insert((session, id), destinations);
+        Ok(())
+    }
+
+    pub(super) fn remove_producer(&mut self, session: SessionId, id: &SmolStr) {
+        for name in self.producers.declared.remove(&(session, id.clone())).unwrap_or_default() {
+            let left = self.producers.counts.remove(&name).unwrap_or(1) - 1;
+            self.producers.counts.extend((left > 0).then(|| (name.clone(), left)));
+            self.advise_of_producer(id, &name, false);
+        }
+    }
+
+    pub(super) fn remove_producers(&mut self, session: SessionId) {
+        let later = self.producers.declared.range((session, SmolStr::default())..).map(|(key, _)| key);
+        for (_, id) in later.take_while(|(owner, _)| *owner == session).cloned().collect::<Vec<_>>() {
+            self.remove_producer(session, &id);
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! Clients that keep their own account of deliveries: they acknowledge ranges, say what their application has
+//! seen, and redeliver from their own memory after a rollback.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use smallvec::{SmallVec, smallvec};
+
+use super::Broker;
+use super::api::{Acknowledgement, ConsumerId, Delivered, Outcome, Refusal, SessionId, Tag};
+use super::settlement::Held;
+
+/// What a client has said of a delivery that it has not settled.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Sight {
+    /// Nothing, so it counts against the prefetch.
+    Unknown,
+    Seen,
+    /// If a transaction settles it again, the client has delivered it again.
+    RolledBack,
+}
+
+fn index_of(held: &VecDeque<Held>, delivered: &Delivered) -> Option<usize> {
+    match delivered.tag {
+        Some(tag) if held.front().is_some_and(|first| first.tag == tag) => Some(0),
+        Some(tag) => held.binary_search_by_key(&tag, |held| held.tag).ok(),
+        None => held.iter().position(|held| held.id == delivered.id),
+    }
+}
+
+/// Of the deliveries that are still held, the ones that the acknowledgement surely means, the later run first.
+///
+/// Between its two ends may lie messages that the application has yet to see: after a reconnect, or if the client
+/// sorts by priority. The count shows that, unless it is `rough`.
+fn named(held: &VecDeque<Held>, acknowledgement: &Acknowledgement, rough: bool) -> SmallVec<[Range<usize>; 2]> {
+    let &Acknowledgement { ref first, ref last, count, .. } = acknowledgement;
+    let here = last.tag.is_some();
+    let Some(last) = index_of(held, last) else { return SmallVec::new() };
+    let first = first.as_ref().and_then(|first| index_of(held, first));
+    let start = first.unwrap_or(0);
+    let fits = |length| if here { rough || length <= count } else { first.is_some() && length == count };
+    match first {
+        _ if start <= last && fits(last + 1 - start) => smallvec![start..last + 1],
+        _ if here && count == held.len() => smallvec![0..count],
+        Some(first) if first != last => [first.max(last), first.min(last)].map(|end| end..end + 1).into(),
+        _ => smallvec![last..last + 1],
+    }
+}
+
+/// Takes a delivery out of the prefetch.
+fn note_seen(held: &mut Held, outstanding: &mut u32) {
+    if held.sight == Sight::Unknown {
+        held.sight = Sight::Seen;
+        *outstanding -= 1;
+    }
+}
+
+impl Broker {
+    pub(super) fn acknowledge(&mut self, session: SessionId, acknowledgement: &Acknowledgement) -> Result<(), Refusal> {
+        let &Acknowledgement { consumer: id, outcome, transaction, count, .. } = acknowledgement;
+        let state = self.sessions.get_mut(&session).expect("a command comes from a live session");
+        if transaction.is_some_and(|transaction| !state.transactions.contains_key(&transaction)) {
+            return Err(Refusal::NoSuchTransaction);
+        }
+        let runs = state.consumers.get(&id).map_or_else(SmallVec::new, |consumer| {
+            // A subscriber that acknowledges lazily does not count the messages on which its listener failed.
+            let subscriber = consumer.durable.is_some() || consumer.subscription.patterns[0].kind().is_any_topic();
+            named(&consumer.held, acknowledgement, subscriber)
+        });
+        // The work was done for messages that will be delivered again, so it must not be committed.
+        if acknowledgement.last.tag.is_none() && runs.iter().map(Range::len).sum::<usize>() != count {
+            transaction.into_iter().for_each(|transaction| state.spoil(transaction));
+        }
+        let (Some(latest), Some(consumer)) = (runs.first(), state.consumers.get_mut(&id)) else {
+            self.ignored_acks += 1;
+            return Ok(());
+        };
+        consumer.waiters.wake(&mut self.queues);
+        let Some(outcome) = outcome else {
+            let earlier = consumer.held.range_mut(..latest.end).rev();
+            let unknown = earlier.take_while(|held| held.sight == Sight::Unknown);
+            unknown.for_each(|held| note_seen(held, &mut consumer.outstanding));
+            return Ok(());
+        };
+        let mut settled = SmallVec::<[Held; 1]>::new();
+        runs.into_iter().for_each(|run| settled.extend(consumer.held.drain(run)));
+        settled.iter_mut().for_each(|held| note_seen(held, &mut consumer.outstanding));
+        for held in settled {
+            if let Some(transaction) = transaction {
+                self.stage_settlement(session, transaction, id, held, outcome);
+            } else if let Some(lease) = held.lease {
+                let cause = acknowledgement.cause.clone().filter(|_| outcome == Outcome::Poisoned);
+                self.complaints.extend(cause.map(|cause| ((lease.claim.queue, lease.claim.entry.position), cause)));
+                self.end_lease(session, lease, outcome);
+            }
+        }
+        Ok(())
+    }
+
+    /// Ends a consumer. What it had only prefetched goes back as if it had never been delivered.
+    pub(super) fn close_consumer(&mut self, session: SessionId, id: ConsumerId, last_seen: Tag) {
+        let state = self.sessions.get_mut(&session).expect("a command comes from a live session");
+        let held = state.consumers.get_mut(&id).into_iter().flat_map(|consumer| &mut consumer.held);
+        let unseen = held.filter(|held| held.sight == Sight::Unknown && held.tag > last_seen);
+        for lease in unseen.filter_map(|held| held.lease.as_mut()) {
+            self.queues.count_deliveries(&mut lease.claim, -1);
+        }
+        self.unsubscribe(session, id);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::message::MessageId;
+
+    fn id(sequence: u64) -> MessageId {
+        MessageId { producer: "p".into(), sequence }
+    }
+
+    /// What is named among the messages 1 to 5, whose tags are their numbers.
+    fn range(first: Option<u64>, last: u64, count: usize, this_connection: bool) -> Vec<usize> {
+        let held = (1..=5).map(|n| Held { tag: Tag(n), id: id(n), lease: None, sight: Sight::Unknown }).collect();
+        let delivered = |n| Delivered { tag: this_connection.then_some(Tag(n)), id: id(n) };
+        let (consumer, first, last) = (ConsumerId(1), first.map(delivered), delivered(last));
+        let ack = Acknowledgement { consumer, first, last, count, outcome: None, cause: None, transaction: None };
+        named(&held, &ack, false).into_iter().rev().flatten().map(|index| index + 1).collect()
+    }
+
+    #[test]
+    fn a_range_whose_start_is_absent_or_settled_begins_with_the_oldest() {
+        assert_eq!(range(Some(2), 4, 3, true), [2, 3, 4]);
+        assert_eq!(range(None, 3, 3, true), [1, 2, 3]);
+        assert_eq!(range(Some(0), 3, 4, true), [1, 2, 3]);
+        assert!(range(Some(1), 6, 6, true).is_empty());
+    }
+
+    #[test]
+    fn a_client_that_sorts_by_priority_settles_no_message_that_it_passed_over() {
+        assert_eq!(range(Some(1), 5, 2, true), [1, 5]);
+        assert_eq!(range(Some(5), 2, 2, true), [2, 5]);
+        assert_eq!(range(Some(4), 2, 5, true), [1, 2, 3, 4, 5]);
+    }
+
+    #[test]
+    fn a_range_from_an_earlier_connection_takes_no_message_that_it_does_not_name() {
+        assert_eq!(range(Some(2), 4, 3, false), [2, 3, 4]);
+        assert_eq!(range(Some(2), 4, 2, false), [2, 4]);
+        assert_eq!(range(Some(0), 2, 2, false), [2]);
+    }
+}

@@ -1,0 +1,168 @@
+use super::*;
+use crate::broker::api::{Answer, BranchStep, TransactionId, Xid};
+
+const PART: TransactionId = TransactionId(1);
+const INPUT: &str = "queue://input";
+const OUTPUT: &str = "queue://output";
+
+fn xid() -> Xid {
+    Xid { format: 1, global: (*b"global").into(), branch: (*b"branch").into() }
+}
+
+fn step(step: BranchStep) -> Action {
+    Action::Branch(Box::new(xid()), step)
+}
+
+/// In a part of the branch, consumes what waits in the input on node A, and sends one result.
+fn work(rig: &mut Rig) -> Client {
+    let worker = rig.consumer(A, to(INPUT));
+    rig.post(worker.client, step(BranchStep::Join(PART)));
+    for delivery in rig.take(worker) {
+        rig.post(worker.client, settling(&delivery, Outcome::Consumed, Some(PART)));
+    }
+    replay_send(rig, worker.client);
+    worker.client
+}
+
+/// The same message, whichever connection sends it.
+fn replay_send(rig: &mut Rig, client: Client) {
+    rig.post(client, sending(message(OUTPUT, 7).sized(KIB), Client(0), Some(PART)));
+}
+
+fn prepared(rig: &mut Rig) -> Vec<Xid> {
+    let client = rig.connect(A);
+    rig.ask(client, Action::ListPrepared).unwrap();
+    rig.hang_up(client);
+    let Some(Answer::Prepared(branches)) = rig.clients[client.0].last_answer.take() else { panic!("no list") };
+    branches
+}
+
+fn decide(rig: &mut Rig, decision: BranchStep) -> Result<(), Refusal> {
+    let client = rig.connect(A);
+    let result = rig.ask(client, step(decision));
+    rig.hang_up(client);
+    result
+}
+
+#[test]
+fn a_prepared_branch_outlives_crashes_locked_against_dispatch_and_forwarding() {
+    for (decision, input, output) in [(BranchStep::Commit, &[][..], &[7][..]), (BranchStep::Rollback, &[0, 1], &[])] {
+        let mut rig = Rig::pair("{match: 'queue://>', remove_after: 1s}");
+        rig.send_all(A, 0..2, |number| message(INPUT, number));
+        let worker = work(&mut rig);
+        rig.ask(worker, step(BranchStep::Prepare)).unwrap();
+        rig.hang_up(worker);
+        for _ in 0..2 {
+            for (node, queue) in [(A, INPUT), (B, INPUT), (A, OUTPUT), (B, OUTPUT)] {
+                assert_eq!(rig.read(node, to(queue)), NOTHING);
+            }
+            rig.crash(A);
+            assert_eq!(prepared(&mut rig), [xid()]);
+        }
+        decide(&mut rig, decision).unwrap();
+        rig.crash(A);
+        assert_eq!((prepared(&mut rig), decide(&mut rig, decision)), (vec![], Err(Refusal::NoSuchTransaction)));
+        let returned = rig.collect(B, to(INPUT));
+        assert!(numbers(&returned) == input && returned.iter().all(|delivery| delivery.redeliveries == 1));
+        assert_eq!(rig.read(B, to(OUTPUT)), output);
+        rig.pass(60 * SECOND);
+        rig.assert_empty();
+    }
+}
+
+#[test]
+fn a_message_that_a_prepared_branch_holds_expires_only_after_a_rollback() {
+    for (decision, dead) in [(BranchStep::Commit, &[][..]), (BranchStep::Rollback, &[0])] {
+        let mut rig = Rig::single("");
+        let now = rig.wall();
+        rig.send(A, message(INPUT, 0).expiring(now, SECOND));
+        let worker = work(&mut rig);
+        rig.ask(worker, step(BranchStep::Prepare)).unwrap();
+        rig.pass(5 * SECOND);
+        rig.crash(A);
+        rig.pass(5 * SECOND);
+        assert_eq!((rig.depth(A, INPUT), rig.depth(A, DLQ)), (1, 0));
+        decide(&mut rig, decision).unwrap();
+        assert_eq!(rig.read(A, to(DLQ)), dead);
+    }
+}
+
+#[test]
+fn a_crash_at_any_moment_of_either_phase_leaves_the_branch_whole() {
+    for millis in 0..8 {
+        let mut rig = Rig::single("");
+        rig.send(A, message(INPUT, 0));
+        let worker = work(&mut rig);
+        let vote = rig.post(worker, step(BranchStep::Prepare));
+        rig.pass(millis.min(3));
+        let confirmed = rig.answer(&vote).is_some();
+        if confirmed {
+            rig.post(worker, step(BranchStep::Commit));
+            rig.pass(millis.saturating_sub(3));
+        }
+        rig.crash(A);
+        if !prepared(&mut rig).is_empty() {
+            decide(&mut rig, if confirmed { BranchStep::Commit } else { BranchStep::Rollback }).unwrap();
+        }
+        assert_eq!((rig.depth(A, INPUT), rig.depth(A, OUTPUT)), if confirmed { (0, 1) } else { (1, 0) }, "{millis}");
+    }
+}
+
+#[test]
+fn a_replay_of_a_branch_that_has_committed_sends_nothing_again() {
+    let mut rig = Rig::single("");
+    for _ in 0..2 {
+        let client = rig.connect(A);
+        rig.post(client, step(BranchStep::Join(PART)));
+        replay_send(&mut rig, client);
+        rig.post(client, step(BranchStep::Prepare));
+        rig.ask(client, step(BranchStep::Commit)).unwrap();
+        rig.crash(A);
+    }
+    assert_eq!(rig.read(A, to(OUTPUT)), [7]);
+}
+
+#[test]
+fn a_replay_without_the_settlements_that_were_lost_cannot_be_prepared() {
+    let mut rig = Rig::single("");
+    rig.send(A, message(INPUT, 0));
+    let worker = work(&mut rig);
+    rig.hang_up(worker);
+    let client = rig.connect(A);
+    rig.post(client, step(BranchStep::Join(PART)));
+    replay_send(&mut rig, client);
+    assert_eq!(rig.ask(client, step(BranchStep::Prepare)), Err(Refusal::RolledBack));
+    assert_eq!((rig.depth(A, INPUT), rig.depth(A, OUTPUT)), (1, 0));
+}
+
+#[test]
+fn a_prepare_waits_for_room_but_a_decision_does_not() {
+    for (decision, left) in [(BranchStep::Commit, 2), (BranchStep::Rollback, 1)] {
+        let mut rig = Rig::single("{match: 'queue://output', store_limit: 1KiB}");
+        rig.send(A, message(OUTPUT, 0).sized(KIB));
+        let worker = work(&mut rig);
+        let vote = rig.post(worker, step(BranchStep::Prepare));
+        rig.assert_at_rest();
+        assert_eq!((rig.answer(&vote), prepared(&mut rig)), (None, vec![]));
+        decide(&mut rig, decision).unwrap();
+        assert_eq!((rig.wait_for(&vote), prepared(&mut rig), rig.depth(A, OUTPUT)), (Ok(()), vec![], left));
+    }
+}
+
+#[test]
+fn commits_that_are_apart_pass_what_waits_on_their_connection() {
+    let mut rig = Rig::single("{match: 'queue://input', store_limit: 1KiB}");
+    rig.send(A, message(INPUT, 0).sized(KIB));
+    let worker = rig.consumer(A, to(INPUT));
+    let (client, [sends, takes]) = (worker.client, [1, 2].map(TransactionId));
+    let send = rig.offer(client, message(INPUT, 1));
+    rig.post(client, Action::BeginApart(sends));
+    rig.post(client, sending(message(INPUT, 2), client, Some(sends)));
+    let commit = rig.post(client, Action::Commit(sends));
+    let first = rig.take(worker).remove(0);
+    assert_eq!([rig.answer(&send), rig.answer(&commit)], [None, None]);
+    rig.post(client, Action::BeginApart(takes));
+    rig.post(client, settling(&first, Outcome::Consumed, Some(takes)));
+    rig.ask(client, Action::Commit(takes)).unwrap();
+    assert_eq!(numbers(&rig.take(worker)), [1, 2]);
+}

@@ -1,0 +1,124 @@
+//! Gives the broker's advisories the objects that Java clients look for in them.
+
+use std::collections::{BTreeSet, VecDeque};
+
+use super::codec::commands::{
+    self as wire, ADD, ConnectionId, ConnectionInfo, ConsumerId, ConsumerInfo, DestinationInfo, Id, MessageFields,
+    ProducerId, ProducerInfo, REMOVE, RemoveInfo, Subject,
+};
+use super::names;
+use crate::broker::api::Delivery;
+use crate::message::{ADVISORY_PREFIX, BodyKind, Destination, Head, Kind, TEMPORARY_ADVISORIES, Value};
+
+/// How many deleted temporary destinations a connection remembers.
+const REMEMBERED_ENDS: usize = 256;
+
+fn text<'a>(head: &'a Head, property: &str) -> Option<&'a str> {
+    if let Value::String(text) = head.property(property)? { Some(text) } else { None }
+}
+
+/// The topic's name after the prefix, and whether something has begun or ended.
+fn event(head: &Head) -> Option<(&str, bool)> {
+    let topic = head.destination.name().strip_prefix(ADVISORY_PREFIX).filter(|_| head.destination.is_advisory())?;
+    Some((topic, text(head, "event")? == "added"))
+}
+
+fn destination(head: &Head) -> Option<Destination> {
+    let (kind, name) = names::split_scheme(text(head, "orignalDestination")?)?;
+    Destination::new(kind, name).ok()
+}
+
+fn destination_info(destination: &Destination, began: bool) -> Subject {
+    Subject::Destination(Box::new(DestinationInfo {
+        connection: destination.owner().map(|owner| ConnectionId { value: Some(owner.into()) }),
+        destination: Some(names::spell(destination)),
+        operation: if began { ADD } else { REMOVE },
+        ..DestinationInfo::default()
+    }))
+}
+
+pub(super) fn subject(head: &Head) -> Option<Subject> {
+    let (topic, began) = event(head)?;
+    let removal = |id: Id| Subject::Remove(Box::new(RemoveInfo { object: Some(id), ..RemoveInfo::default() }));
+    if topic == "Connection" {
+        let id = ConnectionId { value: Some(text(head, "connectionId")?.into()) };
+        let client_id = text(head, "clientId").map(Into::into);
+        let info = ConnectionInfo { connection: Some(id.clone()), client_id, ..ConnectionInfo::default() };
+        return Some(if began { Subject::Connection(Box::new(info)) } else { removal(id.into()) });
+    }
+    let Some((role @ ("Consumer" | "Producer"), rest)) = topic.split_once('.') else {
+        return Some(destination_info(&destination(head)?, began));
+    };
+    let (kind, name) = rest.split_once('.')?;
+    let kind = if kind == "Queue" { Kind::Queue } else { Kind::Topic };
+    let destination = Some(wire::Destination { kind, name: Some(name.into()) });
+    if role == "Producer" {
+        let id = names::producer_id(text(head, "producerId")?)?;
+        let info = ProducerInfo { producer: Some(id.clone()), destination, ..ProducerInfo::default() };
+        return Some(if began { Subject::Producer(Box::new(info)) } else { removal(id.into()) });
+    }
+    let ProducerId { connection, session, value } = names::producer_id(text(head, "consumerId")?)?;
+    let (id, selector) = (ConsumerId { connection, session, value }, text(head, "selector").map(Into::into));
+    let info = ConsumerInfo { consumer: Some(id.clone()), destination, selector, ..ConsumerInfo::default() };
+    Some(if began { Subject::Consumer(Box::new(info)) } else { removal(id.into()) })
+}
+
+/// The consumer by which a client learns of temporary destinations. It refuses to send to any other.
+pub(super) struct Watcher {
+    pub(super) consumer: ConsumerId,
+    /// As many as the mesh has, and the reply addresses of requests whose senders have gone.
+    known: BTreeSet<Destination>,
+    ended: VecDeque<Destination>,
+}
+
+impl Watcher {
+    /// Beyond this many, a destination is announced again with each request.
+    const MAX_KNOWN: usize = 10_000;
+
+    pub(super) fn new(consumer: ConsumerId) -> Self {
+        Self { consumer, known: BTreeSet::new(), ended: VecDeque::new() }
+    }
+
+    /// Notes an advisory that is for the watcher, and says whether the client should get it.
+    pub(super) fn note(&mut self, head: &Head) -> bool {
+        let (Some((_, began)), Some(destination)) = (event(head), destination(head)) else { return true };
+        // A client knows its own, and must not hear that they ended with the socket that it has just replaced.
+        if destination.owner() == self.consumer.connection.as_deref() {
+            return false;
+        }
+        if began {
+            self.ended.retain(|ended| *ended != destination);
+            self.learn(destination);
+        } else {
+            self.known.remove(&destination);
+            self.ended.truncate(REMEMBERED_ENDS - 1);
+            self.ended.push_front(destination);
+        }
+        true
+    }
+
+    fn learn(&mut self, destination: Destination) {
+        if self.known.len() < Self::MAX_KNOWN {
+            self.known.insert(destination);
+        }
+    }
+
+    /// An advisory to send ahead of a request, which may have overtaken the real one.
+    pub(super) fn introduce(&mut self, request: &Delivery) -> Option<wire::Message> {
+        let reply_to = request.message.head.extras.as_ref()?.reply_to.as_ref()?;
+        let foreign = Some(reply_to.owner()?) != self.consumer.connection.as_deref();
+        if !foreign || request.hints.reply_to_deleted || self.known.contains(reply_to) || self.ended.contains(reply_to)
+        {
+            return None;
+        }
+        self.learn(reply_to.clone());
+        let name = Some(TEMPORARY_ADVISORIES[usize::from(reply_to.kind() == Kind::TempTopic)].into());
+        let fields = MessageFields {
+            destination: Some(wire::Destination { kind: Kind::Topic, name }),
+            id: Some(wire::MessageId { producer: Some(wire::ProducerId::default()), ..wire::MessageId::default() }),
+            subject: Some(destination_info(reply_to, true)),
+            ..MessageFields::default()
+        };
+        Some(wire::Message { kind: BodyKind::Empty, fields })
+    }
+}

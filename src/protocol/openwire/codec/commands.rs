@@ -1,0 +1,233 @@
+//! The layout of every command, for both encodings and both directions. The names are ActiveMQ's.
+
+use super::field::{Array, Cacheable, Cached, Content, Field, Nested, Object, Octets, Since, Text, one_of, structures};
+use super::reader::Reader;
+#[cfg(test)]
+use super::tests::{Dice, Draw};
+use super::writer::Encoder;
+use super::{Malformed, Result};
+use crate::message::{BodyKind, Kind};
+
+structures! {
+    ConnectionId = 120 { value: Text }
+    SessionId = 121 { connection: Text, value: i64 }
+    ConsumerId = 122 { connection: Text, session: i64, value: i64 }
+    ProducerId = 123 { connection: Text, value: i64, session: i64 }
+    BrokerId = 124 { value: Text }
+    MessageId = 110 { text_view: Since<10, Text>, producer: Cached<ProducerId>, sequence: i64, broker_sequence: i64 }
+    LocalTransactionId = 111 { value: i64, connection: Cached<ConnectionId> }
+    XaTransactionId = 112 { format: i32, global: Octets, branch: Octets }
+    NetworkBridgeFilter = 91 { broker: Cached<BrokerId>, message_ttl: i32, consumer_ttl: i32 }
+
+    /// Stack traces are never agreed to, so this is all of it. The class is only ever text here.
+    Throwable { class: Text, message: Text }
+
+    /// How every command begins, but for the handshake.
+    Base { id: i32, response_required: bool }
+
+    WireFormatInfo = 1 { magic: u64, version: i32, options: Octets }
+    BrokerInfo = 2 {
+        base: Base, broker: Cached<BrokerId>, url: Text, peers: Array<BrokerId>, name: Text, slave: bool, master: bool,
+        fault_tolerant: bool, duplex: bool, network_connection: bool, connection: i64, upload_url: Text,
+        network_properties: Text,
+    }
+    ConnectionInfo = 3 {
+        base: Base, connection: Cached<ConnectionId>, client_id: Text, password: Text, user: Text,
+        broker_path: Array<BrokerId>, master_connector: bool, manageable: bool, client_master: bool,
+        fault_tolerant: bool, failover_reconnect: bool, client_ip: Text,
+    }
+    SessionInfo = 4 { base: Base, session: Cached<SessionId> }
+    ConsumerInfo = 5 {
+        base: Base, consumer: Cached<ConsumerId>, browser: bool, destination: Cached<Destination>, prefetch: i32,
+        pending_limit: i32, dispatch_async: bool, selector: Text, client_id: Since<10, Text>, subscription: Text,
+        no_local: bool, exclusive: bool, retroactive: bool, priority: i8, broker_path: Array<BrokerId>,
+        predicate: Nested<NetworkBridgeFilter>, network_subscription: bool, optimized_acknowledge: bool,
+        no_range_acks: bool, network_consumer_path: Array<ConsumerId>,
+    }
+    ProducerInfo = 6 {
+        base: Base, producer: Cached<ProducerId>, destination: Cached<Destination>, broker_path: Array<BrokerId>,
+        dispatch_async: bool, window: i32,
+    }
+    TransactionInfo = 7 { base: Base, connection: Cached<ConnectionId>, transaction: Cached<Id>, step: i8 }
+    DestinationInfo = 8 {
+        base: Base, connection: Cached<ConnectionId>, destination: Cached<Destination>, operation: i8, timeout: i64,
+        broker_path: Array<BrokerId>,
+    }
+    RemoveSubscriptionInfo = 9 { base: Base, connection: Cached<ConnectionId>, subscription: Text, client_id: Text }
+    KeepAliveInfo = 10 { base: Base }
+    ShutdownInfo = 11 { base: Base }
+    RemoveInfo = 12 { base: Base, object: Cached<Id>, last_delivered: i64 }
+    FlushCommand = 15 { base: Base }
+    ConnectionError = 16 { base: Base, exception: Option<Throwable>, connection: Nested<ConnectionId> }
+    ConsumerControl = 17 {
+        base: Base, destination: Nested<Destination>, close: bool, consumer: Nested<ConsumerId>, prefetch: i32,
+        flush: bool, start: bool, stop: bool,
+    }
+    ConnectionControl = 18 {
+        base: Base, close: bool, exit: bool, fault_tolerant: bool, resume: bool, suspend: bool,
+        connected_brokers: Text, reconnect_to: Text, rebalance: bool, token: Octets,
+    }
+    ProducerAck = 19 { base: Base, producer: Nested<ProducerId>, size: i32 }
+    MessagePull = 20 {
+        base: Base, consumer: Cached<ConsumerId>, destination: Cached<Destination>, timeout: i64,
+        correlation_id: Text, message: Nested<MessageId>,
+    }
+    MessageDispatch = 21 {
+        base: Base, consumer: Cached<ConsumerId>, destination: Cached<Destination>, message: Nested<Message>,
+        redeliveries: i32,
+    }
+    MessageAck = 22 {
+        base: Base, destination: Cached<Destination>, transaction: Cached<Id>, consumer: Cached<ConsumerId>, kind: i8,
+        first: Nested<MessageId>, last: Nested<MessageId>, count: i32, poison_cause: Option<Throwable>,
+    }
+    MessageFields {
+        base: Base, producer: Cached<ProducerId>, destination: Cached<Destination>, transaction: Cached<Id>,
+        original_destination: Cached<Destination>, id: Nested<MessageId>, original_transaction: Cached<Id>,
+        group: Text, group_sequence: i32, correlation_id: Text, persistent: bool, expiration: i64, priority: i8,
+        reply_to: Nested<Destination>, timestamp: i64, jms_type: Text, content: Content, properties: Octets,
+        subject: Nested<Subject>, target_consumer: Cached<ConsumerId>, compressed: bool, redeliveries: i32,
+        broker_path: Array<BrokerId>, arrival: i64, user: Text, received_by_bridge: bool, droppable: bool,
+        cluster: Array<BrokerId>, broker_in_time: i64, broker_out_time: i64, first_of_group: Since<10, bool>,
+    }
+    BlobMessage = 29 { fields: MessageFields, url: Text, mime_type: Text, deleted_by_broker: bool }
+    Response = 30 { base: Base, request: i32 }
+    ExceptionResponse = 31 { base: Base, request: i32, exception: Option<Throwable> }
+    DataArrayResponse = 33 { base: Base, request: i32, data: Array<XaTransactionId> }
+    IntegerResponse = 34 { base: Base, request: i32, result: i32 }
+}
+
+/// The operations of a [`DestinationInfo`].
+pub(in crate::protocol::openwire) const ADD: i8 = 0;
+pub(in crate::protocol::openwire) const REMOVE: i8 = 1;
+
+one_of! {
+    /// What a client may send after the handshake.
+    Request {
+        Message(Box<Message>), Ack(Box<MessageAck>), Transaction(TransactionInfo), Pull(Box<MessagePull>),
+        Connection(Box<ConnectionInfo>), Session(SessionInfo), Consumer(Box<ConsumerInfo>), Producer(ProducerInfo),
+        Destination(DestinationInfo), Unsubscribe(RemoveSubscriptionInfo), Remove(RemoveInfo),
+        KeepAlive(KeepAliveInfo), Shutdown(ShutdownInfo), Flush(FlushCommand), ConsumerControl(ConsumerControl),
+        ConnectionControl(ConnectionControl), Blob(Box<BlobMessage>), Broker(Box<BrokerInfo>), Response(Response),
+    }
+}
+
+one_of! {
+    /// What an advisory message is about.
+    Subject {
+        Destination(Box<DestinationInfo>), Connection(Box<ConnectionInfo>), Consumer(Box<ConsumerInfo>),
+        Producer(Box<ProducerInfo>), Remove(Box<RemoveInfo>),
+    }
+}
+
+macro_rules! cacheable {
+    ($($variant:ident($inner:ty)),* $(,)?) => {
+        one_of! {
+            /// Whatever can be in the marshal cache.
+            Id { $($variant($inner)),* }
+        }
+
+        $(impl From<$inner> for Id {
+            fn from(inner: $inner) -> Self {
+                Self::$variant(inner)
+            }
+        }
+
+        impl Cacheable for $inner {
+            fn within(id: &Id) -> Option<&Self> {
+                if let Id::$variant(inner) = id { Some(inner) } else { None }
+            }
+        })*
+    };
+}
+
+cacheable! {
+    Connection(ConnectionId), Session(SessionId), Consumer(ConsumerId), Producer(ProducerId), Broker(BrokerId),
+    Local(LocalTransactionId), Xa(XaTransactionId), Destination(Destination),
+}
+
+impl Cacheable for Id {
+    fn within(id: &Id) -> Option<&Self> {
+        Some(id)
+    }
+}
+
+/// Declares an object whose type code stands for its `kind`.
+macro_rules! family {
+    ($name:ident { $field:ident: $layout:ty } $kind:ty { $($code:literal => $first:ident $(| $other:ident)*),* $(,)? }) => {
+        #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+        pub(in crate::protocol::openwire) struct $name {
+            pub(in crate::protocol::openwire) kind: $kind,
+            pub(in crate::protocol::openwire) $field: <$layout as Field>::Value,
+        }
+
+        impl Object for $name {
+            fn has_code(code: u8) -> bool {
+                [$($code),*].contains(&code)
+            }
+
+            fn code(&self) -> u8 {
+                match self.kind {
+                    $(<$kind>::$first $(| <$kind>::$other)* => $code,)*
+                }
+            }
+
+            fn read_as(code: u8, reader: &mut Reader<'_>) -> Result<Self> {
+                let kind = match code {
+                    $($code => <$kind>::$first,)*
+                    _ => return Err(Malformed::Type(code)),
+                };
+                Ok(Self { kind, $field: <$layout>::read(reader)? })
+            }
+
+            fn write_fields(&self, encoder: &mut Encoder) {
+                <$layout>::write(&self.$field, encoder);
+            }
+        }
+
+        #[cfg(test)]
+        impl Draw for $name {
+            type Drawn = Self;
+
+            fn draw(dice: &mut Dice) -> Self {
+                let kinds = [$(<$kind>::$first),*];
+                Self { kind: kinds[dice.below(kinds.len())], $field: <$layout as Draw>::draw(dice) }
+            }
+        }
+    };
+}
+
+family! {
+    Destination { name: Text }
+    Kind { 100 => Queue | Subscription, 101 => Topic, 102 => TempQueue, 103 => TempTopic }
+}
+
+family! {
+    Message { fields: MessageFields }
+    BodyKind { 23 => Empty, 24 => Bytes, 25 => Map, 26 => Object, 27 => Stream, 28 => Text | NoText }
+}
+
+impl Request {
+    pub(in crate::protocol::openwire) fn base(&self) -> &Base {
+        match self {
+            Self::Message(message) => &message.fields.base,
+            Self::Blob(message) => &message.fields.base,
+            Self::Ack(ack) => &ack.base,
+            Self::Pull(pull) => &pull.base,
+            Self::Connection(info) => &info.base,
+            Self::Consumer(info) => &info.base,
+            Self::Broker(info) => &info.base,
+            Self::Transaction(TransactionInfo { base, .. })
+            | Self::Session(SessionInfo { base, .. })
+            | Self::Producer(ProducerInfo { base, .. })
+            | Self::Destination(DestinationInfo { base, .. })
+            | Self::Unsubscribe(RemoveSubscriptionInfo { base, .. })
+            | Self::Remove(RemoveInfo { base, .. })
+            | Self::KeepAlive(KeepAliveInfo { base })
+            | Self::Shutdown(ShutdownInfo { base })
+            | Self::Response(Response { base, .. })
+            | Self::Flush(FlushCommand { base })
+            | Self::ConsumerControl(ConsumerControl { base, .. })
+            | Self::ConnectionControl(ConnectionControl { base, .. }) => base,
+        }
+    }
+}

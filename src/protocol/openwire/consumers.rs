@@ -1,0 +1,223 @@
+//! One connection's consumers: what they ask for, what they are sent, and what they acknowledge.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use smol_str::SmolStr;
+
+use super::advisories::Watcher;
+use super::codec::Encoder;
+use super::codec::commands::{self as wire, ConsumerControl, ConsumerInfo, MessageAck, MessageDispatch, MessagePull};
+use super::exception::{Class, Failure, required};
+use super::names::{self, Key};
+use super::outbound::Outbound;
+use crate::broker::api::{
+    AckMode, Acknowledgement, Action, ConsumerId, Delivered, Delivery, Outcome, Subscription, Tag, TransactionId,
+};
+use crate::message::{Pattern, TEMPORARY_ADVISORIES};
+use crate::protocol::buffers::Outbox;
+use crate::selector::{Selector, Typing};
+
+/// The kinds of [`MessageAck`].
+pub(super) const DELIVERED: i8 = 0;
+const POISON: i8 = 1;
+const STANDARD: i8 = 2;
+const REDELIVERED: i8 = 3;
+const INDIVIDUAL: i8 = 4;
+const UNMATCHED: i8 = 5;
+const EXPIRED: i8 = 6;
+
+/// Of the reason that a client gives for a dead letter.
+const MAX_CAUSE_CHARACTERS: usize = 2000;
+
+/// The last delivery of a consumer whose application saw none.
+const NONE_DELIVERED: i64 = -1;
+
+/// The session of the consumers that a connection makes for itself.
+const OWN_SESSION: i64 = -1;
+
+/// A broker sequence is a tag in this many bits, below a number that tells this socket from earlier ones.
+const TAG_BITS: u32 = 40;
+
+struct Consumer {
+    id: wire::ConsumerId,
+    browser: bool,
+}
+
+pub(super) struct Consumers {
+    by_key: BTreeMap<Key, ConsumerId>,
+    by_number: BTreeMap<ConsumerId, Consumer>,
+    added: u64,
+    watcher: Option<(ConsumerId, Watcher)>,
+    outbound: Outbound,
+    first_sequence: i64,
+}
+
+fn key(id: &wire::ConsumerId) -> Key {
+    (id.session, id.value)
+}
+
+impl Consumers {
+    pub(super) fn new(nonce: u64) -> Self {
+        let (by_key, by_number, watcher, outbound) = Default::default();
+        let first_sequence = ((nonce >> (TAG_BITS + 2) | 1) << TAG_BITS) as i64;
+        Self { by_key, by_number, added: 0, watcher, outbound, first_sequence }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.by_key.is_empty()
+    }
+
+    fn find(&self, id: Option<&wire::ConsumerId>) -> Result<Option<ConsumerId>, Failure> {
+        Ok(self.by_key.get(&key(required(id, "consumer id")?)).copied())
+    }
+
+    /// None for a delivery that came by another socket, before a failover.
+    fn tag(&self, broker_sequence: i64) -> Option<Tag> {
+        let tag = broker_sequence.checked_sub(self.first_sequence)?;
+        (0..1 << TAG_BITS).contains(&tag).then_some(Tag(tag as u64))
+    }
+
+    /// None if the consumer is there already: after a failover, a request may come twice.
+    pub(super) fn add(
+        &mut self,
+        info: ConsumerInfo,
+        connection: &SmolStr,
+    ) -> Result<Option<(ConsumerId, Box<Subscription>)>, Failure> {
+        let id = wire::ConsumerId { connection: Some(connection.clone()), ..required(info.consumer, "consumer id")? };
+        if self.by_key.contains_key(&key(&id)) {
+            return Ok(None);
+        } else if info.network_subscription || info.predicate.is_some() {
+            return Err(Class::Jms.because("ActiveMQ's network subscriptions are not supported"));
+        }
+        let (first, mut patterns) = names::parts(&required(info.destination, "destination")?, Pattern::new)?;
+        patterns.insert(0, first);
+        let selector = info.selector.filter(|text| !text.trim().is_empty());
+        let selector = selector.map(|text| Selector::parse(&text, Typing::Strict)).transpose();
+        // It is also sent messages that the broker knows nothing of, so its acknowledgements are of no use.
+        let watches = id.session == OWN_SESSION
+            && self.watcher.is_none()
+            && patterns.iter().map(Pattern::name).eq(TEMPORARY_ADVISORIES);
+        let subscription = Subscription {
+            patterns,
+            mode: if watches { AckMode::Auto } else { AckMode::Individual },
+            prefetch: prefetch(info.prefetch, info.browser || watches),
+            selector: selector.map_err(|cause| Class::InvalidSelector.because(cause))?,
+            exclusive: info.exclusive,
+            priority: info.priority,
+            pending_limit: u64::try_from(info.pending_limit).ok().filter(|&limit| limit > 0),
+            label: Some(names::id_text(connection, id.session, id.value)),
+            no_local: info.no_local,
+            retroactive: info.retroactive,
+            browse: info.browser,
+            durable: info.subscription,
+        };
+        self.added += 1;
+        let number = ConsumerId(self.added);
+        if watches {
+            self.watcher = Some((number, Watcher::new(id.clone())));
+        }
+        self.by_key.insert(key(&id), number);
+        self.by_number.insert(number, Consumer { id, browser: info.browser });
+        Ok(Some((number, Box::new(subscription))))
+    }
+
+    pub(super) fn forget(&mut self, number: ConsumerId) {
+        if let Some(consumer) = self.by_number.remove(&number) {
+            self.by_key.remove(&key(&consumer.id));
+        }
+        self.watcher.take_if(|(watcher, _)| *watcher == number);
+    }
+
+    /// `last_delivered` is the highest broker sequence that the application has seen from any of them.
+    pub(super) fn remove(&mut self, keys: RangeInclusive<Key>, last_delivered: i64) -> Vec<Action> {
+        let seen = if last_delivered == NONE_DELIVERED { Some(Tag(0)) } else { self.tag(last_delivered) };
+        let numbers: Vec<_> = self.by_key.range(keys).map(|(_, &number)| number).collect();
+        numbers.iter().for_each(|&number| self.forget(number));
+        let close = |number| seen.map_or(Action::Unsubscribe(number), |seen| Action::Close(number, seen));
+        numbers.into_iter().map(close).collect()
+    }
+
+    fn is_watcher(&self, number: ConsumerId) -> bool {
+        self.watcher.as_ref().is_some_and(|(watcher, _)| *watcher == number)
+    }
+
+    pub(super) fn control(&self, control: &ConsumerControl) -> Result<Action, Failure> {
+        Ok(self.find(control.consumer.as_ref())?.map_or(Action::Nothing, |number| {
+            Action::Prefetch(
+                number,
+                prefetch(control.prefetch, self.by_number[&number].browser || self.is_watcher(number)),
+            )
+        }))
+    }
+
+    pub(super) fn pull(&self, pull: &MessagePull) -> Result<Action, Failure> {
+        let patience = (pull.timeout != 0).then(|| Duration::from_millis(pull.timeout.max(0) as u64));
+        let number = self.find(pull.consumer.as_ref())?.filter(|number| !self.by_number[number].browser);
+        Ok(number.map_or(Action::Nothing, |number| Action::Pull(number, patience)))
+    }
+
+    pub(super) fn acknowledge(&self, ack: &MessageAck, transaction: Option<TransactionId>) -> Result<Action, Failure> {
+        let outcome = match ack.kind {
+            DELIVERED => None,
+            STANDARD | INDIVIDUAL | UNMATCHED => Some(Outcome::Consumed),
+            POISON => Some(Outcome::Poisoned),
+            EXPIRED => Some(Outcome::Expired),
+            REDELIVERED => return Ok(Action::Nothing),
+            kind => return Err(Failure::Violation(format!("acknowledgement type {kind} is unknown"))),
+        };
+        // No consumer has the number 0, so the broker counts the acknowledgement as one that names nothing.
+        let consumer = self.find(ack.consumer.as_ref())?.unwrap_or(ConsumerId(0));
+        if self.is_watcher(consumer) {
+            return Ok(Action::Nothing);
+        }
+        let delivered = |id: &wire::MessageId| {
+            Some(Delivered { tag: self.tag(id.broker_sequence), id: self.outbound.recognize(id)? })
+        };
+        let last = required(ack.last.as_ref().and_then(delivered), "last message id")?;
+        let (first, count) = match ack.kind {
+            INDIVIDUAL => (Some(last.clone()), 1),
+            _ => (ack.first.as_ref().and_then(delivered), ack.count.max(0) as usize),
+        };
+        let cause = ack.poison_cause.as_ref().and_then(|cause| cause.message.as_ref());
+        let cause = cause.map(|text| text.chars().take(MAX_CAUSE_CHARACTERS).collect());
+        Ok(Action::Acknowledge(Box::new(Acknowledgement { consumer, first, last, count, outcome, cause, transaction })))
+    }
+
+    pub(super) fn deliver(&mut self, delivery: &Delivery, encoder: &mut Encoder, outbox: &mut Outbox) {
+        let Some(consumer) = self.by_number.get(&delivery.consumer) else { return };
+        if let Some((number, watcher)) = &mut self.watcher {
+            if *number == delivery.consumer && !watcher.note(&delivery.message.head) {
+                return;
+            } else if let Some(advisory) = watcher.introduce(delivery) {
+                encoder.encode(&dispatch(&watcher.consumer, Some(advisory), 0), outbox);
+            }
+        }
+        let mut message = self.outbound.message(&delivery.message, self.first_sequence + delivery.tag.0 as i64);
+        message.fields.first_of_group = delivery.hints.opens_group;
+        encoder.encode(&dispatch(&consumer.id, Some(message), delivery.redeliveries), outbox);
+    }
+
+    /// Ends a browse, or a pull that found nothing.
+    pub(super) fn deliver_nothing(&self, number: ConsumerId, encoder: &mut Encoder, outbox: &mut Outbox) {
+        if let Some(consumer) = self.by_number.get(&number) {
+            encoder.encode(&dispatch(&consumer.id, None, 0), outbox);
+        }
+    }
+}
+
+/// A browser takes an empty pull for the end of the queue, so it is never left to pull.
+fn prefetch(asked: i32, never_pulls: bool) -> u32 {
+    asked.max(never_pulls.into()) as u32
+}
+
+fn dispatch(consumer: &wire::ConsumerId, message: Option<wire::Message>, redeliveries: u16) -> MessageDispatch {
+    MessageDispatch {
+        base: wire::Base::default(),
+        consumer: Some(consumer.clone()),
+        destination: message.as_ref().and_then(|message| message.fields.destination.clone()),
+        message,
+        redeliveries: redeliveries.into(),
+    }
+}

@@ -1,0 +1,103 @@
+//! Failures, as the Java exceptions that applications expect.
+
+use std::fmt::Display;
+
+use smol_str::{SmolStr, format_smolstr};
+
+use super::codec::Malformed;
+use super::codec::commands::Throwable;
+use crate::broker::api::Refusal;
+
+/// The error codes of `XAException`.
+const XA_RBROLLBACK: i32 = 100;
+const XAER_RMERR: i32 = -3;
+const XAER_NOTA: i32 = -4;
+const XAER_PROTO: i32 = -6;
+
+#[derive(Debug)]
+pub(super) enum Failure {
+    /// The request fails, and the connection goes on.
+    Thrown(Class, SmolStr),
+    /// No real client sends this, so the connection ends.
+    Violation(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Class {
+    Jms,
+    IllegalState,
+    InvalidClientId,
+    InvalidDestination,
+    InvalidSelector,
+    MessageFormat,
+    ResourceAllocation,
+    RolledBack,
+    Xa,
+}
+
+impl Class {
+    pub(super) fn because(self, cause: impl Display) -> Failure {
+        Failure::Thrown(self, format_smolstr!("{cause}"))
+    }
+
+    pub(super) fn throwable(self, message: SmolStr) -> Throwable {
+        let class = match self {
+            Self::Jms => "javax.jms.JMSException",
+            Self::IllegalState => "javax.jms.IllegalStateException",
+            Self::InvalidClientId => "javax.jms.InvalidClientIDException",
+            Self::InvalidDestination => "javax.jms.InvalidDestinationException",
+            Self::InvalidSelector => "javax.jms.InvalidSelectorException",
+            Self::MessageFormat => "javax.jms.MessageFormatException",
+            Self::ResourceAllocation => "javax.jms.ResourceAllocationException",
+            Self::RolledBack => "javax.jms.TransactionRolledBackException",
+            Self::Xa => "javax.transaction.xa.XAException",
+        };
+        Throwable { class: Some(SmolStr::new_static(class)), message: Some(message) }
+    }
+}
+
+impl Failure {
+    pub(super) fn of(refusal: &Refusal) -> Self {
+        let class = match refusal {
+            Refusal::ClientIdInUse(_) => Class::InvalidClientId,
+            Refusal::Limit { .. } | Refusal::Full(_) => Class::ResourceAllocation,
+            Refusal::NoSuchTransaction => Class::IllegalState,
+            Refusal::RolledBack => Class::RolledBack,
+            Refusal::NotOwner(_)
+            | Refusal::Deleted(_)
+            | Refusal::NotDurable
+            | Refusal::NotBrowsable
+            | Refusal::NoSuchDurable(_) => Class::InvalidDestination,
+            Refusal::Schedule { .. } => Class::MessageFormat,
+            _ => Class::Jms,
+        };
+        class.because(refusal)
+    }
+
+    /// `undone` says that the refusal of this step has rolled the branch back.
+    pub(super) fn of_branch(refusal: &Refusal, undone: bool) -> Self {
+        let code = match refusal {
+            Refusal::NoSuchTransaction => XAER_NOTA,
+            Refusal::NotPrepared => XAER_PROTO,
+            _ if undone => XA_RBROLLBACK,
+            _ => XAER_RMERR,
+        };
+        // The client finds the code at the end of the text.
+        Class::Xa.because(format_args!("{refusal}, xaErrorCode:{code}"))
+    }
+
+    pub(super) fn limit(what: &'static str, limit: usize) -> Self {
+        Self::of(&Refusal::Limit { what, limit })
+    }
+}
+
+impl From<Malformed> for Failure {
+    fn from(malformed: Malformed) -> Self {
+        Self::Violation(malformed.to_string())
+    }
+}
+
+/// A field that the protocol lets be null, and that the command makes no sense without.
+pub(super) fn required<T>(field: Option<T>, what: &str) -> Result<T, Failure> {
+    field.ok_or_else(|| Failure::Violation(format!("a command lacks its {what}")))
+}

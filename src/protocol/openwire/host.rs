@@ -1,0 +1,64 @@
+//! What all of a node's OpenWire connections share.
+
+use std::net::SocketAddr;
+use std::sync::{Mutex, OnceLock, PoisonError};
+use std::time::Duration;
+
+use smol_str::{SmolStr, format_smolstr};
+use tokio::time::Instant;
+use tracing::warn;
+
+use super::codec::commands::{BrokerId, BrokerInfo};
+use crate::message::MAX_HEAD_BYTES;
+use crate::printable::Printable;
+use crate::protocol::Introduction;
+
+/// A client that reconnects and fails without end must not fill the log.
+const WARNINGS_PER_PERIOD: u32 = 20;
+const WARNING_PERIOD: Duration = Duration::from_secs(600);
+
+pub(in crate::protocol) struct Host {
+    pub(super) introduction: Introduction,
+    pub(super) max_body_bytes: usize,
+    /// A transaction manager takes two connections with the same id for one resource.
+    id: OnceLock<SmolStr>,
+    /// When the period began, and the warnings in it.
+    warnings: Mutex<(Instant, u32)>,
+}
+
+impl Host {
+    pub(in crate::protocol) fn new(introduction: Introduction, max_body_bytes: u64) -> Self {
+        Self {
+            id: OnceLock::new(),
+            introduction,
+            max_body_bytes: max_body_bytes.try_into().unwrap_or(usize::MAX),
+            warnings: Mutex::new((Instant::now(), 0)),
+        }
+    }
+
+    /// Room for the largest body, its properties and its headers.
+    pub(super) fn max_frame_bytes(&self) -> usize {
+        self.max_body_bytes.saturating_add(2 * MAX_HEAD_BYTES).min(i32::MAX as usize)
+    }
+
+    /// The first connection's `nonce` tells this node from one of the same name in another mesh.
+    pub(super) fn broker_info(&self, nonce: u64) -> BrokerInfo {
+        let id = self.id.get_or_init(|| format_smolstr!("ID:{}-{nonce:016x}", self.introduction.name));
+        BrokerInfo {
+            broker: Some(BrokerId { value: Some(id.clone()) }),
+            name: Some(self.introduction.name.clone()),
+            ..BrokerInfo::default()
+        }
+    }
+
+    pub(super) fn warn_of(&self, peer: SocketAddr, cause: &str) {
+        let (since, count) = &mut *self.warnings.lock().unwrap_or_else(PoisonError::into_inner);
+        if since.elapsed() >= WARNING_PERIOD {
+            (*since, *count) = (Instant::now(), 0);
+        }
+        if *count < WARNINGS_PER_PERIOD {
+            *count += 1;
+            warn!("closed the OpenWire connection from {peer}: {}", Printable(cause));
+        }
+    }
+}

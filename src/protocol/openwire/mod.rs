@@ -1,0 +1,20 @@
+//! OpenWire 9 to 12, the protocol of ActiveMQ Classic's Java client.
+
+mod advisories;
+mod body;
+mod codec;
+mod consumers;
+mod exception;
+mod handshake;
+mod host;
+mod names;
+mod outbound;
+mod producers;
+mod requests;
+mod session;
+#[cfg(test)]
+mod tests;
+mod transactions;
+
+pub(super) use self::host::Host;
+pub(super) use self::session::Session;

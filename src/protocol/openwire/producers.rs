@@ -1,0 +1,139 @@
+//! One connection's producers, and the messages that they send.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+
+use smol_str::SmolStr;
+
+use super::codec::commands::{self as wire, MessageFields, ProducerAck, ProducerId, ProducerInfo};
+use super::codec::values;
+use super::exception::{Class, Failure, required};
+use super::names::Key;
+use super::{body, names};
+use crate::broker::api::Action;
+use crate::message::{
+    DUPLICATE_ID, Destination, Extras, Head, MAX_HEAD_BYTES, MAX_PRIORITY, Message, MessageId, Resend,
+};
+use crate::time::Timestamp;
+
+const MAX_PRODUCERS: usize = 100_000;
+
+/// A message does not pay for its producer's name against the limits, so that must be short.
+pub(super) const MAX_ID_BYTES: usize = 512;
+
+/// What the client counts for a message beside its properties and content.
+const WINDOW_OVERHEAD: usize = 1024;
+
+/// ActiveMQ takes what is sent here as a request to list or cancel scheduled messages.
+const SCHEDULER_MANAGEMENT: &str = "ActiveMQ.Scheduler.Management";
+
+struct Producer {
+    windowed: bool,
+    /// The id that the broker knows it by, if it is bound to a destination.
+    declared: Option<SmolStr>,
+}
+
+#[derive(Default)]
+pub(super) struct Producers {
+    by_key: BTreeMap<Key, Producer>,
+    /// Most messages have the producer and the destination of the one before.
+    last_producer: Option<(ProducerId, SmolStr)>,
+    last_destination: Option<(wire::Destination, Destination)>,
+}
+
+impl Producers {
+    pub(super) fn add(&mut self, info: ProducerInfo) -> Result<Action, Failure> {
+        let id = required(info.producer, "producer id")?;
+        if self.by_key.len() >= MAX_PRODUCERS {
+            return Err(Failure::limit("producers on one connection", MAX_PRODUCERS));
+        }
+        let (key, name) = ((id.session, id.value), self.name(id)?);
+        let parts = info.destination.map(|spelt| self.destination(spelt)).transpose()?;
+        self.by_key
+            .insert(key, Producer { windowed: info.window > 0, declared: parts.is_some().then(|| name.clone()) });
+        Ok(parts.map_or(Action::Nothing, |(first, others)| Action::AddProducer(name, [vec![first], others].concat())))
+    }
+
+    pub(super) fn remove(&mut self, keys: RangeInclusive<Key>) -> impl Iterator<Item = Action> {
+        let removed = self.by_key.extract_if(keys, |_, _| true);
+        removed.filter_map(|(_, producer)| producer.declared.map(Action::RemoveProducer))
+    }
+
+    /// What reopens the producer's window after this send, if it takes any of that.
+    pub(super) fn window_ack(&self, fields: &MessageFields) -> Option<ProducerAck> {
+        let id = fields.producer.as_ref().filter(|_| !fields.base.response_required)?;
+        self.by_key.get(&(id.session, id.value)).filter(|producer| producer.windowed)?;
+        let content = fields.content.as_ref().map_or(0, |content| content.bytes.len());
+        let size = WINDOW_OVERHEAD + content + fields.properties.as_ref().map_or(0, Vec::len);
+        Some(ProducerAck { producer: Some(id.clone()), size: size as i32, ..ProducerAck::default() })
+    }
+
+    /// The message, and the other parts of its destination if that is a composite.
+    pub(super) fn message(
+        &mut self,
+        wire::Message { kind, fields }: wire::Message,
+        resend: Resend,
+        max_body_bytes: usize,
+    ) -> Result<(Message, Vec<Destination>), Failure> {
+        let id = required(fields.id, "message id")?;
+        let id =
+            MessageId { producer: self.name(required(id.producer, "producer id")?)?, sequence: id.sequence as u64 };
+        let (destination, also) = self.destination(required(fields.destination, "destination")?)?;
+        let mut properties = match fields.properties {
+            Some(bytes) if bytes.len() > MAX_HEAD_BYTES => {
+                return Err(Class::Jms.because(format_args!("the properties exceed {MAX_HEAD_BYTES} bytes")));
+            }
+            Some(bytes) => values::read_map(&bytes)?,
+            None => Vec::new(),
+        };
+        // Only a broker may say who sent a message.
+        properties.retain(|(name, _)| name != "JMSXUserID");
+        properties.shrink_to_fit();
+        let extras = Extras {
+            correlation_id: fields.correlation_id,
+            reply_to: fields.reply_to.as_ref().map(names::single).transpose()?,
+            jms_type: fields.jms_type,
+            group: fields.group,
+            group_sequence: fields.group_sequence,
+            original_destination: fields.original_destination.and_then(|original| names::single(&original).ok()),
+        };
+        let (body_kind, body) = body::from_content(kind, fields.content, fields.compressed, max_body_bytes)?;
+        let head = Head {
+            id,
+            destination,
+            body_kind,
+            persistent: fields.persistent,
+            priority: (fields.priority.max(0) as u8).min(MAX_PRIORITY),
+            timestamp: Timestamp(fields.timestamp.max(0) as u64),
+            expires: (fields.expiration > 0).then_some(Timestamp(fields.expiration as u64)),
+            resend: if properties.iter().any(|(name, _)| name == DUPLICATE_ID) { Resend::ByProperty } else { resend },
+            properties,
+            extras: (extras != Extras::default()).then(|| Box::new(extras)),
+        };
+        Ok((Message { head, body }, also))
+    }
+
+    fn name(&mut self, id: ProducerId) -> Result<SmolStr, Failure> {
+        if let Some((_, name)) = self.last_producer.as_ref().filter(|(last, _)| *last == id) {
+            return Ok(name.clone());
+        }
+        let name = names::producer_name(&id);
+        if name.len() > MAX_ID_BYTES {
+            return Err(Failure::limit("bytes in a producer's id", MAX_ID_BYTES));
+        }
+        self.last_producer = Some((id, name.clone()));
+        Ok(name)
+    }
+
+    fn destination(&mut self, spelt: wire::Destination) -> Result<(Destination, Vec<Destination>), Failure> {
+        if let Some((_, destination)) = self.last_destination.as_ref().filter(|(last, _)| *last == spelt) {
+            return Ok((destination.clone(), Vec::new()));
+        }
+        let (first, others) = names::parts(&spelt, Destination::new)?;
+        if first.name() == SCHEDULER_MANAGEMENT {
+            return Err(Class::Jms.because("listing or cancelling scheduled messages is not supported"));
+        }
+        self.last_destination = others.is_empty().then(|| (spelt, first.clone()));
+        Ok((first, others))
+    }
+}

@@ -1,0 +1,186 @@
+//! Translates what a client asks for into the broker's actions.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use smol_str::SmolStr;
+
+use super::codec::commands::{
+    self as wire, ADD, ConnectionInfo, DestinationInfo, Id, ProducerAck, REMOVE, RemoveInfo, Request,
+};
+use super::consumers::{Consumers, DELIVERED};
+use super::exception::{Class, Failure, required};
+use super::names;
+use super::producers::{MAX_ID_BYTES, Producers};
+use super::transactions::Transactions;
+use crate::broker::api::{Action, ConsumerId, SendOptions, TransactionId};
+use crate::message::Resend;
+
+/// What the answer to a request means, beyond success or failure.
+#[derive(Debug)]
+pub(super) enum Purpose {
+    Plain,
+    Login,
+    /// A login after a failover. The client listens for no answer, and has sent its whole state behind it.
+    Return,
+    Subscribe(ConsumerId),
+    /// A send that has taken some of its producer's window.
+    Window(ProducerAck),
+    /// The steps of an XA branch. If either of the first two fails, the branch has been rolled back.
+    Prepare,
+    CommitAtOnce,
+    Resolve,
+    /// Nothing is written, but the session lasts until the client's last sends are in.
+    Farewell,
+}
+
+struct Login {
+    connection: SmolStr,
+    /// A `failover:` client sends again what it has no answer for.
+    resends: bool,
+}
+
+/// What a client has set up on its connection.
+pub(super) struct Client {
+    login: Option<Login>,
+    pub(super) producers: Producers,
+    pub(super) consumers: Consumers,
+    transactions: Transactions,
+    max_body_bytes: usize,
+    /// Actions that need no answer, and go ahead of the one that their request is translated to.
+    pub(super) preludes: VecDeque<Action>,
+}
+
+impl Client {
+    pub(super) fn new(nonce: u64, max_body_bytes: usize) -> Self {
+        let (producers, transactions, preludes) = Default::default();
+        Self { login: None, producers, consumers: Consumers::new(nonce), transactions, max_body_bytes, preludes }
+    }
+
+    pub(super) fn is_logged_in(&self) -> bool {
+        self.login.is_some()
+    }
+
+    pub(super) fn fails_over(&self) -> bool {
+        self.login.as_ref().is_some_and(|login| login.resends)
+    }
+
+    pub(super) fn log_out(&mut self) {
+        self.login = None;
+        self.producers = Producers::default();
+        self.transactions.clear();
+    }
+
+    pub(super) fn translate(&mut self, request: Request) -> Result<(Action, Purpose), Failure> {
+        let action = match request {
+            Request::Connection(info) => return self.connect(*info),
+            Request::Shutdown(_) => return Ok((Action::Disconnect, Purpose::Farewell)),
+            Request::Broker(_) => return Err(Failure::Violation("an ActiveMQ broker cannot join the mesh".into())),
+            Request::Remove(_) if self.login.is_none() => Action::Nothing,
+            Request::Remove(info) => self.remove(info)?,
+            // A failover client's replay includes its own placeholders for the responses that it awaits.
+            Request::Response(_) | Request::KeepAlive(_) | Request::Flush(_) | Request::ConnectionControl(_) => {
+                Action::Nothing
+            }
+            _ if self.login.is_none() => return Err(Class::IllegalState.because("the connection has not logged in")),
+            Request::Message(message) => {
+                let transaction = self.transactions.of(message.fields.transaction.as_ref())?;
+                let unattended = !message.fields.base.response_required;
+                let spoiled = transaction.filter(|_| unattended);
+                self.send(*message, transaction, unattended).inspect_err(|_| self.spoil(spoiled))?
+            }
+            Request::Blob(message) => {
+                self.spoil(self.transactions.of(message.fields.transaction.as_ref())?);
+                return Err(Class::Jms.because("blob messages are not supported"));
+            }
+            Request::Ack(ack) => {
+                // One that only says "seen" is no part of a transaction, and may name one that has ended.
+                let transaction =
+                    if ack.kind == DELIVERED { None } else { self.transactions.of(ack.transaction.as_ref())? };
+                self.consumers.acknowledge(&ack, transaction)?
+            }
+            Request::Transaction(info) => return self.transactions.translate(&info),
+            Request::Pull(pull) => self.consumers.pull(&pull)?,
+            Request::ConsumerControl(control) => self.consumers.control(&control)?,
+            Request::Consumer(info) => match self
+                .consumers
+                .add(*info, &self.login.as_ref().expect("it was just checked").connection)?
+            {
+                Some((id, subscription)) => return Ok((Action::Subscribe(id, subscription), Purpose::Subscribe(id))),
+                None => Action::Nothing,
+            },
+            Request::Producer(info) => self.producers.add(info)?,
+            Request::Session(_) => Action::Nothing,
+            Request::Destination(info) => destination(info)?,
+            Request::Unsubscribe(info) => Action::RemoveDurable(required(info.subscription, "subscription")?, None),
+        };
+        Ok((action, Purpose::Plain))
+    }
+
+    fn connect(&mut self, info: ConnectionInfo) -> Result<(Action, Purpose), Failure> {
+        let connection =
+            required(info.connection.and_then(|id| id.value).filter(|id| !id.is_empty()), "connection id")?;
+        match &self.login {
+            Some(login) if login.connection == connection => return Ok((Action::Nothing, Purpose::Plain)),
+            Some(_) => return Err(Class::IllegalState.because("a socket carries one connection at a time")),
+            None if connection.len() > MAX_ID_BYTES => {
+                return Err(Failure::limit("bytes in a connection's id", MAX_ID_BYTES));
+            }
+            None => {}
+        }
+        self.login = Some(Login { connection: connection.clone(), resends: info.fault_tolerant });
+        let action = Action::Connect { connection, client_id: info.client_id.filter(|id| !id.is_empty()) };
+        Ok((action, if info.failover_reconnect { Purpose::Return } else { Purpose::Login }))
+    }
+
+    fn send(
+        &mut self,
+        message: wire::Message,
+        transaction: Option<TransactionId>,
+        unattended: bool,
+    ) -> Result<Action, Failure> {
+        // A transaction is replayed as a whole, and XA branches need not commit in the order of their sends.
+        let audited = transaction.is_none() && self.fails_over();
+        let resend = if audited { Resend::ById } else { Resend::Unknown };
+        let (message, also) = self.producers.message(message, resend, self.max_body_bytes)?;
+        Ok(Action::Send(Arc::new(message), SendOptions { also, transaction, declared_temporaries: true, unattended }))
+    }
+
+    /// The client does not wait for a send in a transaction, so it is the commit that must fail.
+    fn spoil(&mut self, transaction: Option<TransactionId>) {
+        self.preludes.extend(transaction.map(Action::Spoil));
+    }
+
+    fn remove(&mut self, info: RemoveInfo) -> Result<Action, Failure> {
+        let (consumers, action) = match required(info.object, "object id")? {
+            Id::Producer(id) => {
+                self.preludes.extend(self.producers.remove((id.session, id.value)..=(id.session, id.value)));
+                return Ok(Action::Nothing);
+            }
+            Id::Consumer(id) => ((id.session, id.value)..=(id.session, id.value), Action::Nothing),
+            Id::Session(id) => {
+                let members = (id.value, i64::MIN)..=(id.value, i64::MAX);
+                self.preludes.extend(self.producers.remove(members.clone()));
+                (members, Action::Nothing)
+            }
+            Id::Connection(_) => {
+                self.log_out();
+                ((i64::MIN, i64::MIN)..=(i64::MAX, i64::MAX), Action::LogOut)
+            }
+            _ => return Err(Failure::Violation("an id of this type cannot be removed".into())),
+        };
+        self.preludes.extend(self.consumers.remove(consumers, info.last_delivered));
+        Ok(action)
+    }
+}
+
+fn destination(info: DestinationInfo) -> Result<Action, Failure> {
+    let destination = names::single(&required(info.destination, "destination")?)?;
+    match info.operation {
+        ADD if destination.kind().is_temporary() => Ok(Action::CreateTemporary(destination)),
+        // A queue or topic comes to be when it is used.
+        ADD => Ok(Action::Nothing),
+        REMOVE => Ok(Action::Delete(destination)),
+        operation => Err(Failure::Violation(format!("destination operation {operation} is unknown"))),
+    }
+}

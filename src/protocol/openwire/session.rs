@@ -1,0 +1,282 @@
+//! One OpenWire client's conversation: its frames become commands, and the broker's outputs become frames.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use bytes::BytesMut;
+
+use super::codec::commands::{
+    Base, ConnectionControl, ConnectionError, DataArrayResponse, ExceptionResponse, IntegerResponse, KeepAliveInfo,
+    Request, Response, WireFormatInfo,
+};
+use super::codec::{Decoder, Encoder};
+use super::exception::{Class, Failure};
+use super::host::Host;
+use super::requests::{Client, Purpose};
+use super::{handshake, transactions};
+use crate::broker::api::{Action, Answer, Command, ConsumerId, Delivery, Refusal, Token};
+use crate::protocol::buffers::Outbox;
+use crate::protocol::dialect::{Dialect, Fault, HeartBeats, Phase};
+use crate::time::Timestamp;
+
+/// A client that has not logged in gets room for a long password, and little more.
+const GREETING_FRAME_BYTES: usize = 128 << 10;
+
+/// The votes of an XA branch.
+const XA_OK: i32 = 0;
+const XA_RDONLY: i32 = 3;
+
+/// A request that is with the broker.
+struct Awaited {
+    /// Its command id, if the client awaits a response.
+    request: Option<i32>,
+    purpose: Purpose,
+}
+
+pub(in crate::protocol) struct Session {
+    host: Arc<Host>,
+    peer: SocketAddr,
+    nonce: u64,
+    /// Open from the handshake on: a Java connection logs in only when it is first used.
+    phase: Phase,
+    heart_beats: HeartBeats,
+    decoder: Decoder,
+    encoder: Encoder,
+    client: Client,
+    /// It follows the client's preludes.
+    translated: Option<Command>,
+    /// By token. The command window bounds them.
+    awaited: BTreeMap<u64, Awaited>,
+    last_token: u64,
+    /// The connection ends for something that its application should hear of, even if the client reconnects.
+    at_fault: bool,
+}
+
+impl Session {
+    /// `nonce` is random: it tells this socket's deliveries from those of the client's earlier ones.
+    pub(in crate::protocol) fn new(host: Arc<Host>, peer: SocketAddr, nonce: u64) -> Self {
+        Self {
+            client: Client::new(nonce, host.max_body_bytes),
+            host,
+            peer,
+            nonce,
+            phase: Phase::Greeting,
+            heart_beats: HeartBeats::default(),
+            decoder: Decoder::default(),
+            encoder: Encoder::default(),
+            translated: None,
+            awaited: BTreeMap::new(),
+            last_token: 0,
+            at_fault: false,
+        }
+    }
+
+    fn violation(&mut self, cause: impl ToString) -> Fault {
+        self.at_fault = true;
+        let fault = Fault::new(cause);
+        self.host.warn_of(self.peer, &fault.cause);
+        fault
+    }
+
+    /// Deals with the next frame. False if `input` holds no whole one.
+    fn take_frame(&mut self, input: &mut BytesMut, outbox: &mut Outbox) -> Result<bool, Fault> {
+        let limit = if self.client.is_logged_in() { self.host.max_frame_bytes() } else { GREETING_FRAME_BYTES };
+        let taken = if self.phase == Phase::Greeting {
+            let offer = self.decoder.decode(input, limit).map_err(|cause| self.violation(cause))?;
+            offer.map(|offer| self.greet(&offer, outbox))
+        } else {
+            let request = self.decoder.decode(input, limit).map_err(|cause| self.violation(cause))?;
+            request.map(|request| self.translate(request, outbox))
+        };
+        taken.transpose().map(|taken| taken.is_some())
+    }
+
+    fn greet(&mut self, offer: &WireFormatInfo, outbox: &mut Outbox) -> Result<(), Fault> {
+        let agreement = handshake::agree(offer, self.host.max_frame_bytes()).map_err(|cause| self.violation(cause))?;
+        self.encoder.encode(&agreement.answer, outbox);
+        (self.decoder, self.encoder) = (Decoder::new(agreement.format), Encoder::new(agreement.format));
+        self.encoder.encode(&self.host.broker_info(self.nonce), outbox);
+        self.heart_beats = agreement.heart_beats;
+        self.phase = Phase::Open(self.heart_beats);
+        Ok(())
+    }
+
+    fn translate(&mut self, request: Request, outbox: &mut Outbox) -> Result<(), Fault> {
+        let &Base { id, response_required } = request.base();
+        let window = match &request {
+            Request::Message(message) => self.client.producers.window_ack(&message.fields),
+            Request::Blob(message) => self.client.producers.window_ack(&message.fields),
+            // It asks for another keep-alive, not for a response.
+            Request::KeepAlive(_) if response_required => {
+                self.heart_beat(outbox);
+                return Ok(());
+            }
+            _ => None,
+        };
+        let (translated, request) = (self.client.translate(request), response_required.then_some(id));
+        let (action, purpose) = match translated {
+            Ok((action, purpose)) => (action, window.map_or(purpose, Purpose::Window)),
+            Err(failure) => {
+                return self.fail(
+                    Awaited { request, purpose: window.map_or(Purpose::Plain, Purpose::Window) },
+                    failure,
+                    outbox,
+                );
+            }
+        };
+        if matches!(purpose, Purpose::Login | Purpose::Return) {
+            self.phase = Phase::Admitting;
+        } else if matches!(action, Action::Nothing) && !self.client.is_logged_in() {
+            // The broker hears nothing of a client before its login.
+            let response = request.map(|request| Response { base: Base::default(), request });
+            response.iter().for_each(|response| self.encoder.encode(response, outbox));
+            return Ok(());
+        }
+        let confirm = (request.is_some() || !matches!(purpose, Purpose::Plain)).then(|| {
+            self.last_token += 1;
+            self.awaited.insert(self.last_token, Awaited { request, purpose });
+            Token(itoa::Buffer::new().format(self.last_token).into())
+        });
+        if confirm.is_some() || !matches!(action, Action::Nothing) {
+            self.translated = Some(Command { action, confirm });
+        }
+        Ok(())
+    }
+
+    fn take_awaited(&mut self, token: Option<&Token>) -> Awaited {
+        let awaited = token.and_then(|token| self.awaited.remove(&token.0.parse().ok()?));
+        let awaited = awaited.unwrap_or(Awaited { request: None, purpose: Purpose::Plain });
+        if matches!(awaited.purpose, Purpose::Login | Purpose::Return) {
+            self.phase = Phase::Open(self.heart_beats);
+        }
+        awaited
+    }
+
+    fn fail(
+        &mut self,
+        Awaited { request, purpose }: Awaited,
+        failure: Failure,
+        outbox: &mut Outbox,
+    ) -> Result<(), Fault> {
+        let (class, message) = match failure {
+            Failure::Thrown(class, message) => (class, message),
+            Failure::Violation(cause) => return Err(self.violation(cause)),
+        };
+        // Closing makes the client try again.
+        let fault = matches!(purpose, Purpose::Return).then(|| Fault::new(&message));
+        match purpose {
+            Purpose::Login => self.client.log_out(),
+            Purpose::Subscribe(consumer) => self.client.consumers.forget(consumer),
+            Purpose::Window(ack) => self.encoder.encode(&ack, outbox),
+            _ => {}
+        }
+        let (base, exception) = (Base::default(), Some(class.throwable(message)));
+        match request {
+            Some(request) => self.encoder.encode(&ExceptionResponse { base, request, exception }, outbox),
+            None => self.encoder.encode(&ConnectionError { base, exception, connection: None }, outbox),
+        }
+        fault.map_or(Ok(()), Err)
+    }
+
+    fn name_other_nodes(&mut self, outbox: &mut Outbox) {
+        let urls = &self.host.introduction.urls;
+        if !urls.is_empty() {
+            let control = ConnectionControl { connected_brokers: Some(urls.join(",").into()), ..Default::default() };
+            self.encoder.encode(&control, outbox);
+        }
+    }
+}
+
+impl Dialect for Session {
+    fn phase(&self) -> Phase {
+        self.phase
+    }
+
+    fn next_command(
+        &mut self,
+        input: &mut BytesMut,
+        _: Timestamp,
+        outbox: &mut Outbox,
+    ) -> Result<Option<Command>, Fault> {
+        loop {
+            let prelude = self.client.preludes.pop_front().map(|action| Command { action, confirm: None });
+            if let Some(command) = prelude.or_else(|| self.translated.take()) {
+                return Ok(Some(command));
+            } else if !self.take_frame(input, outbox)? {
+                return Ok(None);
+            }
+        }
+    }
+
+    fn cut_short(&self, bytes: usize) {
+        self.host.warn_of(self.peer, &format!("a frame is truncated: the stream ended {bytes} bytes into it"));
+    }
+
+    fn confirmed(&mut self, token: &Token, outbox: &mut Outbox) {
+        let (Awaited { request, purpose }, base) = (self.take_awaited(Some(token)), Base::default());
+        match (request, &purpose) {
+            (Some(request), Purpose::Prepare) => {
+                self.encoder.encode(&IntegerResponse { base, request, result: XA_OK }, outbox);
+            }
+            (Some(request), _) => self.encoder.encode(&Response { base, request }, outbox),
+            (None, Purpose::Window(ack)) => self.encoder.encode(ack, outbox),
+            (None, _) => {}
+        }
+        if matches!(purpose, Purpose::Login | Purpose::Return) {
+            self.name_other_nodes(outbox);
+        }
+    }
+
+    fn answered(&mut self, token: &Token, answer: Answer, outbox: &mut Outbox) {
+        let (Some(request), base) = (self.take_awaited(Some(token)).request, Base::default()) else { return };
+        match answer {
+            Answer::NothingToCommit => {
+                self.encoder.encode(&IntegerResponse { base, request, result: XA_RDONLY }, outbox)
+            }
+            Answer::Prepared(branches) => {
+                let data = Some(branches.into_iter().map(transactions::spell).collect());
+                self.encoder.encode(&DataArrayResponse { base, request, data }, outbox);
+            }
+        }
+    }
+
+    fn refused(&mut self, token: Option<Token>, refusal: &Refusal, outbox: &mut Outbox) -> Result<(), Fault> {
+        // A consumer that the node has ended would otherwise wait for ever.
+        if matches!(refusal, Refusal::TooSlow(_) | Refusal::DurableGone(_)) {
+            self.at_fault = true;
+            return Err(Fault::new(refusal));
+        }
+        let awaited = self.take_awaited(token.as_ref());
+        let failure = match awaited.purpose {
+            Purpose::Prepare | Purpose::CommitAtOnce => Failure::of_branch(refusal, true),
+            Purpose::Resolve => Failure::of_branch(refusal, false),
+            _ => Failure::of(refusal),
+        };
+        self.fail(awaited, failure, outbox)
+    }
+
+    fn deliver(&mut self, delivery: &Delivery, outbox: &mut Outbox) {
+        self.client.consumers.deliver(delivery, &mut self.encoder, outbox);
+    }
+
+    fn browsed(&mut self, consumer: ConsumerId, outbox: &mut Outbox) {
+        self.client.consumers.deliver_nothing(consumer, &mut self.encoder, outbox);
+    }
+
+    fn has_consumers(&self) -> bool {
+        !self.client.consumers.is_empty()
+    }
+
+    fn heart_beat(&mut self, outbox: &mut Outbox) {
+        self.encoder.encode(&KeepAliveInfo::default(), outbox);
+    }
+
+    fn report(&mut self, fault: &Fault, outbox: &mut Outbox) {
+        // Before the handshake, the client could not read it. Pools discard a connection that reports an error.
+        if self.phase != Phase::Greeting && (self.at_fault || !self.client.fails_over()) {
+            let exception = Some(Class::Jms.throwable(fault.cause.as_str().into()));
+            self.encoder.encode(&ConnectionError { exception, ..ConnectionError::default() }, outbox);
+        }
+    }
+}

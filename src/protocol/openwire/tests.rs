@@ -1,0 +1,137 @@
+//! A session between recordings of ActiveMQ 5.17's Java client and a broker that confirms everything.
+
+use std::io::Write;
+use std::sync::Arc;
+
+use bytes::BytesMut;
+use flate2::Compression;
+use flate2::write::ZlibEncoder;
+
+use super::codec::commands::{Request, WireFormatInfo};
+use super::codec::tests::{Frame, decode};
+use super::codec::{Content, Decoder, Format};
+use super::exception::Failure;
+use super::*;
+use crate::broker::api::{Action, BranchStep, Outcome};
+use crate::message::{BodyKind, Value};
+use crate::protocol::Introduction;
+use crate::protocol::buffers::Outbox;
+use crate::protocol::dialect::Dialect;
+use crate::time::Timestamp;
+
+/// What the client said in `Steps.converse` of the interoperability tests, and what it should be granted.
+const SAMPLES: [(&str, Format); 5] = [
+    ("v12-tight-cached", Format { version: 12, tight: true, cache: 1024 }),
+    ("v12-loose-cached", Format { version: 12, tight: false, cache: 1024 }),
+    ("v12-tight", Format { version: 12, tight: true, cache: 0 }),
+    ("v9-loose", Format { version: 9, tight: false, cache: 0 }),
+    ("v10-compressed", Format { version: 10, tight: true, cache: 1024 }),
+];
+
+fn sample(name: &str, kind: &str) -> BytesMut {
+    std::fs::read(format!("{}/tests/samples/openwire/{name}.{kind}", env!("CARGO_MANIFEST_DIR"))).unwrap()[..].into()
+}
+
+/// The actions that the input leads to, and what the client is told, or why the connection ends.
+fn play(mut input: BytesMut) -> Result<(Vec<Action>, BytesMut), String> {
+    let host = Arc::new(Host::new(Introduction::default(), 1 << 20));
+    let mut session = Session::new(host, ([127, 0, 0, 1], 1).into(), 1);
+    let (mut actions, mut outbox) = (Vec::new(), Outbox::default());
+    while let Some(command) = session.next_command(&mut input, Timestamp(0), &mut outbox).map_err(|it| it.cause)? {
+        command.confirm.iter().for_each(|token| session.confirmed(token, &mut outbox));
+        actions.push(command.action);
+    }
+    Ok((actions, outbox.take_bytes()))
+}
+
+/// Takes the handshake off the front of either side's bytes, and returns the format that it stands for.
+fn handshake(bytes: &mut BytesMut) -> Format {
+    let info: WireFormatInfo = Decoder::default().decode(bytes, usize::MAX).unwrap().unwrap();
+    handshake::agree(&info, 0).unwrap().format
+}
+
+#[test]
+fn the_real_clients_offer_is_granted_and_each_of_its_requests_is_answered_in_that_format() {
+    for (name, format) in SAMPLES {
+        let (mut said, (_, mut heard)) = (sample(name, "jms"), play(sample(name, "jms")).unwrap());
+        assert_eq!([handshake(&mut said), handshake(&mut heard)], [format; 2], "{name}");
+        let requests = decode::<Request>(format, &mut said).unwrap();
+        let awaited = requests.iter().map(Request::base).filter(|base| base.response_required).map(|base| base.id);
+        let answered = decode::<Frame>(format, &mut heard).unwrap().into_iter().skip(1).map(|frame| match frame {
+            Frame::Request(Request::Response(response)) => response.request,
+            other => panic!("{name}: {other:?}"),
+        });
+        assert_eq!(answered.collect::<Vec<_>>(), awaited.collect::<Vec<_>>(), "{name}");
+        assert!(said.is_empty() && heard.is_empty(), "{name}");
+    }
+}
+
+#[test]
+fn the_real_clients_frames_mean_the_same_in_every_format() {
+    let mut bodies = Vec::new();
+    for (name, _) in SAMPLES {
+        let (actions, _) = play(sample(name, "jms")).unwrap();
+        let sent = actions.iter().filter_map(|it| if let Action::Send(message, _) = it { Some(message) } else { None });
+        let sent: Vec<_> = sent.take(6).collect();
+        let kinds: Vec<_> = sent.iter().map(|message| message.head.body_kind).collect();
+        use BodyKind::*;
+        assert_eq!(kinds, [Text, Bytes, Map, Stream, Object, Empty], "{name}");
+        assert_eq!(sent[0].body, "Grüße, 世界 🚢\0", "{name}");
+        assert_eq!(sent[5].head.properties, [("anInt".into(), Value::Int(70_000))], "{name}");
+        assert_eq!(sent[5].head.destination.to_string(), "queue://sample", "{name}");
+        bodies.push(sent.iter().map(|message| message.body.clone()).collect::<Vec<_>>());
+
+        let count = |wanted: fn(&Action) -> bool| actions.iter().filter(|action| wanted(action)).count();
+        let counts = [
+            count(|it| matches!(it, Action::Subscribe(_, it) if it.priority == 5 && it.selector.is_some())),
+            count(|it| matches!(it, Action::Subscribe(_, it) if it.durable.as_deref() == Some("feed"))),
+            count(|it| matches!(it, Action::Acknowledge(it) if it.outcome == Some(Outcome::Consumed))),
+            count(|it| matches!(it, Action::CreateTemporary(_) | Action::Delete(_))),
+            count(|it| matches!(it, Action::Pull(_, Some(time)) if time.is_zero())),
+            count(|it| matches!(it, Action::BeginApart(_) | Action::Rollback(_))),
+            count(|it| matches!(it, Action::RemoveDurable(..) | Action::LogOut)),
+        ];
+        assert_eq!(counts, [1, 1, 6, 2, 1, 2, 2], "{name}");
+
+        let steps = play(sample(name, "xa")).unwrap().0.into_iter().filter_map(|action| match action {
+            Action::Branch(xid, step) if *xid.global == *b"sample" && *xid.branch == *b"1" => Some(step),
+            _ => None,
+        });
+        let steps: Vec<_> = steps.collect();
+        assert!(matches!(steps[..], [BranchStep::Join(_), BranchStep::Prepare, BranchStep::Commit]), "{name}");
+    }
+    assert!(bodies.iter().all(|other| *other == bodies[0]));
+}
+
+#[test]
+fn damage_anywhere_in_a_recording_ends_at_most_the_connection() {
+    let intact = sample("v10-compressed", "jms");
+    let failures = (0..intact.len()).filter(|&place| {
+        let mut damaged = intact.clone();
+        damaged[place] ^= 1 << (place % 8);
+        play(damaged).is_err()
+    });
+    assert!(failures.count() > intact.len() / 10);
+}
+
+#[test]
+fn a_client_that_has_not_logged_in_gets_little_room() {
+    let mut input = sample("v12-tight", "jms");
+    input.truncate(4 + u32::from_be_bytes(*input.first_chunk().unwrap()) as usize);
+    input.extend_from_slice(&200_000u32.to_be_bytes());
+    assert_eq!(play(input).unwrap_err(), "a frame of 200000 bytes exceeds the limit of 131072");
+}
+
+#[test]
+fn a_compressed_body_is_inflated_no_further_than_the_limit() {
+    let inflate = |length, cut| {
+        let mut encoder = ZlibEncoder::new(Vec::new(), Compression::fast());
+        encoder.write_all(&vec![0; length]).unwrap();
+        let mut bytes = encoder.finish().unwrap();
+        bytes.truncate(bytes.len() - cut);
+        body::from_content(BodyKind::Object, Some(Content { counted: false, bytes: bytes.into() }), true, 1000)
+    };
+    assert_eq!(inflate(1000, 0).unwrap().1.len(), 1000);
+    assert!(matches!(inflate(1 << 20, 0), Err(Failure::Thrown(_, cause)) if cause.contains("message_size")));
+    assert!(matches!(inflate(1000, 6), Err(Failure::Violation(cause)) if cause.contains("damaged")));
+}

@@ -1,0 +1,127 @@
+//! One connection's local transactions, and its parts in the branches of distributed ones.
+
+use std::collections::BTreeMap;
+
+use super::codec::commands::{Id, TransactionInfo, XaTransactionId};
+use super::exception::{Failure, required};
+use super::requests::Purpose;
+use crate::broker::api::{Action, BranchStep, Refusal, TransactionId, Xid};
+
+/// The steps of a [`TransactionInfo`].
+const BEGIN: i8 = 0;
+const PREPARE: i8 = 1;
+const COMMIT_ONE_PHASE: i8 = 2;
+const COMMIT_TWO_PHASE: i8 = 3;
+const ROLLBACK: i8 = 4;
+const RECOVER: i8 = 5;
+const FORGET: i8 = 6;
+const END: i8 = 7;
+
+const MAX_OPEN: usize = 1000;
+
+/// XA allows 64 bytes for each half of an id, and some transaction managers take more.
+const MAX_XID_BYTES: usize = 1024;
+
+#[derive(Default)]
+pub(super) struct Transactions {
+    local: BTreeMap<i64, TransactionId>,
+    /// The branches that sessions are working in, each with how many do.
+    joined: BTreeMap<Xid, (TransactionId, usize)>,
+    begun: u64,
+}
+
+fn xid(id: &XaTransactionId) -> Result<Xid, Failure> {
+    let [global, branch] = [&id.global, &id.branch].map(|half| half.as_deref().unwrap_or_default());
+    if global.len() + branch.len() > MAX_XID_BYTES {
+        return Err(Failure::limit("bytes in an XA transaction's id", MAX_XID_BYTES));
+    }
+    Ok(Xid { format: id.format, global: global.into(), branch: branch.into() })
+}
+
+pub(super) fn spell(Xid { format, global, branch }: Xid) -> XaTransactionId {
+    XaTransactionId { format, global: Some(global.into()), branch: Some(branch.into()) }
+}
+
+fn misplaced(what: &str) -> Failure {
+    Failure::Violation(format!("a transaction's {what} is of an unknown type"))
+}
+
+impl Transactions {
+    /// The transaction that a message or an acknowledgement is part of, if any.
+    pub(super) fn of(&self, id: Option<&Id>) -> Result<Option<TransactionId>, Failure> {
+        let found = match id {
+            None => return Ok(None),
+            Some(Id::Local(id)) => self.local.get(&id.value).copied(),
+            Some(Id::Xa(id)) => self.joined.get(&xid(id)?).map(|&(part, _)| part),
+            Some(_) => return Err(misplaced("id")),
+        };
+        found.map(Some).ok_or_else(|| Failure::of(&Refusal::NoSuchTransaction))
+    }
+
+    pub(super) fn translate(&mut self, info: &TransactionInfo) -> Result<(Action, Purpose), Failure> {
+        if info.step == RECOVER {
+            return Ok((Action::ListPrepared, Purpose::Plain));
+        }
+        match required(info.transaction.as_ref(), "transaction id")? {
+            Id::Local(id) => Ok((self.local_step(id.value, info.step)?, Purpose::Plain)),
+            Id::Xa(id) => self.branch_step(xid(id)?, info.step),
+            _ => Err(misplaced("id")),
+        }
+    }
+
+    fn next_id(&mut self) -> Result<TransactionId, Failure> {
+        if self.local.len() + self.joined.len() >= MAX_OPEN {
+            return Err(Failure::limit("open transactions on one connection", MAX_OPEN));
+        }
+        self.begun += 1;
+        Ok(TransactionId(self.begun))
+    }
+
+    fn local_step(&mut self, number: i64, step: i8) -> Result<Action, Failure> {
+        match step {
+            BEGIN if self.local.contains_key(&number) => Ok(Action::Nothing),
+            BEGIN => {
+                let id = self.next_id()?;
+                self.local.insert(number, id);
+                Ok(Action::BeginApart(id))
+            }
+            COMMIT_ONE_PHASE => {
+                self.local.remove(&number).map(Action::Commit).ok_or_else(|| Failure::of(&Refusal::RolledBack))
+            }
+            ROLLBACK => Ok(self.local.remove(&number).map_or(Action::Nothing, Action::Rollback)),
+            _ => Err(misplaced("step")),
+        }
+    }
+
+    fn branch_step(&mut self, xid: Xid, step: i8) -> Result<(Action, Purpose), Failure> {
+        let (step, purpose) = match step {
+            BEGIN | END if let Some((_, sessions)) = self.joined.get_mut(&xid) => {
+                *sessions = if step == BEGIN { *sessions + 1 } else { *sessions - 1 };
+                if *sessions == 0 {
+                    self.joined.remove(&xid);
+                }
+                return Ok((Action::Nothing, Purpose::Plain));
+            }
+            BEGIN => {
+                let part = self.next_id()?;
+                self.joined.insert(xid.clone(), (part, 1));
+                return Ok((Action::Branch(Box::new(xid), BranchStep::Join(part)), Purpose::Plain));
+            }
+            END => return Ok((Action::Nothing, Purpose::Plain)),
+            PREPARE => (BranchStep::Prepare, Purpose::Prepare),
+            COMMIT_ONE_PHASE => (BranchStep::CommitAtOnce, Purpose::CommitAtOnce),
+            COMMIT_TWO_PHASE => (BranchStep::Commit, Purpose::Resolve),
+            // No branch is ever decided without its transaction manager. As in ActiveMQ, forgetting one undoes it.
+            ROLLBACK | FORGET => (BranchStep::Rollback, Purpose::Resolve),
+            _ => return Err(misplaced("step")),
+        };
+        self.joined.remove(&xid);
+        Ok((Action::Branch(Box::new(xid), step), purpose))
+    }
+
+    /// The broker has rolled back whatever was open.
+    pub(super) fn clear(&mut self) {
+        self.local.clear();
+        self.joined.clear();
+    }
+}
