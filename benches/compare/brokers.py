@@ -21,7 +21,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tests" / "interop"
 
 from mesh import FERRYMQ, HOST, Mesh, free_port
 
-__all__ = ["BROKERS", "HOST", "Chain", "Failed"]
+__all__ = ["ACTIVEMQ_JAR", "BROKERS", "HOST", "Chain", "Failed"]
 
 NATS_SERVER = os.environ.get("NATS_SERVER") or shutil.which("nats-server") or "/usr/sbin/nats-server"
 JVM_OPTIONS = os.environ.setdefault("ACTIVEMQ_OPTS", "-Xms256m -Xmx2g")
@@ -61,6 +61,10 @@ class Chain:
     @classmethod
     def can_persist(cls) -> bool:
         return True
+
+    def openwire_port(self) -> int:
+        """Of the first node."""
+        raise NotImplementedError
 
     def declare_durable(self, queue: str) -> None:
         """Makes a persistent queue, for a broker that does not do so on first use."""
@@ -152,6 +156,9 @@ class FromTopology(Chain):
         self.folder = self.mesh.dir
         self.ports = {name: node.stomp for name, node in self.mesh.nodes.items()}
         self.commands = {name: self.mesh.command(name) for name in self.names}
+
+    def openwire_port(self) -> int:
+        return self.mesh.nodes["a"].openwire
 
 
 class FerryMQ(FromTopology):

@@ -17,9 +17,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from brokers import HOST, Chain, Failed
+from brokers import ACTIVEMQ_JAR, HOST, Chain, Failed
 
 Figures = dict[str, float]
+JAVA_LOAD = Path(__file__).resolve().parent / "java" / "Load.java"
 _queues = (f"bench{number}" for number in itertools.count())
 
 
@@ -106,27 +107,56 @@ def _new_queue(chain: Chain, options: dict[str, Any]) -> dict[str, Any]:
     return options | {"name": name, "send_port": ports[0], "receive_port": ports[-1]}
 
 
-def _warm_up(chain: Chain, options: dict[str, Any], effort: Effort) -> float:
+def _runner(chain: Chain, options: dict[str, Any]) -> Callable[[float], Figures]:
+    return lambda seconds: _measure(chain, **options, seconds=seconds)
+
+
+def _warm_up(chain: Chain, run: Callable[[float], object], effort: Effort) -> Figures:
     """Runs the load, checked like any other, until compilers take under a tenth of the broker's CPU time."""
     began = time.monotonic()
     while True:
         compiling, working = chain.compiler_seconds(), chain.cpu_seconds()
-        _measure(chain, **options, seconds=min(effort.seconds, 2))
+        run(min(effort.seconds, 2))
         share = (chain.compiler_seconds() - compiling) / max(chain.cpu_seconds() - working, 0.01)
         if share < 0.1 or time.monotonic() - began > effort.longest_warm_up * len(chain.names):
-            return share
+            return {"warm_up_seconds": time.monotonic() - began, "compiler_share": share}
 
 
 def stream(chain: Chain, row: Row, effort: Effort) -> Figures:
     options = _new_queue(chain, row.options)
-    began = time.monotonic()
-    share = _warm_up(chain, {name: value for name, value in options.items() if name != "rate"}, effort)
-    warm_up = {"warm_up_seconds": time.monotonic() - began, "compiler_share": share}
+    unpaced = {name: value for name, value in options.items() if name != "rate"}
+    warm_up = _warm_up(chain, _runner(chain, unpaced), effort)
     return _measure(chain, **options, seconds=effort.seconds) | warm_up
 
 
+def java(chain: Chain, row: Row, effort: Effort) -> Figures:
+    """ActiveMQ's Java client. One JVM serves the warm-up and the trial, since it must warm up too."""
+    options = row.options | {"name": next(_queues), "url": f"tcp://{HOST}:{chain.openwire_port()}"}
+    command = ["java", "-Xmx512m", "-XX:+UseSerialGC", "-cp", f"{ACTIVEMQ_JAR.parent}/*", str(JAVA_LOAD)]
+    command += [f"{name}={value}" for name, value in options.items()]
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, text=True) as jvm:
+
+        def run(seconds: float) -> Figures:
+            assert jvm.stdin and jvm.stdout and jvm.stderr
+            before = chain.cpu_seconds()
+            print(seconds, file=jvm.stdin, flush=True)
+            if not (report := jvm.stdout.readline()):
+                raise Failed(jvm.stderr.read().strip().rpartition("\n")[2])
+            messages, elapsed = map(float, report.split())
+            cpu = (chain.cpu_seconds() - before) / messages * 1e6
+            return {"messages": messages, "rate": messages / elapsed, "cpu": cpu, "rss": chain.resident_mib("VmHWM")}
+
+        try:
+            run(effort.seconds * 0.6)
+            warm_up = _warm_up(chain, run, effort)
+            return run(effort.seconds) | warm_up
+        finally:
+            jvm.kill()
+
+
 def backlog(chain: Chain, row: Row, effort: Effort) -> Figures:
-    _warm_up(chain, _new_queue(chain, row.options), effort)
+    _warm_up(chain, _runner(chain, _new_queue(chain, row.options)), effort)
     bounds = {"count": effort.backlog, "seconds": 1200, "limit": 1200, "patience": 120}
     options = _new_queue(chain, row.options) | bounds
     port = options.pop("send_port")
@@ -187,6 +217,10 @@ class Row:
     def persistent(self) -> bool:
         return self.options.get("kind") == "durable"
 
+    def suits(self, broker: type[Chain]) -> bool:
+        speaks = self.trial is not java or broker.protocol == "stomp"
+        return speaks and (broker.can_persist() or not self.persistent)
+
 
 PIPELINED = {"kind": "durable", "size": 1024, "producers": 16, "unconfirmed": 64}
 SYNC_RATE = "fdatasync/s, 1 KiB"
@@ -208,6 +242,9 @@ ROWS = {
         shown=("fill_rate", "held_rss", "recovery_seconds", "drain_rate", "rss"),
         repeated=False,
     ),
+    "jms-transient": Row({"size": 1024}, trial=java),
+    "jms-persist": Row({"kind": "durable", "size": 1024, "producers": 16}, trial=java),
+    "jms-transacted": Row({"kind": "durable", "size": 1024, "batch": 100}, trial=java),
     "queues": Row({"size": 128, "destinations": 1000}),
     "connections": Row({"consumers": 1000}, trial=connections, shown=("held_rss", "connection_kib")),
     "startup": Row(trial=start_up, shown=("start_ms", "held_rss")),
