@@ -163,20 +163,28 @@ class FromTopology(Chain):
 
 class FerryMQ(FromTopology):
     broker = "ferrymq"
+    program: ClassVar[str] = FERRYMQ
 
     def __init__(self, length: int) -> None:
         super().__init__(length)
-        made = subprocess.run([FERRYMQ, "certs", self.mesh.file], capture_output=True, text=True, check=False)
+        self.commands = {name: [self.program, *command[1:]] for name, command in self.commands.items()}
+        made = subprocess.run([self.program, "certs", self.mesh.file], capture_output=True, text=True, check=False)
         if made.returncode:
             self.__exit__()
             raise Failed(f"ferrymq certs: {made.stderr.strip()}")
 
     @classmethod
     def version(cls) -> str | None:
-        if not os.access(FERRYMQ, os.X_OK):
+        if not os.access(cls.program, os.X_OK):
             return None
-        said = subprocess.run([FERRYMQ, "--version"], capture_output=True, text=True, check=False)
+        said = subprocess.run([cls.program, "--version"], capture_output=True, text=True, check=False)
         return said.stdout.strip() or "FerryMQ"
+
+
+class EarlierFerryMQ(FerryMQ):
+    """Another build, to show what a change has gained or lost."""
+
+    program = os.environ.get("FERRYMQ_BASELINE", "")
 
 
 class ActiveMQ(FromTopology):
@@ -306,6 +314,7 @@ BROKERS: dict[str, type[Chain]] = {
     "ferrymq": FerryMQ,
     "activemq": ActiveMQ,
     "nats": Nats,
+    "baseline": EarlierFerryMQ,
     "activemq-stock": StockActiveMQ,
     "nats-unsynced": UnsyncedNats,
 }

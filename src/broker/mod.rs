@@ -41,6 +41,8 @@ use self::branch::Branches;
 use self::deletion::Deletion;
 use self::demand::Tally;
 pub(crate) use self::demand::{Advert, Demand, Elsewhere, News, RemoteDemand, Round, Route, Seniority};
+#[cfg(test)]
+pub(crate) use self::demand::{Durable, DurableKey};
 use self::durable::Durables;
 use self::producer::Producers;
 use self::resend::Resends;

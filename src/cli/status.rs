@@ -56,8 +56,13 @@ fn not_admin(admin: &Address) -> Failure {
 fn describe(report: &mut Report, status: &Status) {
     let (memory, store) = (Size(status.usage.memory), Size(status.usage.store));
     report.line(format_args!("Node {} uses {memory} of memory and {store} of store.", status.node));
-    if status.ignored_acks > 0 {
-        report.line(format_args!("Stale acknowledgements ignored: {}.", status.ignored_acks));
+    let counts = [
+        ("Messages and topic copies dropped", status.dropped),
+        ("Resends dropped", status.resends),
+        ("Stale acknowledgements ignored", status.ignored_acks),
+    ];
+    for (what, count) in counts.into_iter().filter(|(_, count)| *count > 0) {
+        report.line(format_args!("{what}: {count}."));
     }
     let nodes = status.nodes.iter().filter(|node| node.name != status.node).map(|node| {
         let state = if node.reachable { "reachable" } else { "unreachable" };

@@ -109,8 +109,15 @@ pub(super) async fn serve(mut neighbour: Neighbour, mut arrivals: mpsc::Receiver
             }
             replaced_run = run.replace(greeted.peer_run);
         }
-        next = match neighbour.run(greeted, |_| newer(&mut arrivals, Some(ticket))).await {
-            Some(successor) => successor,
+        // The door goes first when the node stops, and that is no successor.
+        let successor = async {
+            match newer(&mut arrivals, Some(ticket)).await {
+                Some(arrival) => arrival,
+                None => std::future::pending().await,
+            }
+        };
+        next = match neighbour.run(greeted, |_| successor).await {
+            Some(successor) => Some(successor),
             None => newer(&mut arrivals, Some(ticket)).await,
         };
     }

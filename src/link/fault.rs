@@ -4,6 +4,7 @@ use std::error::Error;
 
 use quinn::{Connection, ConnectionError, ReadError, ReadExactError, TransportErrorCode, VarInt, WriteError};
 
+use crate::printable::Printable;
 use crate::security::refusal_text;
 
 // QUIC's application error codes. quinn sends 0 for a connection that is simply dropped.
@@ -57,11 +58,7 @@ impl Fault {
 
 /// A peer's text, made safe for a log line.
 pub(super) fn printable(text: &str) -> String {
-    let mut safe = String::new();
-    for character in text.chars().take(MAX_REASON_CHARS) {
-        if character.is_control() { safe.extend(character.escape_default()) } else { safe.push(character) }
-    }
-    safe
+    Printable(text.chars().take(MAX_REASON_CHARS).collect::<String>()).to_string()
 }
 
 impl From<ConnectionError> for Fault {

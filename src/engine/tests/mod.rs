@@ -9,6 +9,7 @@ mod queues;
 mod random;
 mod rig;
 mod routing;
+mod sample;
 mod topics;
 mod transactions;
 

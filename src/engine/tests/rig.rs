@@ -23,7 +23,7 @@ use crate::topology::Topology;
 pub(super) const A: usize = 0;
 pub(super) const B: usize = 1;
 pub(super) const C: usize = 2;
-const NAMES: [&str; 3] = ["a", "b", "c"];
+pub(super) const NAMES: [&str; 3] = ["a", "b", "c"];
 
 /// The wall clock at the start: a whole hour.
 const EPOCH: u64 = 1_800_000_000_000;
@@ -80,9 +80,15 @@ impl Rig {
     /// A node for each of `limits`. Those, and the destinations' `rules`, are YAML without the outer brackets.
     pub(super) fn new(limits: &[&str], links: &[[usize; 2]], rules: &str) -> Self {
         let disks = (0..limits.len() as u64).map(SimulatedDisk::new).collect();
-        Self::on_disks(disks, limits, links, rules)
+        let mut rig = Self::on_disks(disks, limits, links, rules);
+        // Apart from the ids on any disks that another rig has left.
+        rig.serial = 1 << 20;
+        (0..limits.len()).for_each(|node| rig.start(node));
+        rig.pass(200);
+        rig
     }
 
+    /// The nodes are not started.
     pub(super) fn on_disks(disks: Vec<SimulatedDisk>, limits: &[&str], links: &[[usize; 2]], rules: &str) -> Self {
         let node = |(name, limits)| {
             let store = format!("{{path: {name}, segment_size: 64KiB}}");
@@ -94,7 +100,7 @@ impl Rig {
             NAMES.iter().zip(limits).map(node).collect::<Vec<_>>().join(", "),
             links.iter().map(link).collect::<Vec<_>>().join(", "),
         );
-        let mut rig = Self {
+        Self {
             disks,
             clients: Vec::new(),
             time: 0,
@@ -104,10 +110,7 @@ impl Rig {
             in_flight: BTreeMap::new(),
             serial: 0,
             turns: 0,
-        };
-        (0..limits.len()).for_each(|node| rig.start(node));
-        rig.pass(200);
-        rig
+        }
     }
 
     pub(super) fn next_serial(&mut self) -> u64 {
@@ -119,7 +122,7 @@ impl Rig {
         Timestamp(EPOCH + self.time)
     }
 
-    fn open_store(&self, node: usize) -> (Box<dyn Store>, store::Recovered) {
+    pub(super) fn open_store(&self, node: usize) -> (Box<dyn Store>, store::Recovered) {
         let name = NodeName::new(NAMES[node]);
         store::open(Arc::new(self.disks[node].clone()), &self.topology.nodes[&name].store, &name).unwrap()
     }

@@ -3,6 +3,9 @@
 //! A frame is a kind, a version, a 32-bit little-endian length and that much payload. A control frame of an unknown
 //! kind is skipped, so that a later version can add one.
 
+#[cfg(test)]
+mod tests;
+
 use std::sync::Arc;
 
 use bytes::Bytes;

@@ -1,0 +1,103 @@
+//! Frames that version 1 wrote must decode for ever. `FERRYMQ_WRITE_SAMPLES=1` replaces the sample, which must not
+//! change once the format is released.
+
+use std::collections::BTreeSet;
+
+use super::*;
+use crate::broker::{Advert, Demand, Durable, DurableKey, Seniority};
+use crate::mesh::records::{Fact, LinkFact};
+use crate::message::VirtualQueue;
+use crate::selector::{Selector, Typing};
+use crate::topology::Filter;
+
+const SAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/samples/link-v1/frames");
+const STAMP: Stamp = Stamp { version: 3 << 40, run: 77 };
+
+fn store() -> StoreId {
+    StoreId::from_random([7; 16])
+}
+
+fn selector() -> Option<Selector> {
+    Some(Selector::parse("weight > 2", Typing::Lenient).unwrap())
+}
+
+fn facts() -> Vec<Fact> {
+    let pattern = |text: &str| text.parse().unwrap();
+    let filter = Filter { include: vec![pattern("queue://a.>")], exclude: vec![pattern("topic://b.*")] };
+    let demand = Demand { pattern: pattern("topic://news.>"), selector: selector(), exclusive: Some(Seniority(4)) };
+    let key = DurableKey { client_id: "reader".into(), name: "feed".into() };
+    let adverts = [
+        Advert::Demand(demand.clone()),
+        Advert::Owner("ID:connection".into()),
+        Advert::Durable(Durable { key, generation: 2, demand: Some(demand.clone()) }),
+        Advert::VirtualQueue(VirtualQueue { group: "billing".into(), topics: pattern("topic://VirtualTopic.x") }),
+        Advert::Resigned(demand),
+    ];
+    let node = Fact::Node { store: store(), boot: 3, message_size: 1 << 20 };
+    let link = Fact::Link(LinkFact { peer: NodeName::new("b"), cost: 10, sends: true, receives: false, filter });
+    [node, link].into_iter().chain(adverts.map(Fact::Advert)).collect()
+}
+
+/// Every kind of frame, of fact and of note.
+fn frames() -> Vec<Frame> {
+    let (a, b, flow, lane) = (NodeName::new("a"), NodeName::new("b"), FlowId(300), LaneId(17));
+    let connection = ConnectionId(u128::MAX - 5);
+    let target = Target { node: b.clone(), selector: selector() };
+    let key = FlowKey { destination: "queue://orders".parse().unwrap(), target, loan: true, spill: false };
+    let entries = (1..).zip(facts().iter().map(|fact| Some(encoding::tagged(1, fact))).chain([None])).collect();
+    let controls = [
+        Control::Open { store: store(), known: vec![(a.clone(), STAMP)], sent: 12 },
+        Control::Update(Update { node: a.clone(), base: Some(Stamp::default()), stamp: STAMP, confirm: true, entries }),
+        Control::Fetch(a.clone()),
+        Control::Want { flow, key: key.clone(), need: 1000 },
+        Control::Credit { flow, bytes: 2000 },
+        Control::Recall(flow),
+        Control::Close { flow, spent: 1500 },
+        Control::Loans(true),
+        Control::Ack { lane, number: 9 },
+        Control::Ping { sent: 13 },
+        Control::Pong { sent: 13, clock: Timestamp(1_800_000_000_000) },
+    ];
+    let marks = Box::new(std::array::from_fn(|lane| lane as u64 * 100));
+    let marks = Note::Marks { connection, store: store(), marks, exact: true };
+    let relays = [Note::Seen(STAMP), Note::Fence(connection), marks, Note::Settled(connection)]
+        .map(|note| Control::Relay { from: a.clone(), to: b.clone(), hops_left: 5, note: encoding::tagged(1, &note) });
+    let flows = [(flow, Some(Box::new(key))), (FlowId(301), None)].into_iter().collect();
+    let waybill = Waybill { lane, number: 9, flows, history: History { deliveries: 2, moves: 1 }, hops: 3 };
+    let transfer = Transfer { waybill, message: Arc::new(Message::sample("queue://orders", 8, b"\0body")) };
+    controls.into_iter().chain(relays).map(Frame::Control).chain([Frame::Transfer(transfer)]).collect()
+}
+
+fn encode(frame: &Frame) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    let body = frame.encode(&mut bytes).cloned().unwrap_or_default();
+    [&bytes[..], &body].concat()
+}
+
+#[test]
+fn the_stored_sample_of_version_1_decodes() {
+    if std::env::var_os("FERRYMQ_WRITE_SAMPLES").is_some() {
+        std::fs::write(SAMPLE, frames().iter().flat_map(encode).collect::<Vec<_>>()).unwrap();
+    }
+    let (mut rest, mut decoded, mut kinds) = (Bytes::from(std::fs::read(SAMPLE).unwrap()), Vec::new(), BTreeSet::new());
+    while let Some(&header) = rest.first_chunk() {
+        let frame = rest.split_to(FRAME_HEADER_BYTES + Frame::payload_length(&header));
+        decoded.extend(Frame::decode(&header, &frame.slice(FRAME_HEADER_BYTES..)).unwrap());
+        kinds.insert(header[0]);
+    }
+    assert_eq!(decoded, frames());
+    assert_eq!(kinds, (0..=CONTROL_KINDS).collect());
+}
+
+#[test]
+fn a_later_kind_is_skipped_and_a_later_version_or_a_short_payload_is_an_error() {
+    for frame in frames() {
+        let bytes = Bytes::from(encode(&frame));
+        let (mut header, payload) = (*bytes.first_chunk().unwrap(), bytes.slice(FRAME_HEADER_BYTES..));
+        assert!(Frame::decode(&header, &payload.slice(..1)).is_err());
+        header[1] += 1;
+        assert!(matches!(Frame::decode(&header, &payload), Err(FrameError::Version { .. })));
+        header[0] = CONTROL_KINDS + 1;
+        assert!(matches!(Frame::decode(&header, &payload), Ok(None)));
+    }
+}
