@@ -148,8 +148,8 @@ fn an_invalid_link_or_rule_gets_its_line_and_cause() {
         ("destinations:\n- {match: 'queue://a.>', forward_to: 'queue://a.b'}", 5, "loop: queue://a.b -> queue://a.b"),
         (
             "destinations:\n- {match: 'queue://a', forward_to: ['topic://b']}\n- {match: 'topic://b', forward_to: ['queue://a']}",
-            5,
-            "loop: queue://a -> topic://b -> queue://a",
+            6,
+            "loop: topic://b -> queue://a -> topic://b",
         ),
         (
             "destinations:\n- {match: 'queue://Consumer.x.VirtualTopic.>', forward_to: 'topic://VirtualTopic.t'}",

@@ -71,7 +71,7 @@ fn nodes_carry_on_from_the_stored_sample_of_version_1() {
     rig.cut(0);
     [A, B].into_iter().for_each(|node| rig.start(node));
     assert_eq!(rig.status(A).links[0].in_doubt, 1);
-    rig.send(A, message("topic://news.us", 6).with("colour", "red"));
+    rig.send(A, message("topic://news.eu", 6).with("colour", "red"));
     rig.send(A, message("topic://news.us", 7));
     rig.send(A, message("topic://VirtualTopic.orders", 8));
     [A, B].into_iter().for_each(|node| rig.send(node, message("queue://once", 9).with(DUPLICATE_ID, "order-17")));

@@ -114,9 +114,10 @@ async fn disconnect_waits_for_its_receipt_and_ends_delivery() {
     wire.write(format!("DISCONNECT\nreceipt:bye\n\n\0{}", send_frame("", 1))).await;
     let [disconnect] = broker.drain().await.try_into().unwrap();
     assert!(matches!(disconnect.action, Action::Disconnect));
-    broker.deliver(FIRST, sample(b"late"));
+    let late = broker.deliver(FIRST, sample(b"late"));
     sleep(CLOSE_TIMEOUT * 2).await;
     assert!(wire.is_quiet().await);
+    broker.expect_withheld(late).await;
     broker.say(Output::Confirmed(disconnect.confirm.unwrap()));
     wire.expect_receipt("bye").await;
     wire.expect_end().await;

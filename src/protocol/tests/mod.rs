@@ -188,6 +188,12 @@ impl Broker {
         action
     }
 
+    /// The delivery is given back, and its room in the window is freed.
+    async fn expect_withheld(&mut self, late: Tag) {
+        let actions: Vec<_> = self.drain().await.into_iter().map(|command| command.action).collect();
+        assert!(matches!(actions[..], [Action::Withheld(one), Action::Flushed(other)] if [one, other] == [late; 2]));
+    }
+
     async fn sent(&mut self) -> Arc<Message> {
         match self.next().await.action {
             Action::Send(message, _) => message,

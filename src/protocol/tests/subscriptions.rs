@@ -74,7 +74,7 @@ async fn unsubscribing_ends_delivery_and_frees_the_id_and_the_window() {
     assert!(matches!(broker.next().await.action, Action::Subscribe(ConsumerId(2), _)));
     let late = broker.deliver(FIRST, sample(b"late"));
     assert!(wire.is_quiet().await);
-    assert!(matches!(broker.drain().await[..], [Command { action: Action::Flushed(tag), .. }] if tag == late));
+    broker.expect_withheld(late).await;
 }
 
 #[tokio::test(start_paused = true)]
