@@ -9,9 +9,11 @@ mod model;
 mod nodes;
 mod policy;
 mod rules;
+mod store;
 #[cfg(test)]
 mod tests;
 
 pub(crate) use self::address::ClientUrl;
 pub(crate) use self::model::*;
 pub(crate) use self::policy::*;
+pub(crate) use self::store::{StoreSettings, SyncPolicy};

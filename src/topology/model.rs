@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::Policies;
+use super::{Policies, StoreSettings};
 use crate::identity::NodeName;
 use crate::message::{Destination, Pattern};
 
@@ -47,20 +47,6 @@ pub(crate) struct NodeSettings {
 pub(crate) struct Address {
     pub(crate) host: String,
     pub(crate) port: u16,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) enum StoreSettings {
-    Journal { path: PathBuf, sync: SyncPolicy, segment_size: u64 },
-    Memory,
-}
-
-/// What a client waits for. Custody between nodes always waits for a sync.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum SyncPolicy {
-    Always,
-    Every(Duration),
-    Never,
 }
 
 /// Sizes are in bytes.
