@@ -13,13 +13,10 @@ use serde::de::DeserializeOwned;
 use crate::encoding;
 use crate::store::{Op, Position, QueueId, StoreError};
 use crate::time::Moment;
-use crate::topology::SyncPolicy;
+use crate::topology::{JournalOptions, SyncPolicy};
 
 /// How long writes that nobody waits for may wait for company. Syncing them at once would delay the next receipt.
 const LAZY_WRITE: Duration = Duration::from_millis(10);
-
-/// Persistent producers wait while this much is gathered for the store.
-const MAX_GATHERED_BYTES: u64 = 8 << 20;
 
 /// The first byte of every record's value.
 const RECORD_VERSION: u8 = 1;
@@ -64,6 +61,8 @@ pub(crate) struct Ledger {
     ops: Vec<Op>,
     reads: Vec<Read>,
     gathered_bytes: u64,
+    /// Persistent producers wait while this much is gathered.
+    pub(crate) max_gathered_bytes: u64,
     /// The batch being gathered.
     open: Ticket,
     done: Ticket,
@@ -80,6 +79,7 @@ impl Ledger {
             ops: Vec::new(),
             reads: Vec::new(),
             gathered_bytes: 0,
+            max_gathered_bytes: JournalOptions::default().write_batch,
             open: Ticket(1),
             done: Ticket(0),
             urgent: false,
@@ -110,7 +110,7 @@ impl Ledger {
     }
 
     pub(crate) fn is_congested(&self) -> bool {
-        self.gathered_bytes >= MAX_GATHERED_BYTES
+        self.gathered_bytes >= self.max_gathered_bytes
     }
 
     /// Covers every write so far, without hurrying them.
@@ -155,7 +155,7 @@ impl Ledger {
         if !self.ops.is_empty() {
             self.gathering_since.get_or_insert(now);
         }
-        let due = self.urgent || self.gathered_bytes >= MAX_GATHERED_BYTES / 8;
+        let due = self.urgent || self.gathered_bytes >= self.max_gathered_bytes / 8;
         if self.is_busy() || !(due || self.deadline().is_some_and(|deadline| deadline <= now)) {
             return None;
         }

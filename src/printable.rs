@@ -16,3 +16,11 @@ impl<T: fmt::Display> fmt::Display for Printable<T> {
         })
     }
 }
+
+/// As one word of a POSIX shell.
+pub(crate) fn shell_word(word: impl fmt::Display) -> String {
+    let word = word.to_string();
+    let plain =
+        !word.is_empty() && word.chars().all(|character| character.is_alphanumeric() || "-_./:".contains(character));
+    if plain { word } else { format!("'{}'", word.replace('\'', r"'\''")) }
+}

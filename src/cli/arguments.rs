@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 
+use super::store::StoreCommand;
 use crate::message::{Destination, Pattern};
 use crate::topology::{Address, ClientUrl};
 use crate::yaml::Interval;
@@ -55,6 +56,11 @@ pub(super) enum Command {
     Send(SendArguments),
     /// Print messages, a body a line, and consume those that were printed
     Receive(ReceiveArguments),
+    /// Inspect, verify, repair, export or import the store of a node that is stopped
+    Store {
+        #[command(subcommand)]
+        command: StoreCommand,
+    },
     /// Show a running node's view of nodes, links and destinations
     Status {
         /// The node's admin address

@@ -9,6 +9,7 @@ mod receive;
 mod run;
 mod send;
 mod status;
+mod store;
 mod up;
 
 use std::fmt::Display;
@@ -34,6 +35,7 @@ pub fn main() -> ExitCode {
         Command::Certs { file } => make_certificates(&file),
         Command::Send(arguments) => send::send(arguments),
         Command::Receive(arguments) => receive::receive(arguments),
+        Command::Store { command } => store::store(command),
         Command::Status { admin, json } => status::status(&admin, json),
     };
     match outcome {
@@ -98,6 +100,6 @@ fn find_node(topology: &Topology, name: Option<&str>) -> Result<NodeName, Failur
             hint => format!("the file has no node `{name}`{hint}"),
         })),
         (None, Some(only)) if topology.nodes.len() == 1 => Ok(only.clone()),
-        (None, _) => Err(Failure::usage(format_args!("say which node to run with --node: {}", choices()))),
+        (None, _) => Err(Failure::usage(format_args!("say which node with --node: {}", choices()))),
     }
 }

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 
 use super::Failure;
 use crate::printable::Printable;
+pub(super) use crate::printable::shell_word;
 
 /// One long cell overflows its column, rather than pushing every row apart.
 const MAX_COLUMN_WIDTH: usize = 48;
@@ -77,12 +78,4 @@ pub(super) fn joined(items: impl IntoIterator<Item: Display>, separator: &str) -
 
 pub(super) fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
-/// As one word of a POSIX shell.
-pub(super) fn shell_word(word: impl Display) -> String {
-    let word = word.to_string();
-    let plain =
-        !word.is_empty() && word.chars().all(|character| character.is_alphanumeric() || "-_./:".contains(character));
-    if plain { word } else { format!("'{}'", word.replace('\'', r"'\''")) }
 }

@@ -29,15 +29,25 @@ pub(super) fn exit_on_panic() {
 /// Readies this process to run nodes.
 pub(super) fn prepare_to_serve(serving: &Serving) -> Result<Runtime, Failure> {
     start_logging(serving.log_level.map_or_else(level_from_environment, Ok)?);
-    // Each client takes a file descriptor, and the usual soft limit is 1,024.
-    if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
-        tracing::warn!(%error, "cannot raise the limit on open files");
-    }
+    raise_file_limit();
     // The other half of the cores is for the disk's threads and the kernel's network stack.
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     match serving.threads.map_or((cores / 2).min(MAX_DEFAULT_THREADS), usize::from) {
         ..=1 => single_threaded(),
         threads => multi_threaded(threads),
+    }
+}
+
+/// Readies this process to work on a store.
+pub(super) fn prepare_for_store() {
+    start_logging(LogLevel::Warn);
+    raise_file_limit();
+}
+
+fn raise_file_limit() {
+    // Each client, and each journal, takes a file descriptor, and the usual soft limit is 1,024.
+    if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
+        tracing::warn!(%error, "cannot raise the limit on open files");
     }
 }
 

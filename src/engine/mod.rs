@@ -16,7 +16,7 @@ use crate::mesh::wire::{ConnectionId, Frame};
 use crate::mesh::{LinkEffect, Mesh};
 use crate::queues::Queues;
 use crate::status::{Status, UsageStatus};
-use crate::store::{Health, Loaded, QueueId, Recovered, StoreError};
+use crate::store::{Health, Loaded, QueueId, Recovered, StoreError, transfer};
 use crate::time::{Moment, Now};
 use crate::topology::{StoreSettings, SyncPolicy, Topology};
 
@@ -77,6 +77,10 @@ impl Engine {
                 SyncPolicy::Always
             }
         });
+        if let StoreSettings::Journal { options, .. } = &settings.store {
+            ledger.max_gathered_bytes = options.write_batch;
+        }
+        transfer::check_whole(recovered)?;
         let known = ledger::recover::<(), (StoreId, u64)>(&recovered.records, Table::Identity)?.pop();
         let (store, boots) = known.map_or((StoreId::from_random(entropy.store), 0), |((), known)| known);
         let identity = Identity { name: name.clone(), store, boot: boots + 1, run: entropy.run };

@@ -11,11 +11,18 @@ pub(crate) trait Disk: Send + Sync {
     /// The names of the files in `folder`, sorted.
     fn list(&self, folder: &Path) -> io::Result<Vec<String>>;
 
+    /// The names of the folders in `folder`, sorted.
+    fn list_folders(&self, folder: &Path) -> io::Result<Vec<String>>;
+
+    /// Fails with `DirectoryNotEmpty` unless it is empty.
+    fn remove_folder(&self, folder: &Path) -> io::Result<()>;
+
     /// An empty file, in place of any that was there.
     fn create(&self, path: &Path) -> io::Result<Box<dyn DiskFile>>;
 
     fn open(&self, path: &Path) -> io::Result<Box<dyn DiskFile>>;
 
+    /// Fails with `CrossesDevices` between two file systems.
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
 
     fn remove(&self, path: &Path) -> io::Result<()>;
@@ -41,4 +48,9 @@ pub(crate) trait DiskFile: Send {
 }
 
 /// Held until it is dropped, or the process ends.
-pub(crate) trait DiskLock: Send {}
+pub(crate) trait DiskLock: Send {
+    /// Fails if the lock keeps others out no longer.
+    fn check(&self) -> io::Result<()> {
+        Ok(())
+    }
+}

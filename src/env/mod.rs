@@ -19,8 +19,9 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::oneshot;
 
 pub(crate) use self::disk::{Disk, DiskFile, DiskLock};
+pub(crate) use self::real_disk::RealDisk;
 #[cfg(test)]
-pub(crate) use self::{real_disk::RealDisk, simulated_disk::SimulatedDisk};
+pub(crate) use self::simulated_disk::SimulatedDisk;
 use crate::time::Timestamp;
 
 pub(crate) type Env = Arc<dyn Environment>;

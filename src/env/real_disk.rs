@@ -35,6 +35,18 @@ fn quota_as_full(error: io::Error) -> io::Error {
     }
 }
 
+fn names_in(folder: &Path, of_folders: bool) -> io::Result<Vec<String>> {
+    let mut names = Vec::new();
+    for entry in fs::read_dir(or_current(folder))? {
+        let entry = entry?;
+        if entry.file_type()?.is_dir() == of_folders {
+            names.push(entry.file_name().to_string_lossy().into_owned());
+        }
+    }
+    names.sort();
+    Ok(names)
+}
+
 impl Disk for RealDisk {
     fn create_folder(&self, folder: &Path) -> io::Result<()> {
         let missing: Vec<&Path> = folder.ancestors().take_while(|path| !or_current(path).is_dir()).collect();
@@ -43,15 +55,15 @@ impl Disk for RealDisk {
     }
 
     fn list(&self, folder: &Path) -> io::Result<Vec<String>> {
-        let mut names = Vec::new();
-        for entry in fs::read_dir(or_current(folder))? {
-            let entry = entry?;
-            if !entry.file_type()?.is_dir() {
-                names.push(entry.file_name().to_string_lossy().into_owned());
-            }
-        }
-        names.sort();
-        Ok(names)
+        names_in(folder, false)
+    }
+
+    fn list_folders(&self, folder: &Path) -> io::Result<Vec<String>> {
+        names_in(folder, true)
+    }
+
+    fn remove_folder(&self, folder: &Path) -> io::Result<()> {
+        fs::remove_dir(folder)
     }
 
     fn create(&self, path: &Path) -> io::Result<Box<dyn DiskFile>> {

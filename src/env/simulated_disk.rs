@@ -14,7 +14,7 @@ use self::contents::Contents;
 use self::dice::Dice;
 use super::{Disk, DiskFile, DiskLock};
 
-/// Clones are handles to the same disk.
+/// Clones are handles to the same disk. To a rename, absolute and relative paths lie on different file systems.
 #[derive(Clone)]
 pub(crate) struct SimulatedDisk(Arc<Mutex<State>>);
 
@@ -76,6 +76,11 @@ struct SimulatedLock {
 
 fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn names_in<'a>(folder: &Path, paths: impl Iterator<Item = &'a PathBuf>) -> Vec<String> {
+    let within = paths.filter(|path| path.parent() == Some(folder));
+    within.filter_map(|path| Some(path.file_name()?.to_string_lossy().into_owned())).collect()
 }
 
 fn no_power() -> io::Error {
@@ -177,6 +182,8 @@ impl State {
             }
         }
         self.names = self.durable_names.clone();
+        // A folder whose removal was lost comes back with its files.
+        self.folders.extend(self.names.keys().filter_map(|path| path.parent()).map(Path::to_owned));
         for inode in self.names.values() {
             locked(inode).lose_unsynced(&mut self.dice);
         }
@@ -239,10 +246,21 @@ impl Disk for SimulatedDisk {
     }
 
     fn list(&self, folder: &Path) -> io::Result<Vec<String>> {
+        self.call(|state| state.check_folder(Some(folder)).map(|()| names_in(folder, state.names.keys())))
+    }
+
+    fn list_folders(&self, folder: &Path) -> io::Result<Vec<String>> {
+        self.call(|state| state.check_folder(Some(folder)).map(|()| names_in(folder, state.folders.iter())))
+    }
+
+    fn remove_folder(&self, folder: &Path) -> io::Result<()> {
         self.call(|state| {
             state.check_folder(Some(folder))?;
-            let paths = state.names.keys().filter(|path| path.parent() == Some(folder));
-            Ok(paths.filter_map(|path| Some(path.file_name()?.to_string_lossy().into_owned())).collect())
+            if !names_in(folder, state.names.keys().chain(&state.folders)).is_empty() {
+                return Err(ErrorKind::DirectoryNotEmpty.into());
+            }
+            state.folders.remove(folder);
+            Ok(())
         })
     }
 
@@ -257,6 +275,9 @@ impl Disk for SimulatedDisk {
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
         self.call(|state| {
             state.check_folder(to.parent())?;
+            if from.has_root() != to.has_root() {
+                return Err(ErrorKind::CrossesDevices.into());
+            }
             state.find(from).map(|inode| state.change(Some(from), Some(to), inode))
         })
     }
@@ -335,7 +356,11 @@ impl DiskFile for SimulatedFile {
     }
 }
 
-impl DiskLock for SimulatedLock {}
+impl DiskLock for SimulatedLock {
+    fn check(&self) -> io::Result<()> {
+        if locked(&self.disk.0).process == self.process { Ok(()) } else { Err(no_power()) }
+    }
+}
 
 impl Drop for SimulatedLock {
     fn drop(&mut self) {

@@ -123,6 +123,10 @@ impl Backlog {
         self.paged.contains(position)
     }
 
+    pub(super) fn position_bytes(&self) -> u64 {
+        self.paged.memory_bytes()
+    }
+
     pub(super) fn cached(&self) -> u64 {
         self.cached
     }

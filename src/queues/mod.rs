@@ -7,6 +7,7 @@ mod backlog;
 mod claims;
 mod dead;
 mod insert;
+mod mend;
 mod paging;
 mod positions;
 mod recovery;
@@ -25,6 +26,7 @@ pub(crate) use self::claims::{Claim, Next};
 use self::dead::Mortality;
 pub(crate) use self::dead::{Cause, Dead};
 pub(crate) use self::insert::{LATEST_SCHEDULE, scheduled_time};
+pub(crate) use self::mend::Catalogue;
 use self::positions::Counter;
 use self::recovery::Declared;
 pub(crate) use self::usage::Usage;
@@ -101,6 +103,8 @@ pub(crate) struct Queues {
     linked: bool,
     policies: Policies,
     usage: Usage,
+    /// The memory that the sets of paged-out positions took at the last tick.
+    position_bytes: u64,
     /// Randomly keyed, since clients choose the names: never iterate over it.
     ids: HashMap<Destination, DestinationId>,
     destinations: FxHashMap<DestinationId, Box<DestinationState>>,
@@ -182,6 +186,7 @@ impl Queues {
             linked,
             policies,
             usage: Usage::default(),
+            position_bytes: 0,
             ids: HashMap::new(),
             destinations: FxHashMap::default(),
             temporaries: BTreeSet::new(),
@@ -353,6 +358,7 @@ impl Queues {
 
     pub(crate) fn tick(&mut self, now: Now) {
         self.evict_idle(now.moment);
+        self.position_bytes = self.queues.values().map(|queue| queue.backlog.position_bytes()).sum();
         self.begin_sweeps(now);
         shrink(&mut self.ids);
         shrink(&mut self.destinations);

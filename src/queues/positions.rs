@@ -51,6 +51,11 @@ impl Positions {
         self.runs.is_empty()
     }
 
+    /// With the slack of a B-tree whose nodes are half full.
+    pub(super) fn memory_bytes(&self) -> u64 {
+        (2 * self.runs.len() * size_of::<Range<Position>>()) as u64
+    }
+
     fn run_holding(&self, position: Position) -> Option<Range<Position>> {
         self.runs.range(..=position).next_back().map(|(&start, &end)| start..end).filter(|run| position < run.end)
     }

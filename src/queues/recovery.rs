@@ -11,11 +11,11 @@ use crate::store::{Recovered, StoreError};
 use crate::time::Timestamp;
 
 #[derive(Serialize, Deserialize)]
-struct QueueRecord {
-    destination: Destination,
-    role: Role,
+pub(super) struct QueueRecord {
+    pub(super) destination: Destination,
+    pub(super) role: Role,
     /// Whether its messages are worth a sweep for expired ones.
-    expiring: bool,
+    pub(super) expiring: bool,
 }
 
 /// What the store knows of a queue.
@@ -50,7 +50,7 @@ impl Queues {
         }
         for (&id, stored) in &recovered.queues {
             let unknown =
-                || StoreError::Fatal(format!("the store holds messages of an unknown queue, number {}", id.0));
+                || StoreError::Fatal(format!("queue number {} has lost its name: run `ferrymq store repair`", id.0));
             let destination = self.queues.get(&id).ok_or_else(unknown)?.destination;
             let (mut paged, mut count) = (Positions::default(), 0);
             for run in &stored.positions {

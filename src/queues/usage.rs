@@ -3,7 +3,8 @@
 use super::{DestinationId, Queues};
 use crate::topology::Limits;
 
-/// A store's index is allowed this much even under a smaller memory limit: a few million messages.
+/// What does not page out of the indexes is allowed this much even under a smaller memory limit. It grows with the
+/// gaps in backlogs far more than with their length.
 const MIN_INDEX_BYTES: u64 = 64 << 20;
 
 /// Sums of [`crate::message::Message::cost`], but for `depth`.
@@ -48,7 +49,8 @@ impl Queues {
     }
 
     fn store_is_open(&self) -> bool {
-        !self.health.low_on_space && self.health.index_bytes < self.limits.memory.max(MIN_INDEX_BYTES)
+        let index_bytes = self.health.index_bytes + self.position_bytes;
+        !self.health.low_on_space && index_bytes < self.limits.memory.max(MIN_INDEX_BYTES)
     }
 
     fn for_producers(&self, limit: u64) -> u64 {

@@ -2,16 +2,23 @@
 
 use proptest::prelude::*;
 
-use super::model::{Model, add, add_at, at, changes, message, remove, seeded};
+use super::model::{Model, add, add_at, at, changes, elaborate, message, plain, remove, seeded};
 use super::*;
 use crate::env::{RealDisk, SimulatedDisk};
 
-fn journal(path: &std::path::Path) -> StoreSettings {
-    StoreSettings::Journal { path: path.into(), sync: crate::topology::SyncPolicy::Always, segment_size: 16 << 10 }
+fn journals(folder: &std::path::Path) -> [StoreSettings; 2] {
+    [("one", plain(16 << 10)), ("several", elaborate(16 << 10, &folder.join("side")))].map(|(name, options)| {
+        StoreSettings::Journal {
+            path: folder.join(name),
+            sync: crate::topology::SyncPolicy::Always,
+            options: options.into(),
+        }
+    })
 }
 
-fn simulated_stores() -> [Box<dyn Store>; 2] {
-    [StoreSettings::Memory, journal("data".as_ref())].map(|settings| {
+fn simulated_stores() -> [Box<dyn Store>; 3] {
+    let [one, several] = journals("data".as_ref());
+    [StoreSettings::Memory, one, several].map(|settings| {
         let (store, recovered) = open(Arc::new(SimulatedDisk::new(1)), &settings, &NodeName::new("a")).unwrap();
         assert_eq!(recovered, Recovered::default());
         store
@@ -21,7 +28,9 @@ fn simulated_stores() -> [Box<dyn Store>; 2] {
 fn on_every_store(test: impl Fn(&mut dyn Store)) {
     simulated_stores().into_iter().for_each(|mut store| test(&mut *store));
     let folder = tempfile::tempdir().unwrap();
-    test(&mut *open(Arc::new(RealDisk), &journal(&folder.path().join("a")), &NodeName::new("a")).unwrap().0);
+    for settings in journals(folder.path()) {
+        test(&mut *open(Arc::new(RealDisk), &settings, &NodeName::new("a")).unwrap().0);
+    }
 }
 
 fn positions(store: &mut dyn Store, queue: u64, range: Range<Position>, budget: u64) -> Vec<Position> {

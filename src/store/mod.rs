@@ -4,10 +4,13 @@
 
 #[cfg(test)]
 mod conformance;
+mod frame;
 mod journal;
 mod memory;
 #[cfg(test)]
 mod model;
+pub(crate) mod transfer;
+mod walk;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -18,7 +21,9 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use self::journal::Journal;
+pub(crate) use self::journal::{ReadOnlyJournal, Repair, Space, repair as repair_journal};
 use self::memory::MemoryStore;
+pub(crate) use self::walk::{Progress, walk};
 use crate::env::Disk;
 use crate::identity::NodeName;
 use crate::message::Message;
@@ -138,21 +143,34 @@ pub(crate) fn open(
     match settings {
         StoreSettings::Memory => Ok((Box::new(MemoryStore::default()), Recovered::default())),
         // When to sync is the caller's decision.
-        StoreSettings::Journal { path, segment_size, sync: _ } => {
-            let (journal, recovered) = Journal::open(disk, path, *segment_size, node)?;
+        StoreSettings::Journal { path, options, sync: _ } => {
+            let (journal, recovered) = Journal::open(disk, path, options, node)?;
             Ok((Box::new(journal), recovered))
         }
     }
 }
 
+impl Recovered {
+    pub(crate) fn message_count(&self) -> u64 {
+        self.queues.values().map(RecoveredQueue::count).sum()
+    }
+}
+
 impl RecoveredQueue {
+    pub(crate) fn count(&self) -> u64 {
+        self.positions.iter().map(|run| run.end - run.start).sum()
+    }
+
     /// Counts a message that lies beyond all counted so far.
     fn push(&mut self, position: Position, cost: u64) {
-        let end = position.saturating_add(1);
-        match self.positions.last_mut() {
-            Some(run) if run.end == position => run.end = end,
-            _ => self.positions.push(position..end),
-        }
+        self.push_run(position..position.saturating_add(1));
         self.cost += cost;
+    }
+
+    fn push_run(&mut self, run: Range<Position>) {
+        match self.positions.last_mut() {
+            Some(last) if last.end == run.start => last.end = run.end,
+            _ => self.positions.push(run),
+        }
     }
 }

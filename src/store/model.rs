@@ -9,6 +9,7 @@ use proptest::test_runner::{Config, RngSeed};
 
 use super::{History, Op, Place, QueueId, Recovered, Store, StoreError};
 use crate::message::Message;
+use crate::topology::{Compression, JournalChoice, JournalOptions, JournalRule};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Model {
@@ -117,13 +118,32 @@ pub(super) fn seeded(cases: u32) -> Config {
     Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
 }
 
+pub(super) fn plain(segment_size: u64) -> JournalOptions {
+    JournalOptions { segment_size, ..JournalOptions::default() }
+}
+
+/// A journal for each of [`message`]'s destinations, of which one is at `side`; compression; and an index that pages.
+pub(super) fn elaborate(segment_size: u64, side: &std::path::Path) -> JournalOptions {
+    let rule = |pattern: &str, choice| JournalRule { patterns: vec![pattern.parse().unwrap()], choice };
+    let journals = vec![
+        rule("queue://work.1", JournalChoice::Named { name: "one".into(), path: Some(side.into()) }),
+        rule("queue://*.2", JournalChoice::PerDestination),
+    ];
+    JournalOptions { journals, compression: Compression::Lz4, index_cache: 400, ..plain(segment_size) }
+}
+
 pub(super) fn at(queue: u64, position: u64) -> Place {
     Place { queue: QueueId(queue), position }
 }
 
+/// For one of three destinations, by `serial`.
 pub(super) fn message(serial: u64, size: usize) -> Arc<Message> {
     let pattern = format!("<{serial}>").into_bytes();
-    Arc::new(Message::sample("queue://work", serial, &pattern.repeat(size / pattern.len() + 1)[..size]))
+    Arc::new(Message::sample(
+        &format!("queue://work.{}", serial % 3),
+        serial,
+        &pattern.repeat(size / pattern.len() + 1)[..size],
+    ))
 }
 
 pub(super) fn add(queue: u64, position: u64, size: usize) -> Op {

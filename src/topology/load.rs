@@ -72,7 +72,8 @@ impl File {
             return Err(self.nodes.error("`nodes` needs at least one node"));
         }
         self.defaults.anonymous = self.defaults.anonymous.or(self.anonymous);
-        let nodes = nodes::resolve(self.nodes.value, &self.defaults, folder)?;
+        let mut nodes = nodes::resolve(self.nodes.value, &self.defaults, folder)?;
+        nodes.values_mut().for_each(|node| node.value.store.note_topology_file(path));
         Ok(Topology {
             mesh: self.mesh.map_or_else(|| "ferrymq".to_owned(), |mesh| mesh.value),
             certs: self.certs.map_or_else(|| Ok(folder.join("certs")), |certs| resolve_path(&certs, folder))?,
@@ -105,7 +106,7 @@ impl Variables for Placeholders {
         match key {
             "address" | "bind" | "dial" => Some(format!("unset-{number}.invalid:7400")),
             "listen" | "admin" => Some(format!("127.0.0.1:{number}")),
-            "mesh" | "certs" | "path" => Some(format!("unset-{number}")),
+            "mesh" | "certs" | "path" | "archive" => Some(format!("unset-{number}")),
             "anonymous" => Some("true".to_owned()),
             _ => None,
         }

@@ -57,7 +57,7 @@ pub(super) fn resolve(
 ) -> Result<Nodes, Error> {
     // A bad default is an error even while every node overrides it.
     defaults.limits.resolve(&LimitsEntry::default())?;
-    defaults.store.resolve(&StoreEntry::default(), "", folder)?;
+    defaults.store.resolve(&StoreEntry::default(), "", folder, u64::MAX)?;
 
     if let Some(url) = &defaults.advertise {
         return Err(url.error("`advertise` is one node's address, so it cannot be a default"));
@@ -132,14 +132,15 @@ impl NodeEntry {
         if let Some(url) = self.advertise.as_ref().filter(|_| listen.is_empty()) {
             return Err(url.error(format_args!("node `{name}` has no `listen`, so it has nothing to `advertise`")));
         }
+        let limits = self.limits.resolve(&defaults.limits)?;
         Ok(NodeSettings {
             address: address.iter().map(|address| address.0.clone()).collect(),
             bind: self.bind.as_ref().or(defaults.bind.as_ref()).map(|bind| bind.0.clone()),
             listen,
             advertise: self.advertise.as_ref().map(|url| url.value.0.0.clone()),
             admin: admin.map(|admin| admin.value.0.clone()),
-            store: self.store.resolve(&defaults.store, name, folder)?,
-            limits: self.limits.resolve(&defaults.limits)?,
+            store: self.store.resolve(&defaults.store, name, folder, limits.memory)?,
+            limits,
         })
     }
 }

@@ -7,17 +7,14 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
-use super::load::resolve_path;
-use super::nodes::size_within;
+use super::journal::{Compression, JournalEntry, JournalOptions};
 use crate::yaml::{Error, Interval, Parsed, Size, Spanned, Unsupported, did_you_mean};
 
-const DEFAULT_SEGMENT_SIZE: u64 = 32 << 20;
-const SEGMENT_SIZES: RangeInclusive<u64> = 64 << 10..=1 << 30;
 const SYNC_INTERVALS: RangeInclusive<Duration> = Duration::from_millis(1)..=Duration::from_secs(3600);
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum StoreSettings {
-    Journal { path: PathBuf, sync: SyncPolicy, segment_size: u64 },
+    Journal { path: PathBuf, sync: SyncPolicy, options: Box<JournalOptions> },
     Memory,
 }
 
@@ -33,9 +30,16 @@ pub(crate) enum SyncPolicy {
 #[serde(default, deny_unknown_fields)]
 pub(super) struct StoreEntry {
     kind: Option<Parsed<StoreKind>>,
-    path: Option<Spanned<String>>,
-    sync: Option<Spanned<Parsed<SyncPolicy>>>,
-    segment_size: Option<Spanned<Size>>,
+    pub(super) path: Option<Spanned<String>>,
+    pub(super) sync: Option<Spanned<Parsed<SyncPolicy>>>,
+    pub(super) segment_size: Option<Spanned<Size>>,
+    pub(super) write_batch: Option<Spanned<Size>>,
+    pub(super) index_cache: Option<Spanned<Size>>,
+    pub(super) checkpoint_interval: Option<Spanned<Interval>>,
+    pub(super) cleanup_interval: Option<Spanned<Interval>>,
+    pub(super) compression: Option<Spanned<Parsed<Compression>>>,
+    pub(super) archive: Option<Spanned<String>>,
+    pub(super) journals: Option<Spanned<Vec<Spanned<JournalEntry>>>>,
     #[serde(rename = "url")]
     _url: Unsupported,
 }
@@ -46,27 +50,31 @@ enum StoreKind {
     Memory,
 }
 
+impl StoreSettings {
+    /// The built-in topology's path is empty.
+    pub(super) fn note_topology_file(&mut self, file: &Path) {
+        if let Self::Journal { options, .. } = self {
+            options.topology_file = (!file.as_os_str().is_empty()).then(|| file.to_owned());
+        }
+    }
+}
+
 impl StoreEntry {
-    pub(super) fn resolve(&self, defaults: &Self, node: &str, folder: &Path) -> Result<StoreSettings, Error> {
+    pub(super) fn resolve(
+        &self,
+        defaults: &Self,
+        node: &str,
+        folder: &Path,
+        memory: u64,
+    ) -> Result<StoreSettings, Error> {
         if self.kind.as_ref().or(defaults.kind.as_ref()).is_some_and(|kind| kind.0 == StoreKind::Memory) {
             // A journal's defaults do not concern this node, but keys of its own would be ignored.
-            let journal_keys = [
-                self.path.as_ref().map(|path| ("path", path.place)),
-                self.sync.as_ref().map(|sync| ("sync", sync.place)),
-                self.segment_size.as_ref().map(|size| ("segment_size", size.place)),
-            ];
-            return match journal_keys.into_iter().flatten().next() {
+            return match self.journal_key() {
                 Some((key, place)) => Err(place.error(format_args!("a `memory` store has no `{key}`"))),
                 None => Ok(StoreSettings::Memory),
             };
         }
-        let path = self.path.as_ref().or(defaults.path.as_ref());
-        let segment_size = self.segment_size.as_ref().or(defaults.segment_size.as_ref());
-        Ok(StoreSettings::Journal {
-            path: path.map_or_else(|| Ok(folder.join("data").join(node)), |path| resolve_path(path, folder))?,
-            sync: self.sync.as_ref().or(defaults.sync.as_ref()).map_or(SyncPolicy::Always, |sync| sync.value.0),
-            segment_size: size_within("segment_size", segment_size, SEGMENT_SIZES)?.unwrap_or(DEFAULT_SEGMENT_SIZE),
-        })
+        self.journal(defaults, node, folder, memory)
     }
 }
 

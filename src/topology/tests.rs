@@ -27,12 +27,34 @@ fn defaults_merge_key_by_key_and_each_node_gets_its_own_journal() {
     )
     .unwrap();
     let sync = SyncPolicy::Every(Duration::from_millis(100));
-    let journal = |path: &str, segment_size| StoreSettings::Journal { path: path.into(), sync, segment_size };
+    let journal = |path: &str, segment_size| {
+        let options = JournalOptions { segment_size, topology_file: Some("etc/f".into()), ..JournalOptions::default() };
+        StoreSettings::Journal { path: path.into(), sync, options: options.into() }
+    };
     assert_eq!(node(&topology, "a").store, journal("etc/data/a", 32 << 20));
     assert_eq!(node(&topology, "b").store, journal("/var/b", 1 << 20));
     assert_eq!(node(&topology, "c").store, StoreSettings::Memory);
     assert_eq!(node(&topology, "b").limits, Limits { memory: 1 << 30, store: 3 << 30, ..Limits::default() });
     assert_eq!(topology.certs, Path::new("etc/certs"));
+}
+
+#[test]
+fn a_journal_takes_its_settings_and_sizes_its_index_cache_by_the_memory_limit() {
+    let topology = parse(
+        "defaults: {store: {compression: lz4, write_batch: 1MiB, checkpoint_interval: 1m, cleanup_interval: 2s}}\n\
+         nodes:\n  a:\n    limits: {memory: 16MiB}\n    store:\n      archive: /old\n      journals:\n      \
+         - {name: fast, match: ['queue://a.>', 'topic://a'], path: /ssd}\n      \
+         - {match: 'queue://>', per_destination: true}",
+    )
+    .unwrap();
+    let StoreSettings::Journal { options, .. } = &node(&topology, "a").store else { panic!("not a journal") };
+    assert_eq!((options.compression, options.write_batch, options.index_cache), (Compression::Lz4, 1 << 20, 1 << 20));
+    assert_eq!([options.checkpoint_interval, options.cleanup_interval], [60, 2].map(Duration::from_secs));
+    assert_eq!(options.archive, Some("/old".into()));
+    let fast = JournalChoice::Named { name: "fast".into(), path: Some("/ssd".into()) };
+    let chosen =
+        ["queue://a.b", "topic://a", "queue://b", "topic://b"].map(|it| options.journal_for(&it.parse().unwrap()));
+    assert_eq!(chosen, [Some(&fast), Some(&fast), Some(&JournalChoice::PerDestination), None]);
 }
 
 #[test]
@@ -119,6 +141,19 @@ fn an_invalid_node_gets_its_line_and_cause() {
         ("c: {store: {path: ~/mq}}", "${HOME}"),
         ("c: {store: {segment_size: 63KiB}}", "at least 64KiB"),
         ("c: {store: {segment_size: 2GiB}}", "at most 1GiB"),
+        ("c: {store: {kind: memory, archive: old}}", "has no `archive`"),
+        ("c: {store: {write_batch: 1}}", "at least 4KiB"),
+        ("c: {store: {index_cache: 1GiB}}", "at most 256MiB"),
+        ("c: {store: {checkpoint_interval: 1500ms}}", "whole seconds"),
+        ("c: {store: {cleanup_interval: 0}}", "from 1s to 1h"),
+        ("c: {store: {compression: lz5}}", "did you mean `lz4`?"),
+        ("c: {store: {path: x, archive: ./x}}", "uses this folder already"),
+        ("c: {store: {journals: [{match: 'queue://a'}]}}", "needs a `name`"),
+        ("c: {store: {journals: [{match: [], name: a}]}}", "at least one pattern"),
+        ("c: {store: {journals: [{match: 'queue://a', name: ../a}]}}", "cannot name a journal"),
+        ("c: {store: {journals: [{match: 'queue://a', path: a, per_destination: true}]}}", "no `name` or `path`"),
+        ("c: {store: {journals: [{match: 'queue://a', name: a}, {match: 'queue://b', name: a}]}}", "two journals"),
+        ("c: {store: {journals: [{match: 'queue://>', name: a}, {match: 'queue://b', name: b}]}}", "first match"),
         ("c: {limits: {message_size: 3GiB}}", "at most 2GiB"),
         ("c: {limits: {memory: 512}}", "at least 1KiB, but is 512B"),
     ] {

@@ -1,12 +1,18 @@
 //! What a segment holds: batches of records, each batch valid whole or not at all.
 
 use bytes::Bytes;
-use serde::{Deserialize, Serialize};
 
+use super::address::{Address, Extent};
+use super::chunk::{self, Slots};
 use super::folder::File;
-use super::framing::{Frame, Magic, append_frame, take, u32_at, u64_at};
+use super::framing::Magic;
+use super::record::{ADD, ADD_COMPRESSED, ADD_ELSEWHERE, DELETE, PAGE, PUT, REMOVE, SEAL, SIDE, UPDATE};
+use super::sides::Descriptor;
 use crate::encoding::append;
+use crate::message::Message;
+use crate::store::frame::{Frame, append_frame, u32_at, u64_at};
 use crate::store::{History, Op, Place, StoreError};
+use crate::topology::Compression;
 
 pub(super) const SEGMENT_MAGIC: &Magic = b"FerryMQj";
 
@@ -23,19 +29,8 @@ const KEPT_BUFFER_BYTES: usize = 4 << 20;
 /// Leaves a gigabyte of a frame's 32-bit length for a message's places and for the encoding.
 const MAX_OP_BYTES: u64 = 3 << 30;
 
-const ADD: u8 = 1;
-const UPDATE: u8 = 2;
-const REMOVE: u8 = 3;
-const PUT: u8 = 4;
-const DELETE: u8 = 5;
-const SEAL: u8 = 6;
-
-/// A point in the journal.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(super) struct Address {
-    pub(super) segment: u32,
-    pub(super) offset: u64,
-}
+/// A shorter body is not worth compressing.
+const MIN_COMPRESSED_BYTES: usize = 128;
 
 pub(super) struct BatchHeader {
     /// Of the records.
@@ -50,7 +45,8 @@ impl BatchHeader {
     /// Covers the address, so that a piece of a journal inside a message is not taken for a batch.
     fn checksum(fields: &[u8], address: Address) -> u32 {
         let mut hasher = crc32fast::Hasher::new();
-        hasher.update(&address.segment.to_le_bytes());
+        hasher.update(&address.segment.journal.0.to_le_bytes());
+        hasher.update(&address.segment.number.to_le_bytes());
         hasher.update(&address.offset.to_le_bytes());
         hasher.update(fields);
         hasher.finalize()
@@ -84,58 +80,11 @@ impl BatchHeader {
     }
 }
 
-pub(super) enum Record<'a> {
-    Add(Add<'a>),
-    Update(Place, History),
-    Remove(Place),
-    Put(&'a [u8], &'a [u8]),
-    Delete(&'a [u8]),
-    /// Ends a segment. The next one exists.
-    Seal,
-}
-
-/// Sets its places whatever they held, so a copy made by compaction is just another `Add`.
-pub(super) struct Add<'a> {
-    pub(super) cost: u32,
-    pub(super) place_count: usize,
-    places: &'a [u8],
-    pub(super) message: &'a [u8],
-}
-
-impl<'a> Record<'a> {
-    pub(super) fn decode(payload: &'a [u8]) -> Option<Self> {
-        let (&kind, mut rest) = payload.split_first()?;
-        let rest = &mut rest;
-        Some(match kind {
-            ADD => {
-                let (cost, place_count) = take(rest)?;
-                let places = *rest;
-                (0..place_count).try_for_each(|_| take::<(Place, History)>(rest).map(drop))?;
-                Self::Add(Add { cost, place_count, places, message: rest })
-            }
-            UPDATE => Self::Update(take(rest)?, take(rest)?),
-            REMOVE => Self::Remove(take(rest)?),
-            PUT => Self::Put(take(rest)?, rest),
-            DELETE => Self::Delete(rest),
-            SEAL => Self::Seal,
-            _ => return None,
-        })
-    }
-}
-
-impl Add<'_> {
-    pub(super) fn places(&self) -> impl Iterator<Item = (Place, History)> {
-        let mut rest = self.places;
-        (0..self.place_count).map_while(move |_| take(&mut rest))
-    }
-}
-
-/// Where an `Add` record lies in its batch, and what its message costs.
+/// A record that the index will point to.
 #[derive(Clone, Copy)]
-pub(super) struct Added {
-    pub(super) offset: u64,
-    pub(super) length: u32,
-    pub(super) cost: u32,
+enum Added {
+    Here { offset: u64, length: u32 },
+    Elsewhere(Extent),
 }
 
 /// A batch being encoded. It is used again and again, for its buffers.
@@ -146,7 +95,8 @@ pub(super) struct Batch {
     uncopied: Vec<(usize, Bytes)>,
     uncopied_bytes: u64,
     digest: crc32fast::Hasher,
-    added: Vec<Added>,
+    /// Each with its cost.
+    added: Vec<(Added, u32)>,
 }
 
 impl Batch {
@@ -159,6 +109,12 @@ impl Batch {
     pub(super) fn seal() -> Self {
         let mut batch = Self::new();
         batch.record(SEAL, &Bytes::new(), |_| {});
+        batch
+    }
+
+    pub(super) fn side(descriptor: &Descriptor) -> Self {
+        let mut batch = Self::new();
+        batch.record(SIDE, &Bytes::new(), |output| append(descriptor, output));
         batch
     }
 
@@ -182,17 +138,29 @@ impl Batch {
         self.buffer.len() == BATCH_HEADER_BYTES
     }
 
-    /// One for each `Add`, in order.
-    pub(super) fn added(&self) -> &[Added] {
-        &self.added
+    pub(super) fn has_messages(&self) -> bool {
+        !self.added.is_empty()
     }
 
-    pub(super) fn push(&mut self, op: &Op) -> Result<(), StoreError> {
+    /// The record and the cost of each message or page, in order, once the batch has been written at `start`.
+    pub(super) fn added(&self, start: Address) -> impl Iterator<Item = (Extent, u32)> {
+        self.added.iter().map(move |&(added, cost)| match added {
+            Added::Here { offset, length } => {
+                (Extent { address: start.segment.at(start.offset + offset), length }, cost)
+            }
+            Added::Elsewhere(extent) => (extent, cost),
+        })
+    }
+
+    pub(super) fn push(&mut self, op: &Op, compression: Compression) -> Result<(), StoreError> {
         let none = Bytes::new();
         match op {
             Op::Add { message, history, places } => {
-                let places = places.iter().map(|&place| (place, *history));
-                self.add(bounded(message.cost())?, places, |output| message.encode_head(output), &message.body);
+                let (cost, places) = (bounded(message.cost())?, places.iter().map(|&place| (place, *history)));
+                match compress(message, compression) {
+                    Some(compressed) => self.add(cost, places, true, |_| {}, &compressed),
+                    None => self.add(cost, places, false, |output| message.encode_head(output), &message.body),
+                }
             }
             Op::Update { place, history } => self.record(UPDATE, &none, |output| append(&(place, history), output)),
             Op::Remove { place } => self.record(REMOVE, &none, |output| append(place, output)),
@@ -213,16 +181,37 @@ impl Batch {
         &mut self,
         cost: u32,
         places: impl ExactSizeIterator<Item = (Place, History)>,
+        compressed: bool,
         head: impl FnOnce(&mut Vec<u8>),
         body: &Bytes,
     ) {
-        let offset = self.size();
-        self.record(ADD, body, |output| {
-            append(&(cost, places.len()), output);
-            places.for_each(|place| append(&place, output));
+        self.indexed_record(if compressed { ADD_COMPRESSED } else { ADD }, cost, body, |output| {
+            append_placing(cost, places, output);
             head(output);
         });
-        self.added.push(Added { offset, length: (self.size() - offset) as u32, cost });
+    }
+
+    pub(super) fn add_elsewhere(
+        &mut self,
+        cost: u32,
+        places: impl ExactSizeIterator<Item = (Place, History)>,
+        extent: Extent,
+    ) {
+        self.record(ADD_ELSEWHERE, &Bytes::new(), |output| {
+            append_placing(cost, places, output);
+            append(&extent, output);
+        });
+        self.added.push((Added::Elsewhere(extent), cost));
+    }
+
+    pub(super) fn page(&mut self, key: Place, slots: &Slots) {
+        self.indexed_record(PAGE, 0, &Bytes::new(), |output| chunk::encode(key, slots, output));
+    }
+
+    fn indexed_record(&mut self, kind: u8, cost: u32, tail: &Bytes, fill: impl FnOnce(&mut Vec<u8>)) {
+        let offset = self.size();
+        self.record(kind, tail, fill);
+        self.added.push((Added::Here { offset, length: (self.size() - offset) as u32 }, cost));
     }
 
     fn record(&mut self, kind: u8, tail: &Bytes, fill: impl FnOnce(&mut Vec<u8>)) {
@@ -254,6 +243,23 @@ impl Batch {
         }
         if written < self.buffer.len() { write(&self.buffer[written..]) } else { Ok(()) }
     }
+}
+
+fn append_placing(cost: u32, places: impl ExactSizeIterator<Item = (Place, History)>, output: &mut Vec<u8>) {
+    append(&(cost, places.len()), output);
+    places.for_each(|place| append(&place, output));
+}
+
+/// The whole encoded message, if compressing it saves an eighth.
+fn compress(message: &Message, compression: Compression) -> Option<Bytes> {
+    if compression == Compression::None || message.body.len() < MIN_COMPRESSED_BYTES {
+        return None;
+    }
+    let mut plain = Vec::new();
+    message.encode_head(&mut plain);
+    plain.extend_from_slice(&message.body);
+    let compressed = lz4_flex::block::compress_prepend_size(&plain);
+    (compressed.len() <= plain.len() / 8 * 7).then(|| compressed.into())
 }
 
 fn bounded(size: u64) -> Result<u32, StoreError> {

@@ -1,161 +1,223 @@
-//! A copy of the state, which frees the journal before it from being replayed.
+//! A copy of the state at one moment, which frees the journals before it from being replayed.
 //!
-//! It is written in steps while batches go on, so its parts show different moments. Replaying from the point at which
-//! it was begun makes up for that, since every record overwrites.
+//! A saved chunk of the index is only named, so a checkpoint stays small however long the backlog.
 
-use std::ops::Bound;
+use std::collections::{BTreeMap, BTreeSet};
 
-use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 
-use super::batch::Address;
+use super::address::{Address, JournalId, MAIN, SegmentId};
+use super::chunk::{self, Page};
 use super::folder::{CHECKPOINT, CHECKPOINT_DRAFT, File, Folder};
-use super::framing::{Magic, Scanner, append_frame, file_header, take};
-use super::index::{Entry, Extent, FIRST_PLACE};
+use super::framing::{Magic, Scanner, file_header};
+use super::paging::{INLINE_ENTRIES, MIN_PAGE_ENTRIES};
+use super::parts::Parts;
+use super::reserve::Need;
+use super::sides::Descriptor;
 use super::state::State;
 use crate::encoding::append;
-use crate::store::{History, Place, QueueId, StoreError};
+use crate::store::frame::{append_frame, take};
+use crate::store::{Place, StoreError};
 
 const MAGIC: &Magic = b"FerryMQc";
 
-const KEYED_RECORD: u8 = 1;
-const CHUNK: u8 = 2;
-const END: u8 = 3;
+const START: u8 = 1;
+const SIDE: u8 = 2;
+const SEGMENT: u8 = 3;
+const KEYED_RECORD: u8 = 4;
+const CHUNK: u8 = 5;
+const PAGE: u8 = 6;
+const END: u8 = 7;
 
-/// Generous sizes for estimates. An entry usually takes 10 bytes.
+/// Generous sizes for estimates. An entry usually takes 11 bytes.
 const ENTRY_BYTES: usize = 16;
 const FRAME_BYTES: usize = 32;
+const SIDE_BYTES: usize = 256;
 const FIXED_BYTES: usize = 512;
 
-/// Position, segment and offset are differences from the entry before, which are mostly small.
-type StoredEntry = (u64, i32, i64, u32, u32, History, bool);
+/// Bounds the search for the next sound frame after a damaged one.
+const MAX_SOUGHT_FRAME_BYTES: u32 = 1 << 20;
 
-/// The stretch of the journal that a checkpoint depends on.
-#[derive(Clone, Copy)]
-pub(super) struct Span {
-    pub(super) replay_from: Address,
-    /// The checkpoint may show the effects of everything before this, which was durable first.
-    pub(super) synced: Address,
+/// What a checkpoint makes needless, and what it needs.
+#[derive(Default)]
+pub(super) struct Coverage {
+    replay_from: BTreeMap<JournalId, Address>,
+    /// The segments that hold its pages. A replay may read those, however outdated they are by now.
+    pinned: BTreeSet<SegmentId>,
 }
 
-pub(super) fn estimated_bytes(state: &State) -> u64 {
-    let frames = state.index().chunk_count() + state.records().len();
-    (FIXED_BYTES + state.index().len() * ENTRY_BYTES + frames * FRAME_BYTES + state.record_bytes()) as u64
+/// At both ends of the file, so that a repair is likely to find one.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct Outline {
+    pub(super) replay_from: Address,
+    pub(super) chunks: usize,
+}
+
+#[derive(Default)]
+pub(super) struct Checkpoint {
+    pub(super) outline: Option<Outline>,
+    pub(super) state: State,
+    pub(super) coverage: Coverage,
+    pub(super) sides: Vec<Descriptor>,
+    /// How long each segment that was live had become.
+    pub(super) sizes: BTreeMap<SegmentId, u64>,
+    /// The offset of the first damage. Then only the sound frames have been read.
+    pub(super) damage: Option<u64>,
 }
 
 /// A checkpoint being written.
 pub(super) struct Draft {
     file: File,
-    size: u64,
-    replay_from: Address,
-    next: Next,
+    bytes: Vec<u8>,
+    written: usize,
+    coverage: Coverage,
 }
 
-enum Next {
-    Records(Bound<Bytes>),
-    Entries(Place),
-    End,
+impl Coverage {
+    pub(super) fn replay_from(&self, journal: JournalId) -> Address {
+        self.replay_from.get(&journal).copied().unwrap_or(journal.start())
+    }
+
+    pub(super) fn pinned(&self) -> impl Iterator<Item = SegmentId> {
+        self.pinned.iter().copied()
+    }
+
+    /// Whether a start would read the segment, even if nothing in it is live.
+    pub(super) fn needs(&self, segment: SegmentId) -> bool {
+        segment >= self.replay_from(segment.journal).segment || self.pinned.contains(&segment)
+    }
+}
+
+fn bytes_with(entries: usize, parts: &Parts) -> u64 {
+    let (state, index) = (&parts.state, &parts.state.index);
+    let frames = index.chunks().len() + state.records().len() + index.live.segments().len();
+    let lists = index.totals().page_list_bytes + parts.logs.sides().len() * SIDE_BYTES;
+    (FIXED_BYTES + entries * ENTRY_BYTES + frames * FRAME_BYTES + lists + state.record_bytes()) as u64
+}
+
+/// The size of the next checkpoint, once the backlog's chunks are saved.
+pub(super) fn expected_bytes(parts: &Parts) -> u64 {
+    let index = &parts.state.index;
+    bytes_with(index.totals().unsaved.min(INLINE_ENTRIES + index.chunks().len() * MIN_PAGE_ENTRIES / 4), parts)
+}
+
+/// The size of a checkpoint if every chunk changes while the disk is too full for pages.
+pub(super) fn largest_bytes(parts: &Parts) -> u64 {
+    bytes_with(parts.state.index.totals().entries, parts)
+}
+
+fn frame(output: &mut Vec<u8>, kind: u8, value: &impl Serialize) {
+    append_frame(output, &[], |output| append(&(kind, value), output));
+}
+
+fn encode(parts: &Parts) -> (Vec<u8>, Coverage) {
+    let (logs, index) = (&parts.logs, &parts.state.index);
+    let replay_from = BTreeMap::from_iter(logs.all().map(|log| (log.folder().journal(), log.end())));
+    let outline = Outline { replay_from: replay_from[&MAIN], chunks: index.chunks().len() };
+    let (mut output, mut pinned) = (file_header(MAGIC, logs.main().folder()), BTreeSet::new());
+    frame(&mut output, START, &outline);
+    logs.sides().for_each(|side| frame(&mut output, SIDE, &(&side.descriptor, side.log.end())));
+    for (segment, live) in index.live.segments() {
+        let size = logs.sealed_size(segment).unwrap_or_else(|| replay_from[&segment.journal].offset);
+        frame(&mut output, SEGMENT, &(segment, size, live));
+    }
+    parts.state.records().iter().for_each(|record| frame(&mut output, KEYED_RECORD, &record));
+    for (&key, chunk) in index.chunks() {
+        if let Some(page) = chunk.page() {
+            pinned.insert(page.extent.segment());
+            frame(&mut output, PAGE, &(key, page));
+        } else {
+            append_frame(&mut output, &[], |output| {
+                output.push(CHUNK);
+                chunk::encode(key, chunk.resident(), output);
+            });
+        }
+    }
+    let size = output.len() as u64;
+    frame(&mut output, END, &(outline, size));
+    (output, Coverage { replay_from, pinned })
 }
 
 impl Draft {
-    pub(super) fn begin(folder: &Folder, replay_from: Address) -> Result<Self, StoreError> {
-        Ok(Self { file: folder.create(CHECKPOINT_DRAFT)?, size: 0, replay_from, next: Next::Records(Bound::Unbounded) })
+    pub(super) fn begin(parts: &mut Parts) -> Result<Self, StoreError> {
+        let folder = parts.logs.main().folder().clone();
+        let file = parts.logs.main_reserve().spend(Need::Checkpoint, 0, || folder.create(CHECKPOINT_DRAFT))?;
+        let (bytes, coverage) = encode(parts);
+        Ok(Self { file, bytes, written: 0, coverage })
     }
 
-    pub(super) fn replay_from(&self) -> Address {
-        self.replay_from
+    /// Writes a part, and says whether it was the last. Each is synced, so that no one sync is long.
+    pub(super) fn step(&mut self, parts: &mut Parts) -> Result<bool, StoreError> {
+        let rest = &self.bytes[self.written..];
+        let step = &rest[..rest.len().min(parts.step_bytes() as usize)];
+        let write = || self.file.write(step, self.written as u64);
+        parts.logs.main_reserve().spend(Need::Checkpoint, step.len() as u64, write)?;
+        self.file.sync()?;
+        self.written += step.len();
+        Ok(self.written == self.bytes.len())
     }
 
-    /// Whether the last step has been encoded.
-    pub(super) fn is_complete(&self) -> bool {
-        matches!(self.next, Next::End)
+    pub(super) fn finish(self, parts: &mut Parts) -> Result<Coverage, StoreError> {
+        // The checkpoint must not outlast any batch whose effect it shows.
+        parts.logs.sync()?;
+        let folder = parts.logs.main().folder().clone();
+        parts.logs.main_reserve().spend(Need::Checkpoint, 0, || folder.rename(CHECKPOINT_DRAFT, CHECKPOINT))?;
+        folder.sync()?;
+        Ok(self.coverage)
     }
+}
 
-    /// Encodes about `budget` more bytes, to be given to [`Self::write`]. The journal now ends at `end`.
-    pub(super) fn encode_step(&mut self, folder: &Folder, state: &State, end: Address, budget: usize) -> Vec<u8> {
-        let mut output = if self.size == 0 { file_header(MAGIC, &folder.node) } else { Vec::new() };
-        if let Next::Records(from) = &self.next {
-            for (key, value) in state.records().range((from.clone(), Bound::Unbounded)) {
-                if output.len() >= budget {
-                    self.next = Next::Records(Bound::Included(key.clone()));
-                    return output;
+impl Checkpoint {
+    pub(super) fn load(folder: &Folder) -> Result<Self, StoreError> {
+        let mut scanner = Scanner::new(folder.open(CHECKPOINT)?)?;
+        let header_end = scanner.header(MAGIC, folder)?;
+        let mut loaded = Self { damage: header_end.is_none().then_some(0), ..Self::default() };
+        let (mut offset, mut seeking) = (header_end.unwrap_or(0), header_end.is_none());
+        while offset < scanner.size {
+            let frame = scanner.frame(offset, if seeking { MAX_SOUGHT_FRAME_BYTES } else { u32::MAX })?;
+            match frame.and_then(|frame| Some((loaded.read(frame.payload, offset)?, frame.size()))) {
+                Some((END, _)) => return Ok(loaded),
+                Some((_, size)) => (offset, seeking) = (offset + size as u64, false),
+                None => {
+                    loaded.damage.get_or_insert(offset);
+                    (offset, seeking) = (offset + 1, true);
                 }
-                append_frame(&mut output, &[], |output| append(&(KEYED_RECORD, key, value), output));
             }
-            self.next = Next::Entries(FIRST_PLACE);
         }
-        if let Next::Entries(from) = self.next {
-            for chunk in state.index().chunks_from(from) {
-                let mut chunk = chunk.peekable();
-                let Some(&(first, _)) = chunk.peek() else { continue };
-                if output.len() >= budget {
-                    self.next = Next::Entries(first);
-                    return output;
-                }
-                append_frame(&mut output, &[], |output| encode_chunk(first.queue, chunk, output));
+        loaded.damage.get_or_insert(offset);
+        Ok(loaded)
+    }
+
+    /// Returns the frame's kind.
+    fn read(&mut self, payload: &[u8], offset: u64) -> Option<u8> {
+        let (&kind, mut rest) = payload.split_first()?;
+        let (rest, index) = (&mut rest, &mut self.state.index);
+        match kind {
+            START | END => {
+                let outline: Outline = take(rest)?;
+                (kind == START || take(rest) == Some(offset)).then_some(())?;
+                self.coverage.replay_from.insert(MAIN, outline.replay_from);
+                self.outline = Some(outline);
             }
+            SIDE => {
+                let (descriptor, replay_from): (Descriptor, Address) = take(rest)?;
+                self.coverage.replay_from.insert(descriptor.id, replay_from);
+                self.sides.push(descriptor);
+            }
+            SEGMENT => {
+                let (segment, size, live) = take(rest)?;
+                self.sizes.insert(segment, size);
+                index.live.add(segment, live);
+            }
+            KEYED_RECORD => take(rest).map(|(key, value)| self.state.put(key, value))?,
+            CHUNK => chunk::decode(rest).map(|(key, slots)| index.add_chunk(key, slots))?,
+            PAGE => {
+                let (key, page): (Place, Page) = take(rest)?;
+                self.coverage.pinned.insert(page.extent.segment());
+                index.add_page(key, page);
+            }
+            _ => return None,
         }
-        let size = self.size + output.len() as u64;
-        append_frame(&mut output, &[], |output| append(&(END, size, self.replay_from, end), output));
-        self.next = Next::End;
-        output
+        Some(kind)
     }
-
-    /// Syncs each step, so that no one sync is long.
-    pub(super) fn write(&mut self, step: &[u8]) -> Result<(), StoreError> {
-        self.file.write(step, self.size)?;
-        self.size += step.len() as u64;
-        self.file.sync()
-    }
-}
-
-fn encode_chunk(queue: QueueId, entries: impl Iterator<Item = (Place, Entry)>, output: &mut Vec<u8>) {
-    append(&(CHUNK, queue), output);
-    let (mut position, mut end) = (0, Address::default());
-    for (place, Entry { extent, cost, history, shared }) in entries {
-        let segment = extent.address.segment.wrapping_sub(end.segment).cast_signed();
-        let offset = extent.address.offset.wrapping_sub(end.offset).cast_signed();
-        let stored: StoredEntry = (place.position - position, segment, offset, extent.length, cost, history, shared);
-        append(&stored, output);
-        (position, end) = (place.position, Address { offset: extent.end(), ..extent.address });
-    }
-}
-
-fn decode_chunk(mut bytes: &[u8], state: &mut State) -> Option<()> {
-    let (mut place, mut end) = (Place { queue: take(&mut bytes)?, position: 0 }, Address::default());
-    while !bytes.is_empty() {
-        let (position, segment, offset, length, cost, history, shared): StoredEntry = take(&mut bytes)?;
-        place.position = place.position.checked_add(position)?;
-        let address = Address {
-            segment: end.segment.wrapping_add_signed(segment),
-            offset: end.offset.checked_add_signed(offset)?,
-        };
-        end = Address { offset: address.offset.checked_add(length.into())?, ..address };
-        state.insert(place, Entry { extent: Extent { address, length }, cost, history, shared });
-    }
-    Some(())
-}
-
-/// The inner error is the offset at which the checkpoint is damaged.
-pub(super) fn load(folder: &Folder) -> Result<Result<(State, Span), u64>, StoreError> {
-    let mut scanner = Scanner::new(folder.open(CHECKPOINT)?)?;
-    let Some(mut offset) = scanner.header(MAGIC, &folder.node)? else { return Ok(Err(0)) };
-    let mut state = State::default();
-    while let Some(frame) = scanner.frame(offset)? {
-        let understood = match frame.payload.split_first() {
-            Some((&KEYED_RECORD, mut rest)) => take(&mut rest).map(|(key, value)| state.put(key, value)),
-            Some((&CHUNK, rest)) => decode_chunk(rest, &mut state),
-            Some((&END, mut rest)) => match take::<(u64, Address, Address)>(&mut rest) {
-                Some((size, replay_from, synced)) if size == offset => {
-                    return Ok(Ok((state, Span { replay_from, synced })));
-                }
-                _ => None,
-            },
-            _ => None,
-        };
-        if understood.is_none() {
-            break;
-        }
-        offset += frame.size() as u64;
-    }
-    Ok(Err(offset))
 }

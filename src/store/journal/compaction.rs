@@ -1,69 +1,111 @@
-//! Copies the live records of one segment to the head.
+//! Empties one segment: its messages are copied to the head of their journal, and its pages are read in.
 
-use super::index::Extent;
+use super::address::{Extent, MAIN, SegmentId};
+use super::batch::Batch;
 use super::parts::Parts;
 use super::reserve::Need;
-use crate::store::StoreError;
+use crate::store::{Place, QueueId, StoreError};
 
-/// Keeps a step short even if each record needs a read of its own.
+/// These keep a step short even if each record or page needs a read of its own.
 const MAX_STEP_RECORDS: usize = 1024;
+const MAX_STEP_PAGES: usize = 128;
 
 pub(super) struct Compaction {
-    /// The records that were live when it began.
+    pub(super) segment: SegmentId,
+    /// The next chunk to search for the segment's records.
+    searching: Option<Place>,
+    /// The records found live. Sorted once the search is over.
     extents: Vec<Extent>,
-    done: usize,
+    copied: usize,
+}
+
+pub(super) enum Progress {
+    /// The search is over, and this is the true size of the live records.
+    Measured(u64),
+    UnderWay,
+    Done,
 }
 
 impl Compaction {
-    pub(super) fn begin(parts: &Parts, segment: u32) -> Self {
-        Self { extents: parts.state.index().extents_in(segment), done: 0 }
+    pub(super) fn new(segment: SegmentId) -> Self {
+        Self { segment, searching: Some(Place { queue: QueueId(0), position: 0 }), extents: Vec::new(), copied: 0 }
     }
 
-    pub(super) fn is_complete(&self) -> bool {
-        self.done == self.extents.len()
-    }
-
-    /// Copies about `budget` bytes, and at least one record. The copies are not synced.
-    pub(super) fn step(&mut self, parts: &mut Parts, budget: u64) -> Result<(), StoreError> {
-        let (start, mut bytes) = (self.done, 0);
-        while !self.is_complete() && bytes < budget && self.done - start < MAX_STEP_RECORDS {
-            bytes += u64::from(self.extents[self.done].length);
-            self.done += 1;
-        }
-        let extents = &self.extents[start..self.done];
+    /// The copies are not synced.
+    pub(super) fn step(&mut self, parts: &mut Parts) -> Result<Progress, StoreError> {
         // The segment may have died meanwhile, and be gone.
-        if extents.first().is_none_or(|extent| parts.state.live_bytes(extent.address.segment) == 0) {
-            self.done = self.extents.len();
+        if parts.state.index.live.of(self.segment) == 0 {
+            return Ok(Progress::Done);
+        }
+        if let Some(from) = self.searching {
+            return self.search(parts, from);
+        }
+        let (start, mut bytes) = (self.copied, 0);
+        while self.copied < self.extents.len() && bytes < parts.step_bytes() && self.copied - start < MAX_STEP_RECORDS {
+            bytes += u64::from(self.extents[self.copied].length);
+            self.copied += 1;
+        }
+        self.copy(parts, &self.extents[start..self.copied])?;
+        Ok(if self.copied == self.extents.len() { Progress::Done } else { Progress::UnderWay })
+    }
+
+    fn search(&mut self, parts: &mut Parts, from: Place) -> Result<Progress, StoreError> {
+        let (segment, mut reads, mut paged_here) = (self.segment, 0, Vec::new());
+        self.searching = None;
+        for (&key, chunk) in parts.state.index.chunks().range(from..) {
+            if reads >= MAX_STEP_PAGES {
+                self.searching = Some(key);
+                break;
+            }
+            if chunk.page().is_some_and(|page| page.extent.segment() == segment) {
+                paged_here.push(key);
+                reads += 1;
+            }
+            if chunk.page().is_none_or(|page| page.segments.contains(&segment)) {
+                reads += usize::from(chunk.resident().is_empty());
+                let slots = chunk.slots(key, &mut parts.reader)?;
+                self.extents.extend(slots.iter().map(|(_, entry)| entry.extent).filter(|it| it.segment() == segment));
+            }
+        }
+        paged_here.into_iter().try_for_each(|key| parts.state.index.unsave(key, &mut parts.reader))?;
+        if self.searching.is_some() {
+            return Ok(Progress::UnderWay);
+        }
+        self.extents.sort_unstable();
+        self.extents.dedup();
+        Ok(Progress::Measured(self.extents.iter().map(|extent| u64::from(extent.length)).sum()))
+    }
+
+    fn copy(&self, parts: &mut Parts, extents: &[Extent]) -> Result<(), StoreError> {
+        let mut records = Vec::with_capacity(extents.len());
+        parts.reader.messages(extents, |_, add, buffer| {
+            let places = Vec::from_iter(add.placing.places());
+            records.push((add.placing.cost, places, add.compressed, buffer.slice_ref(add.message)));
+            Ok(())
+        })?;
+        // For each copy, the places that still hold it.
+        let (mut batch, mut holders) = (Batch::new(), Vec::new());
+        for (&extent, (cost, places, compressed, message)) in extents.iter().zip(records) {
+            let mut held = Vec::new();
+            for (place, _) in places {
+                let entry = parts.state.index.get(place, &mut parts.reader)?;
+                held.extend(entry.filter(|entry| entry.extent == extent).map(|entry| (place, entry.history)));
+            }
+            if !held.is_empty() {
+                batch.add(cost, held.iter().copied(), compressed, |_| {}, &message);
+                holders.push(held);
+            }
+        }
+        if holders.is_empty() {
             return Ok(());
         }
-        let copied = copy(parts, extents);
-        parts.batch.clear();
-        copied
-    }
-}
-
-fn copy(parts: &mut Parts, extents: &[Extent]) -> Result<(), StoreError> {
-    // The places that still hold each copied record, back to back, and how many each record has.
-    let (mut places, mut counts) = (Vec::new(), Vec::new());
-    parts.reader.read(extents, |number, add, buffer| {
-        let start = places.len();
-        places.extend(add.places().filter_map(|(place, _)| {
-            let entry = parts.state.index().get(place).filter(|entry| entry.extent == extents[number])?;
-            Some((place, entry.history))
-        }));
-        if places.len() > start {
-            counts.push(places.len() - start);
-            parts.batch.add(add.cost, places[start..].iter().copied(), |_| {}, &buffer.slice_ref(add.message));
+        let start = parts.logs.append(self.segment.journal, &mut batch, Need::Removals)?;
+        let copies = || batch.added(start).zip(holders.iter().map(|held| held.iter().copied()));
+        if self.segment.journal != MAIN {
+            let mut commit = Batch::new();
+            copies().for_each(|((extent, cost), places)| commit.add_elsewhere(cost, places, extent));
+            parts.logs.append(MAIN, &mut commit, Need::Removals)?;
         }
-        Ok(())
-    })?;
-    if counts.is_empty() {
-        return Ok(());
+        copies().try_for_each(|((extent, cost), places)| parts.state.add(extent, cost, places, &mut parts.reader))
     }
-    let start = parts.append_batch(Need::Removals)?;
-    let mut places = places.into_iter();
-    for (&added, count) in parts.batch.added().iter().zip(counts) {
-        parts.state.add(start, added, count, places.by_ref().take(count));
-    }
-    Ok(())
 }

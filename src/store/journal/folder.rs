@@ -1,10 +1,13 @@
 //! The journal's files by name, and errors that name them.
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::io::{self, ErrorKind};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::address::{FIRST_SEGMENT, JournalId, MAIN};
 use crate::env::{Disk, DiskFile, DiskLock};
 use crate::identity::NodeName;
 use crate::store::StoreError;
@@ -12,10 +15,10 @@ use crate::store::StoreError;
 pub(super) const CHECKPOINT: &str = "checkpoint";
 pub(super) const CHECKPOINT_DRAFT: &str = "checkpoint.draft";
 pub(super) const RESERVE: &str = "reserve";
-const LOCK: &str = "lock";
+pub(super) const LOCK: &str = "lock";
 
-/// Segments are numbered from here, without gaps.
-pub(super) const FIRST_SEGMENT: u32 = 1;
+/// The size of each segment, by its number.
+pub(super) type Segments = BTreeMap<u32, u64>;
 
 pub(super) fn segment_name(number: u32) -> String {
     format!("{number:010}.segment")
@@ -30,13 +33,16 @@ pub(super) fn segment_number(name: &str) -> Option<u32> {
 pub(super) struct Folder {
     disk: Arc<dyn Disk>,
     path: PathBuf,
-    /// Whose journal this is.
-    pub(super) node: NodeName,
+    node: NodeName,
+    journal: JournalId,
+    /// Ends each report of damage.
+    advice: Arc<str>,
 }
 
 pub(super) struct File {
     file: Box<dyn DiskFile>,
     path: PathBuf,
+    advice: Arc<str>,
 }
 
 fn fatal(path: &Path, problem: impl Display) -> StoreError {
@@ -55,36 +61,105 @@ fn failed_or_full(path: &Path, action: &str, error: &io::Error) -> StoreError {
     }
 }
 
+/// What is not there has no contents.
+fn listed(path: &Path, names: io::Result<Vec<String>>) -> Result<Vec<String>, StoreError> {
+    match names {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+        names => names.map_err(|error| failed(path, "list", &error)),
+    }
+}
+
 impl Folder {
-    /// Makes the folder if need be, and takes its lock.
-    pub(super) fn lock(
-        disk: Arc<dyn Disk>,
-        path: &Path,
-        node: &NodeName,
-    ) -> Result<(Self, Box<dyn DiskLock>), StoreError> {
-        disk.create_folder(path).map_err(|error| failed(path, "make the store's folder", &error))?;
-        let lock_path = path.join(LOCK);
-        let lock = disk.lock(&lock_path).map_err(|error| match error.kind() {
-            ErrorKind::WouldBlock => fatal(&lock_path, "is locked: another process is using this store"),
-            _ => failed(&lock_path, "lock", &error),
-        })?;
-        Ok((Self { disk, path: path.to_owned(), node: node.clone() }, lock))
+    /// The store's own folder, which holds the main journal.
+    pub(super) fn home(disk: Arc<dyn Disk>, path: &Path, node: &NodeName, advice: &str) -> Self {
+        Self { disk, path: path.to_owned(), node: node.clone(), journal: MAIN, advice: advice.into() }
+    }
+
+    pub(super) fn elsewhere(&self, path: &Path, journal: JournalId) -> Self {
+        Self { path: path.to_owned(), journal, ..self.clone() }
+    }
+
+    /// Where, within this folder, copies of the files of `other` belong.
+    pub(super) fn shelf_for(&self, other: &Self) -> Self {
+        let name = other.path.file_name().unwrap_or_default().to_string_lossy();
+        let name = name.rsplit_once('@').map_or(&*name, |(name, _)| name);
+        match other.journal {
+            MAIN => self.clone(),
+            journal => self.elsewhere(&self.path.join(format!("{name}@{}", journal.0)), journal),
+        }
+    }
+
+    pub(super) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub(super) fn node(&self) -> &NodeName {
+        &self.node
+    }
+
+    pub(super) fn journal(&self) -> JournalId {
+        self.journal
+    }
+
+    pub(super) fn make(&self) -> Result<(), StoreError> {
+        self.disk.create_folder(&self.path).map_err(|error| failed_or_full(&self.path, "make the folder", &error))
+    }
+
+    pub(super) fn lock(&self) -> Result<Box<dyn DiskLock>, StoreError> {
+        let path = self.path.join(LOCK);
+        self.disk.lock(&path).map_err(|error| match error.kind() {
+            ErrorKind::WouldBlock => fatal(&path, "is locked: another process is using this store"),
+            _ => failed(&path, "lock", &error),
+        })
     }
 
     pub(super) fn list(&self) -> Result<Vec<String>, StoreError> {
-        self.disk.list(&self.path).map_err(|error| failed(&self.path, "list", &error))
+        listed(&self.path, self.disk.list(&self.path))
+    }
+
+    pub(super) fn list_folders(&self) -> Result<Vec<String>, StoreError> {
+        listed(&self.path, self.disk.list_folders(&self.path))
+    }
+
+    pub(super) fn segment_numbers(&self) -> Result<Vec<u32>, StoreError> {
+        Ok(self.list()?.iter().filter_map(|name| segment_number(name)).collect())
+    }
+
+    pub(super) fn segments(&self) -> Result<Segments, StoreError> {
+        let sized = |number| Ok((number, self.open(&segment_name(number))?.size()?));
+        self.segment_numbers()?.into_iter().map(sized).collect()
+    }
+
+    pub(super) fn has(&self, name: &str) -> Result<bool, StoreError> {
+        let path = self.path.join(name);
+        match self.disk.open(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
+            opened => opened.map(|_| true).map_err(|error| failed(&path, "open", &error)),
+        }
     }
 
     pub(super) fn create(&self, name: &str) -> Result<File, StoreError> {
         let path = self.path.join(name);
         let file = self.disk.create(&path).map_err(|error| failed_or_full(&path, "create", &error))?;
-        Ok(File { file, path })
+        Ok(File { file, path, advice: self.advice.clone() })
     }
 
     pub(super) fn open(&self, name: &str) -> Result<File, StoreError> {
         let path = self.path.join(name);
-        let file = self.disk.open(&path).map_err(|error| failed(&path, "open", &error))?;
-        Ok(File { file, path })
+        let file = self.disk.open(&path).map_err(|error| match error.kind() {
+            ErrorKind::NotFound => self.damaged(name, "is missing"),
+            _ => failed(&path, "open", &error),
+        })?;
+        Ok(File { file, path, advice: self.advice.clone() })
+    }
+
+    /// Returns false, having done nothing, if `other` is on another file system.
+    pub(super) fn move_to(&self, name: &str, other: &Self, new_name: &str) -> Result<bool, StoreError> {
+        let from = self.path.join(name);
+        match self.disk.rename(&from, &other.path.join(new_name)) {
+            Err(error) if error.kind() == ErrorKind::CrossesDevices => Ok(false),
+            moved => moved.map(|()| true).map_err(|error| failed_or_full(&from, "move", &error)),
+        }
     }
 
     pub(super) fn rename(&self, from: &str, to: &str) -> Result<(), StoreError> {
@@ -101,6 +176,13 @@ impl Folder {
         }
     }
 
+    pub(super) fn remove_if_empty(&self) -> Result<(), StoreError> {
+        match self.disk.remove_folder(&self.path) {
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::DirectoryNotEmpty) => Ok(()),
+            removed => removed.map_err(|error| failed(&self.path, "remove", &error)),
+        }
+    }
+
     pub(super) fn sync(&self) -> Result<(), StoreError> {
         self.disk.sync_folder(&self.path).map_err(|error| failed(&self.path, "sync", &error))
     }
@@ -109,9 +191,22 @@ impl Folder {
     pub(super) fn fatal(&self, name: &str, problem: impl Display) -> StoreError {
         fatal(&self.path.join(name), problem)
     }
+
+    /// [`Self::fatal`] for what a repair can mend.
+    pub(super) fn damaged(&self, name: &str, problem: impl Display) -> StoreError {
+        self.fatal(name, format_args!("{problem}{}", self.advice))
+    }
+
+    pub(super) fn missing(&self, segment: u32) -> StoreError {
+        self.damaged(&segment_name(segment), "is missing")
+    }
 }
 
 impl File {
+    pub(super) fn path(&self) -> &Path {
+        &self.path
+    }
+
     pub(super) fn size(&self) -> Result<u64, StoreError> {
         self.file.size().map_err(|error| failed(&self.path, "find the size of", &error))
     }
@@ -125,6 +220,14 @@ impl File {
 
     pub(super) fn write(&self, bytes: &[u8], offset: u64) -> Result<(), StoreError> {
         self.file.write_all_at(bytes, offset).map_err(|error| failed_or_full(&self.path, "write", &error))
+    }
+
+    /// Copies `part` to the same offsets of `target`, durably. Returns its end.
+    pub(super) fn copy_to(&self, target: &Self, part: Range<u64>) -> Result<u64, StoreError> {
+        let mut buffer = vec![0; (part.end - part.start) as usize];
+        self.read(&mut buffer, part.start)?;
+        target.write(&buffer, part.start)?;
+        target.sync().map(|()| part.end)
     }
 
     pub(super) fn truncate(&self, size: u64) -> Result<(), StoreError> {
@@ -142,6 +245,6 @@ impl File {
     }
 
     pub(super) fn damaged(&self, offset: u64, cause: impl Display) -> StoreError {
-        self.fatal(format_args!("is damaged at offset {offset}: {cause}"))
+        self.fatal(format_args!("is damaged at offset {offset}: {cause}{}", self.advice))
     }
 }

@@ -1,10 +1,10 @@
 //! What segments and checkpoints are both made of: a header, then checksummed frames.
 
-use serde::Deserialize;
-
-use super::folder::File;
-use crate::identity::NodeName;
+use super::address::JournalId;
+use super::folder::{File, Folder};
+use crate::encoding::append;
 use crate::store::StoreError;
+use crate::store::frame::{FRAME_HEADER_BYTES, Frame, append_frame, take, u32_at};
 
 const VERSION: u32 = 1;
 
@@ -12,68 +12,16 @@ const VERSION: u32 = 1;
 pub(super) type Magic = [u8; 8];
 const PREAMBLE_BYTES: usize = size_of::<Magic>() + size_of::<u32>();
 
-/// A checksum of all that follows it in the frame, then the payload's length.
-pub(super) const FRAME_HEADER_BYTES: usize = 8;
+/// More than any header's frame holds.
+const MAX_HEADER_BYTES: u32 = 4096;
 
 /// How much [`Scanner`] reads at a time.
 pub(super) const SCAN_BYTES: usize = 1 << 20;
 
-pub(super) fn u32_at(bytes: &[u8], offset: usize) -> Option<u32> {
-    Some(u32::from_le_bytes(*bytes.get(offset..)?.first_chunk()?))
-}
-
-pub(super) fn u64_at(bytes: &[u8], offset: usize) -> Option<u64> {
-    Some(u64::from_le_bytes(*bytes.get(offset..)?.first_chunk()?))
-}
-
-/// Takes one postcard value off the front of `bytes`.
-pub(super) fn take<'a, T: Deserialize<'a>>(bytes: &mut &'a [u8]) -> Option<T> {
-    let (value, rest) = postcard::take_from_bytes(bytes).ok()?;
-    *bytes = rest;
-    Some(value)
-}
-
-/// Appends a frame, and returns its checksum. Its payload is what `fill` appends and then `tail`, which is not
-/// copied: the caller must write it next. The payload must be shorter than 4 GiB.
-pub(super) fn append_frame(output: &mut Vec<u8>, tail: &[u8], fill: impl FnOnce(&mut Vec<u8>)) -> u32 {
-    let start = output.len();
-    output.extend_from_slice(&[0; FRAME_HEADER_BYTES]);
-    fill(output);
-    let frame = &mut output[start..];
-    let length = u32::try_from(frame.len() - FRAME_HEADER_BYTES + tail.len()).expect("callers bound their payloads");
-    frame[4..8].copy_from_slice(&length.to_le_bytes());
-    let mut hasher = crc32fast::Hasher::new();
-    hasher.update(&frame[4..]);
-    hasher.update(tail);
-    let checksum = hasher.finalize();
-    frame[..4].copy_from_slice(&checksum.to_le_bytes());
-    checksum
-}
-
-pub(super) struct Frame<'a> {
-    pub(super) checksum: u32,
-    pub(super) payload: &'a [u8],
-}
-
-impl<'a> Frame<'a> {
-    /// The frame at the start of `bytes`, if it is whole and its checksum holds.
-    pub(super) fn verified(bytes: &'a [u8]) -> Option<Self> {
-        Self::unverified(bytes).filter(|frame| crc32fast::hash(&bytes[4..frame.size()]) == frame.checksum)
-    }
-
-    pub(super) fn unverified(bytes: &'a [u8]) -> Option<Self> {
-        let (checksum, length) = (u32_at(bytes, 0)?, u32_at(bytes, 4)?);
-        Some(Self { checksum, payload: bytes[FRAME_HEADER_BYTES..].get(..length as usize)? })
-    }
-
-    pub(super) fn size(&self) -> usize {
-        FRAME_HEADER_BYTES + self.payload.len()
-    }
-}
-
-pub(super) fn file_header(magic: &Magic, node: &NodeName) -> Vec<u8> {
+/// Its frame repeats the version, so that damage to the preamble is not taken for a newer format.
+pub(super) fn file_header(magic: &Magic, folder: &Folder) -> Vec<u8> {
     let mut header = [&magic[..], &VERSION.to_le_bytes()].concat();
-    append_frame(&mut header, &[], |output| output.extend_from_slice(node.as_str().as_bytes()));
+    append_frame(&mut header, &[], |output| append(&(VERSION, folder.journal(), folder.node().as_str()), output));
     header
 }
 
@@ -105,28 +53,47 @@ impl Scanner {
         Ok(&self.window[(offset - self.window_offset) as usize..][..length as usize])
     }
 
-    /// The frame at `offset`, if it is sound.
-    pub(super) fn frame(&mut self, offset: u64) -> Result<Option<Frame<'_>>, StoreError> {
-        let Some(length) = u32_at(self.bytes(offset, FRAME_HEADER_BYTES as u64)?, 4) else { return Ok(None) };
-        Ok(Frame::verified(self.bytes(offset, FRAME_HEADER_BYTES as u64 + u64::from(length))?))
+    pub(super) fn free_buffer(&mut self) {
+        self.window = Vec::new();
     }
 
-    /// Where the file's header ends, if it is sound. A file of a newer version or of another node is an error.
-    pub(super) fn header(&mut self, magic: &Magic, node: &NodeName) -> Result<Option<u64>, StoreError> {
-        let preamble = self.bytes(0, PREAMBLE_BYTES as u64)?;
-        match preamble.strip_prefix(magic).and_then(|rest| u32_at(rest, 0)) {
-            Some(VERSION) => {}
-            None | Some(0) => return Ok(None),
-            Some(newer) => {
-                let problem = format!("has format {newer}, and this version of FerryMQ reads up to format {VERSION}");
-                return Err(self.file.fatal(problem));
+    /// The frame at `offset`, if it is sound and its payload is no longer than `limit`.
+    pub(super) fn frame(&mut self, offset: u64, limit: u32) -> Result<Option<Frame<'_>>, StoreError> {
+        match u32_at(self.bytes(offset, FRAME_HEADER_BYTES as u64)?, 4).filter(|&length| length <= limit) {
+            Some(length) => Ok(Frame::verified(self.bytes(offset, FRAME_HEADER_BYTES as u64 + u64::from(length))?)),
+            None => Ok(None),
+        }
+    }
+
+    /// Where the file's header ends, if it is sound. A file of a newer version or of another owner is an error.
+    pub(super) fn header(&mut self, magic: &Magic, folder: &Folder) -> Result<Option<u64>, StoreError> {
+        match self.owner(magic, folder)? {
+            Some((journal, _)) if journal != folder.journal() => {
+                Err(self.file.fatal("belongs to another of this node's journals"))
             }
+            owner => Ok(owner.map(|(_, end)| end)),
         }
-        let Some(frame) = self.frame(PREAMBLE_BYTES as u64)? else { return Ok(None) };
-        if frame.payload == node.as_str().as_bytes() {
-            return Ok(Some((PREAMBLE_BYTES + frame.size()) as u64));
+    }
+
+    /// [`Self::header`], for a file of whichever of the node's journals.
+    pub(super) fn owner(&mut self, magic: &Magic, folder: &Folder) -> Result<Option<(JournalId, u64)>, StoreError> {
+        // Read apart from the window, since what is wanted next may lie far from here.
+        let mut start = vec![0; self.size.min(MAX_HEADER_BYTES.into()) as usize];
+        self.file.read(&mut start, 0)?;
+        let Some(version) = start.strip_prefix(magic).and_then(|rest| u32_at(rest, 0)) else { return Ok(None) };
+        let stated = Frame::verified(&start[PREAMBLE_BYTES..]).and_then(|frame| {
+            let (VERSION, journal, node) = take::<(u32, JournalId, &str)>(&mut { frame.payload })? else { return None };
+            Some((journal, node, (PREAMBLE_BYTES + frame.size()) as u64))
+        });
+        match stated {
+            None if version > VERSION => {
+                let problem = format!("has format {version}, and this version of FerryMQ reads up to format {VERSION}");
+                Err(self.file.fatal(problem))
+            }
+            Some((_, node, _)) if node != folder.node().as_str() => {
+                Err(self.file.fatal(format_args!("belongs to node {node:?}, not {:?}", folder.node().as_str())))
+            }
+            stated => Ok(stated.filter(|_| version == VERSION).map(|(journal, _, end)| (journal, end))),
         }
-        let problem = format!("belongs to node {:?}, not {:?}", String::from_utf8_lossy(frame.payload), node.as_str());
-        Err(self.file.fatal(problem))
     }
 }

@@ -1,9 +1,8 @@
-//! The segments: batches are appended to the last of them, the head.
+//! One journal's segments: batches are appended to the last of them, the head.
 
-use std::collections::BTreeMap;
-
-use super::batch::{Address, Batch, SEGMENT_MAGIC};
-use super::folder::{File, Folder, segment_name};
+use super::address::Address;
+use super::batch::{Batch, SEGMENT_MAGIC};
+use super::folder::{File, Folder, Segments, segment_name};
 use super::framing::file_header;
 use crate::store::StoreError;
 
@@ -17,7 +16,7 @@ pub(super) struct Log {
     folder: Folder,
     segment_size: u64,
     /// The sizes of the segments before the head.
-    sealed: BTreeMap<u32, u64>,
+    sealed: Segments,
     sealed_bytes: u64,
     head: File,
     end: Address,
@@ -35,7 +34,7 @@ pub(super) struct Log {
 
 impl Log {
     /// `head` ends at `end`, and all of it is durable.
-    pub(super) fn new(folder: Folder, segment_size: u64, sealed: BTreeMap<u32, u64>, head: File, end: Address) -> Self {
+    pub(super) fn new(folder: Folder, segment_size: u64, sealed: Segments, head: File, end: Address) -> Self {
         Self {
             folder,
             segment_size,
@@ -51,6 +50,19 @@ impl Log {
         }
     }
 
+    /// A log whose head is a new segment of that number. The folder's earlier segments count as sealed.
+    pub(super) fn create(folder: Folder, number: u32, segment_size: u64) -> Result<Self, StoreError> {
+        let mut sealed = folder.segments()?;
+        sealed.remove(&number);
+        let (head, end) = (folder.create(&segment_name(number))?, folder.journal().segment(number).at(0));
+        folder.sync()?;
+        Ok(Self::new(folder, segment_size, sealed, head, end))
+    }
+
+    pub(super) fn folder(&self) -> &Folder {
+        &self.folder
+    }
+
     pub(super) fn segment_size(&self) -> u64 {
         self.segment_size
     }
@@ -59,7 +71,7 @@ impl Log {
         self.end
     }
 
-    pub(super) fn sealed(&self) -> &BTreeMap<u32, u64> {
+    pub(super) fn sealed(&self) -> &Segments {
         &self.sealed
     }
 
@@ -67,12 +79,13 @@ impl Log {
         self.sealed_bytes + self.end.offset
     }
 
-    /// Returns where the batch starts. A batch never spans segments: a large one makes its segment oversized.
-    pub(super) fn append(&mut self, batch: &mut Batch) -> Result<Address, StoreError> {
-        if self.end.offset > 0 && self.end.offset + batch.size() > self.segment_size {
-            self.roll()?;
-        }
-        self.write(batch)
+    pub(super) fn bytes_since(&self, from: Address) -> u64 {
+        let sealed: u64 = self.sealed.range(from.segment.number..).map(|(_, size)| size).sum();
+        (sealed + self.end.offset).saturating_sub(from.offset)
+    }
+
+    pub(super) fn has_room(&self, bytes: u64) -> bool {
+        self.end.offset == 0 || self.end.offset + bytes <= self.segment_size
     }
 
     /// Makes every record durable, for a caller that waits.
@@ -91,33 +104,31 @@ impl Log {
 
     /// Writes an empty batch if need be, so that damage to the last synced batch is not mistaken for a torn tail.
     pub(super) fn vouch(&mut self) -> Result<(), StoreError> {
-        if self.unvouched_records { self.write(&mut Batch::new()).map(drop) } else { Ok(()) }
+        if self.unvouched_records { self.append(&mut Batch::new()).map(drop) } else { Ok(()) }
     }
 
     /// Starts a new head. Recovery relies on the order: the next segment is durably there before the seal says so,
     /// and stays empty until the seal is durable.
     pub(super) fn roll(&mut self) -> Result<(), StoreError> {
-        let number = self.end.segment.checked_add(1).ok_or_else(|| self.head.fatal("has the last possible number"))?;
+        let last = self.end.segment;
+        let number = last.number.checked_add(1).ok_or_else(|| self.head.fatal("has the last possible number"))?;
         let next = self.folder.create(&segment_name(number))?;
         self.folder.sync()?;
-        self.write(&mut Batch::seal())?;
+        self.append(&mut Batch::seal())?;
         if self.allocated > self.end.offset {
             self.head.truncate(self.end.offset)?;
         }
         self.sync_head()?;
-        self.sealed.insert(self.end.segment, self.end.offset);
+        self.sealed.insert(last.number, self.end.offset);
         self.sealed_bytes += self.end.offset;
-        (self.head, self.end) = (next, Address { segment: number, offset: 0 });
+        (self.head, self.end) = (next, last.journal.segment(number).at(0));
         (self.allocated, self.synced) = (0, 0);
         Ok(())
     }
 
-    pub(super) fn delete(&mut self, segment: u32) -> Result<(), StoreError> {
-        // What emptied the segment must not be lost while its deletion is kept.
-        self.sync()?;
-        self.folder.remove(&segment_name(segment))?;
-        self.sealed_bytes -= self.sealed.remove(&segment).unwrap_or(0);
-        Ok(())
+    /// Notes that a sealed segment's file is gone.
+    pub(super) fn forget(&mut self, number: u32) {
+        self.sealed_bytes -= self.sealed.remove(&number).unwrap_or(0);
     }
 
     pub(super) fn zero_ahead(&mut self) -> Result<(), StoreError> {
@@ -134,7 +145,8 @@ impl Log {
         self.undo_if_full(written)
     }
 
-    fn write(&mut self, batch: &mut Batch) -> Result<Address, StoreError> {
+    /// Returns where the batch starts.
+    pub(super) fn append(&mut self, batch: &mut Batch) -> Result<Address, StoreError> {
         let written = self.write_at_end(batch);
         let start = self.undo_if_full(written)?;
         self.end.offset = start.offset + batch.size();
@@ -148,7 +160,7 @@ impl Log {
         let mut start = self.end;
         // The header waits for the first batch, so that making a segment takes no space.
         if start.offset == 0 {
-            let header = file_header(SEGMENT_MAGIC, &self.folder.node);
+            let header = file_header(SEGMENT_MAGIC, &self.folder);
             self.head.write(&header, 0)?;
             start.offset = header.len() as u64;
         }
@@ -160,7 +172,8 @@ impl Log {
         if let Err(StoreError::Full(_)) = result {
             self.head.truncate(self.end.offset)?;
             self.allocated = self.end.offset;
-            self.sync_head()?;
+            // This does not count as a sync of the batches: they may refer to side journals that have had none.
+            self.head.sync()?;
         }
         result
     }

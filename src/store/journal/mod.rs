@@ -1,18 +1,31 @@
-//! The durable store: batches appended to segment files, and an index of them in memory. See `docs/journal.md`.
+//! The durable store: batches appended to segment files, and a paged index of them. See `docs/journal.md`.
 
+mod address;
+mod archive;
 mod batch;
+mod chain;
 mod checkpoint;
+mod chunk;
 mod compaction;
 mod folder;
 mod framing;
 mod index;
+mod live;
 mod log;
+mod logs;
+mod offline;
+mod paging;
 mod parts;
 mod reader;
+mod record;
 mod recovery;
+mod repair;
 mod replay;
 mod reserve;
+mod salvage;
+mod sides;
 mod state;
+mod survey;
 #[cfg(test)]
 mod tests;
 mod upkeep;
@@ -21,47 +34,51 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
-use self::batch::Batch;
 use self::folder::Folder;
+pub(crate) use self::offline::{ReadOnlyJournal, Space, repair};
 use self::parts::Parts;
-use self::reader::Reader;
-use self::recovery::{Recovery, recover};
-use self::reserve::Reserve;
+pub(crate) use self::repair::Repair;
 use self::upkeep::Upkeep;
 use super::{Health, Loaded, Op, Position, QueueId, Recovered, Store, StoreError};
 use crate::env::{Disk, DiskLock};
 use crate::identity::NodeName;
-
-/// In a smaller segment the headers alone would count as dead space. A larger one would outgrow the index's offsets.
-const MIN_SEGMENT_BYTES: u64 = 1 << 10;
-const MAX_SEGMENT_BYTES: u64 = 64 << 30;
+use crate::printable::shell_word;
+use crate::topology::JournalOptions;
 
 pub(super) struct Journal {
     parts: Parts,
     upkeep: Upkeep,
     /// The first fatal error. Memory and disk may disagree since, so nothing more is done.
     failure: Option<String>,
-    _lock: Box<dyn DiskLock>,
+    lock: Box<dyn DiskLock>,
+}
+
+/// What follows each report of damage.
+fn advice(options: &JournalOptions, node: &NodeName) -> String {
+    let file = options.topology_file.as_ref();
+    let arguments = file.map(|file| format!(" {} --node {node}", shell_word(file.display()))).unwrap_or_default();
+    format!("; to go on with what is sound, run `ferrymq store repair{arguments}`")
 }
 
 impl Journal {
     pub(super) fn open(
         disk: Arc<dyn Disk>,
         path: &Path,
-        segment_size: u64,
+        options: &JournalOptions,
         node: &NodeName,
     ) -> Result<(Self, Recovered), StoreError> {
-        if !(MIN_SEGMENT_BYTES..=MAX_SEGMENT_BYTES).contains(&segment_size) {
-            let problem = format!("the segment_size of {path:?} is {segment_size} bytes, and must be 1KiB to 64GiB");
-            return Err(StoreError::Fatal(problem));
+        let home = Folder::home(disk, path, node, &advice(options, node));
+        home.make()?;
+        let lock = home.lock()?;
+        let (mut parts, coverage) = recovery::recover(&home, options)?;
+        // A wrong path is better found now than at the first message. On a full disk, that message tries again.
+        for (name, _) in options.named_journals() {
+            if let Err(fatal @ StoreError::Fatal(_)) = parts.side(name) {
+                return Err(fatal);
+            }
         }
-        let (folder, lock) = Folder::lock(disk, path, node)?;
-        let Recovery { state, log, replay_from, has_reserve } = recover(&folder, segment_size)?;
-        let recovered = state.recovered();
-        let reserve = Reserve::open(folder.clone(), has_reserve, segment_size)?;
-        let mut parts = Parts { reader: Reader::new(folder.clone()), folder, state, log, reserve, batch: Batch::new() };
-        parts.plan_reserve();
-        Ok((Self { parts, upkeep: Upkeep::new(replay_from), failure: None, _lock: lock }, recovered))
+        let (recovered, upkeep) = (parts.state.recovered(), Upkeep::new(&parts, coverage));
+        Ok((Self { parts, upkeep, failure: None, lock }, recovered))
     }
 
     fn unless_failed<T>(&mut self, call: impl FnOnce(&mut Self) -> Result<T, StoreError>) -> Result<T, StoreError> {
@@ -82,7 +99,7 @@ impl Store for Journal {
     }
 
     fn read(&mut self, queue: QueueId, positions: Range<Position>, budget: u64) -> Result<Vec<Loaded>, StoreError> {
-        self.unless_failed(|journal| journal.parts.read(queue, positions, budget))
+        self.unless_failed(|Self { parts, .. }| parts::read(&parts.state, &mut parts.reader, queue, positions, budget))
     }
 
     fn maintain(&mut self, tick: bool) -> Result<bool, StoreError> {
@@ -90,13 +107,15 @@ impl Store for Journal {
     }
 
     fn health(&self) -> Health {
-        Health { low_on_space: self.parts.reserve.is_low(), index_bytes: self.parts.state.memory_bytes() }
+        Health { low_on_space: self.parts.logs.is_low(), index_bytes: self.parts.state.memory_bytes() }
     }
 }
 
 impl Drop for Journal {
     fn drop(&mut self) {
         // If this fails, the journal is as after a crash: nothing is lost.
-        drop(self.unless_failed(|journal| journal.parts.log.vouch()));
+        if self.lock.check().is_ok() {
+            drop(self.unless_failed(|journal| journal.upkeep.close(&mut journal.parts)));
+        }
     }
 }

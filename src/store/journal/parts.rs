@@ -1,80 +1,149 @@
 //! The parts of an open journal, and the reads and writes that its user asks for.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::batch::{Address, Batch};
+use super::address::{Extent, JournalId, MAIN};
+use super::batch::Batch;
 use super::checkpoint;
-use super::folder::Folder;
-use super::index::Extent;
-use super::log::Log;
+use super::logs::Logs;
 use super::reader::Reader;
-use super::reserve::{Need, Reserve};
+use super::reserve::Need;
 use super::state::State;
-use crate::message::Message;
+use crate::message::Destination;
 use crate::store::{Loaded, Op, Place, Position, QueueId, StoreError};
+use crate::topology::{JournalChoice, JournalOptions};
+
+/// Each keeps a file open. Further destinations use the main journal.
+const MAX_SIDE_JOURNALS: usize = 1000;
+
+/// What one step of upkeep writes, if segments are not smaller.
+const MAX_STEP_BYTES: u64 = 1 << 20;
 
 pub(super) struct Parts {
-    pub(super) folder: Folder,
+    pub(super) options: JournalOptions,
     pub(super) state: State,
-    pub(super) log: Log,
+    pub(super) logs: Logs,
     pub(super) reader: Reader,
-    pub(super) reserve: Reserve,
-    /// Empty between calls.
-    pub(super) batch: Batch,
+    /// For the main journal, and kept for its buffers.
+    batch: Batch,
 }
 
 impl Parts {
+    pub(super) fn new(options: &JournalOptions, state: State, logs: Logs, reader: Reader) -> Self {
+        let mut parts = Self { options: options.clone(), state, logs, reader, batch: Batch::new() };
+        parts.plan_reserves();
+        parts
+    }
+
     pub(super) fn write(&mut self, ops: &[Op], sync: bool) -> Result<(), StoreError> {
         if !ops.is_empty() {
             let appended = self.append(ops);
             self.batch.clear();
             appended?;
         }
-        if sync { self.log.commit() } else { Ok(()) }
+        if sync { self.logs.commit() } else { Ok(()) }
     }
 
-    pub(super) fn read(
-        &mut self,
-        queue: QueueId,
-        positions: Range<Position>,
-        budget: u64,
-    ) -> Result<Vec<Loaded>, StoreError> {
-        let (mut wanted, mut extents, mut cost) = (Vec::new(), Vec::<Extent>::new(), 0);
-        let end = Place { queue, position: positions.end };
-        for (place, entry) in self.state.index().entries_from(Place { queue, position: positions.start }) {
-            if place >= end || (cost >= budget && !wanted.is_empty()) {
-                break;
-            }
-            cost += u64::from(entry.cost);
-            wanted.push((place, entry.history));
-            extents.push(entry.extent);
+    pub(super) fn plan_reserves(&mut self) {
+        self.logs.plan_reserves(checkpoint::largest_bytes(self));
+    }
+
+    pub(super) fn step_bytes(&self) -> u64 {
+        (self.options.segment_size / 4).min(MAX_STEP_BYTES)
+    }
+
+    /// The side journal of that name, made if need be.
+    pub(super) fn side(&mut self, name: &str) -> Result<JournalId, StoreError> {
+        if let Some(id) = self.logs.find(name) {
+            return Ok(id);
         }
-        let mut loaded = Vec::with_capacity(wanted.len());
-        self.reader.read(&extents, |number, add, buffer| {
-            let (place, history) = wanted[number];
-            if !add.places().any(|(held, _)| held == place) {
-                return Err("the record belongs to another message".into());
-            }
-            let message = Message::decode(&buffer.slice_ref(add.message)).map_err(|error| error.to_string())?;
-            loaded.push(Loaded { position: place.position, history, message });
-            Ok(())
-        })?;
-        Ok(loaded)
-    }
-
-    /// Appends `self.batch`, on the reserve if the disk is full.
-    pub(super) fn append_batch(&mut self, need: Need) -> Result<Address, StoreError> {
-        self.reserve.spend(need, self.batch.size(), || self.log.append(&mut self.batch))
-    }
-
-    pub(super) fn plan_reserve(&mut self) {
-        self.reserve.plan(self.log.total_bytes(), checkpoint::estimated_bytes(&self.state));
+        let side = self.logs.create(name, &self.options)?;
+        self.reader.add(side.log.folder().clone());
+        Ok(side.descriptor.id)
     }
 
     fn append(&mut self, ops: &[Op]) -> Result<(), StoreError> {
-        ops.iter().try_for_each(|op| self.batch.push(op))?;
-        let start = self.append_batch(if self.batch.added().is_empty() { Need::Removals } else { Need::Messages })?;
-        self.state.apply(ops, start, self.batch.added());
-        Ok(())
+        let mut elsewhere = self.append_to_sides(ops)?.into_iter();
+        for op in ops {
+            match (op, elsewhere.next().flatten()) {
+                (Op::Add { history, places, .. }, Some((extent, cost))) => {
+                    self.batch.add_elsewhere(cost, places.iter().map(|&place| (place, *history)), extent);
+                }
+                _ => self.batch.push(op, self.options.compression)?,
+            }
+        }
+        let need = if self.batch.has_messages() { Need::Messages } else { Need::Removals };
+        let start = self.logs.append(MAIN, &mut self.batch, need)?;
+        self.state.apply(ops, self.batch.added(start), &mut self.reader)
     }
+
+    /// For each op, its record and cost, if it is a message that has gone to a side journal.
+    fn append_to_sides(&mut self, ops: &[Op]) -> Result<Vec<Option<(Extent, u32)>>, StoreError> {
+        if self.options.journals.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (mut batches, mut last) = (BTreeMap::<JournalId, (Batch, Vec<usize>)>::new(), None);
+        for (number, op) in ops.iter().enumerate() {
+            let Op::Add { message, .. } = op else { continue };
+            let journal = match last {
+                Some((destination, journal)) if destination == &message.head.destination => journal,
+                _ => self.route(&message.head.destination)?,
+            };
+            last = Some((&message.head.destination, journal));
+            if journal != MAIN {
+                let (batch, numbers) = batches.entry(journal).or_insert_with(|| (Batch::new(), Vec::new()));
+                batch.push(op, self.options.compression)?;
+                numbers.push(number);
+            }
+        }
+        let mut written = vec![None; ops.len()];
+        for (journal, (mut batch, numbers)) in batches {
+            let start = self.logs.append(journal, &mut batch, Need::Messages)?;
+            numbers.into_iter().zip(batch.added(start)).for_each(|(number, added)| written[number] = Some(added));
+        }
+        Ok(written)
+    }
+
+    fn route(&mut self, destination: &Destination) -> Result<JournalId, StoreError> {
+        let name = match self.options.journal_for(destination) {
+            None => return Ok(MAIN),
+            Some(JournalChoice::Named { name, .. }) => name.clone(),
+            Some(JournalChoice::PerDestination) => {
+                let name = destination.to_string();
+                if self.logs.sides().len() >= MAX_SIDE_JOURNALS {
+                    return Ok(self.logs.find(&name).unwrap_or(MAIN));
+                }
+                name
+            }
+        };
+        self.side(&name)
+    }
+}
+
+/// [`crate::store::Store::read`].
+pub(super) fn read(
+    state: &State,
+    reader: &mut Reader,
+    queue: QueueId,
+    positions: Range<Position>,
+    budget: u64,
+) -> Result<Vec<Loaded>, StoreError> {
+    let (mut wanted, mut extents, mut cost) = (Vec::new(), Vec::new(), 0);
+    state.index.scan(Place { queue, position: positions.start }, positions.end, reader, |position, entry| {
+        wanted.push((position, entry.history));
+        extents.push(entry.extent);
+        cost += u64::from(entry.cost);
+        cost < budget
+    })?;
+    let mut loaded = Vec::with_capacity(wanted.len());
+    reader.messages(&extents, |number, add, buffer| {
+        let (position, history) = wanted[number];
+        if !add.placing.places().any(|(held, _)| held == Place { queue, position }) {
+            return Err("the record belongs to another message".into());
+        }
+        loaded.push(Loaded { position, history, message: add.decode_message(buffer)? });
+        Ok(())
+    })?;
+    Ok(loaded)
 }

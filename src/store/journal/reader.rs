@@ -1,12 +1,15 @@
-//! Reads messages' records back, and checks each.
+//! Reads messages and pages back, and checks each.
+
+use std::collections::BTreeMap;
 
 use bytes::Bytes;
 
-use super::batch::{Add, Record};
+use super::address::{Extent, JournalId, SegmentId};
+use super::chunk::{self, Slots};
 use super::folder::{File, Folder, segment_name};
-use super::framing::Frame;
-use super::index::Extent;
-use crate::store::StoreError;
+use super::record::{Add, Record};
+use crate::store::frame::Frame;
+use crate::store::{Place, StoreError};
 
 /// Segments kept open. File descriptors are better spent on clients.
 const OPEN_SEGMENTS: usize = 16;
@@ -20,42 +23,79 @@ const MAX_SPAN_BYTES: u64 = 1 << 20;
 /// A body this large may keep its buffer alive, so it gets one of its own.
 const LONE_RECORD_BYTES: u32 = 128 << 10;
 
+#[derive(Default)]
 pub(super) struct Reader {
-    folder: Folder,
+    folders: BTreeMap<JournalId, Folder>,
     /// The least recently used first.
-    open: Vec<(u32, File)>,
+    open: Vec<(SegmentId, File)>,
 }
 
 /// How many of `extents`, from the first on, one call should read.
 fn neighbours(extents: &[Extent]) -> usize {
     let joins = |pair: &&[Extent]| {
         let (last, next) = (pair[0], pair[1]);
-        next.address.segment == last.address.segment
-            && (last.end()..=last.end() + MAX_GAP_BYTES).contains(&next.address.offset)
-            && next.end() - extents[0].address.offset <= MAX_SPAN_BYTES
+        next.segment() == last.segment()
+            && next.address.offset.checked_sub(last.end().offset).is_some_and(|gap| gap <= MAX_GAP_BYTES)
+            && next.end().offset - extents[0].address.offset <= MAX_SPAN_BYTES
             && last.length.max(next.length) < LONE_RECORD_BYTES
     };
     1 + extents.windows(2).take_while(joins).count()
 }
 
 impl Reader {
-    pub(super) fn new(folder: Folder) -> Self {
-        Self { folder, open: Vec::new() }
+    pub(super) fn add(&mut self, folder: Folder) {
+        self.folders.insert(folder.journal(), folder);
+    }
+
+    pub(super) fn forget(&mut self, journal: JournalId) {
+        self.folders.remove(&journal);
+        self.open.retain(|(segment, _)| segment.journal != journal);
+    }
+
+    /// A deleted file keeps its space for as long as it is open.
+    pub(super) fn close(&mut self, segment: SegmentId) {
+        self.open.retain(|(open, _)| *open != segment);
+    }
+
+    pub(super) fn folder(&self, journal: JournalId) -> Result<&Folder, StoreError> {
+        self.folders.get(&journal).ok_or_else(|| StoreError::Fatal(format!("the store has no journal {}", journal.0)))
     }
 
     /// Shows `visit` each record in turn, with its index in `extents` and the buffer in which it lies.
     /// What `visit` finds wrong with a record is reported as damage.
-    pub(super) fn read(
+    pub(super) fn messages(
         &mut self,
         extents: &[Extent],
         mut visit: impl FnMut(usize, &Add, &Bytes) -> Result<(), String>,
+    ) -> Result<(), StoreError> {
+        self.read(extents, |number, record, buffer| match record {
+            Record::Add(add) => visit(number, &add, buffer),
+            _ => Err("the record is not a message".into()),
+        })
+    }
+
+    /// The page of the chunk at `key`.
+    pub(super) fn page(&mut self, key: Place, extent: Extent) -> Result<Slots, StoreError> {
+        let mut slots = Slots::new();
+        self.read(&[extent], |_, record, _| {
+            let page = if let Record::Page(bytes) = record { chunk::decode(bytes) } else { None };
+            (_, slots) = page.filter(|(found, _)| *found == key).ok_or("the record is not the expected index page")?;
+            Ok(())
+        })?;
+        Ok(slots)
+    }
+
+    fn read(
+        &mut self,
+        extents: &[Extent],
+        mut visit: impl FnMut(usize, Record, &Bytes) -> Result<(), String>,
     ) -> Result<(), StoreError> {
         let mut done = 0;
         while done < extents.len() {
             let group = &extents[done..][..neighbours(&extents[done..])];
             let start = group[0].address;
             let file = self.file(start.segment)?;
-            let mut buffer = vec![0; (group[group.len() - 1].end() - start.offset) as usize];
+            let mut buffer = vec![0; (group[group.len() - 1].end().offset - start.offset) as usize];
             file.read(&mut buffer, start.offset)?;
             let buffer = Bytes::from(buffer);
             for extent in group {
@@ -63,25 +103,19 @@ impl Reader {
                 let bytes = &buffer[(offset - start.offset) as usize..][..extent.length as usize];
                 let frame =
                     Frame::verified(bytes).ok_or_else(|| file.damaged(offset, "a record fails its checksum"))?;
-                let Some(Record::Add(add)) = Record::decode(frame.payload) else {
-                    return Err(file.damaged(offset, "the record is not a message"));
-                };
-                visit(done, &add, &buffer).map_err(|cause| file.damaged(offset, cause))?;
+                let record = Record::decode(frame.payload)
+                    .ok_or_else(|| file.damaged(offset, "the record is of no known form"))?;
+                visit(done, record, &buffer).map_err(|cause| file.damaged(offset, cause))?;
                 done += 1;
             }
         }
         Ok(())
     }
 
-    /// A deleted file keeps its space for as long as it is open.
-    pub(super) fn close(&mut self, segment: u32) {
-        self.open.retain(|(number, _)| *number != segment);
-    }
-
-    fn file(&mut self, segment: u32) -> Result<&File, StoreError> {
-        let used = match self.open.iter().position(|(number, _)| *number == segment) {
+    fn file(&mut self, segment: SegmentId) -> Result<&File, StoreError> {
+        let used = match self.open.iter().position(|(open, _)| *open == segment) {
             Some(found) => self.open.remove(found),
-            None => (segment, self.folder.open(&segment_name(segment))?),
+            None => (segment, self.folder(segment.journal)?.open(&segment_name(segment.number))?),
         };
         if self.open.len() == OPEN_SEGMENTS {
             self.open.remove(0);

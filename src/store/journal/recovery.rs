@@ -2,189 +2,157 @@
 
 use std::collections::BTreeMap;
 
-use super::batch::Address;
-use super::checkpoint::{self, Span};
-use super::folder::{CHECKPOINT, CHECKPOINT_DRAFT, FIRST_SEGMENT, Folder, RESERVE, segment_name, segment_number};
-use super::index::FIRST_PLACE;
+use super::address::{Extent, FIRST_SEGMENT, JournalId, MAIN, SegmentId};
+use super::chain::Chain;
+use super::checkpoint::{Checkpoint, Coverage};
+use super::folder::{CHECKPOINT, CHECKPOINT_DRAFT, Folder, RESERVE, segment_name};
 use super::log::Log;
-use super::replay::{Replayed, replay};
+use super::logs::Logs;
+use super::parts::Parts;
+use super::reader::Reader;
+use super::record::{ADD_ELSEWHERE, Record};
+use super::replay::Sink;
+use super::sides::{self, Descriptor, Retired, Side};
 use super::state::State;
+use crate::env::DiskLock;
 use crate::store::StoreError;
+use crate::store::frame::Frame;
+use crate::topology::JournalOptions;
 
-const START: Address = Address { segment: FIRST_SEGMENT, offset: 0 };
+/// A store that has been judged sound.
+pub(super) struct Examined<'a> {
+    pub(super) main: Chain,
+    pub(super) replay: Replay<'a>,
+}
 
-pub(super) struct Recovery {
+/// What replaying the main journal builds up.
+pub(super) struct Replay<'a> {
+    home: &'a Folder,
+    options: &'a JournalOptions,
+    coverage: Coverage,
     pub(super) state: State,
-    pub(super) log: Log,
-    pub(super) replay_from: Address,
-    pub(super) has_reserve: bool,
+    pub(super) reader: Reader,
+    pub(super) sides: BTreeMap<JournalId, ExaminedSide>,
 }
 
-/// The size of each segment.
-type Segments = BTreeMap<u32, u64>;
-
-/// How a segment's sound batches end.
-#[derive(Clone, Copy)]
-enum Ending {
-    Sealed,
-    /// Nothing beyond them is known to have been durable.
-    Open,
-    /// A later batch or the checkpoint vouches for more.
-    Short,
+pub(super) struct ExaminedSide {
+    pub(super) descriptor: Descriptor,
+    pub(super) chain: Chain,
+    lock: Option<Box<dyn DiskLock>>,
 }
 
-/// What follows a segment.
-#[derive(Clone, Copy)]
-enum Successor {
-    Nothing,
-    /// One empty segment, which a roll makes before it seals.
-    Empty,
-    Written,
-    /// Not the next segment, but later ones.
-    Gap,
+pub(super) fn exists(home: &Folder) -> Result<bool, StoreError> {
+    let has_files = !home.segment_numbers()?.is_empty() || home.has(CHECKPOINT)? || home.has(RESERVE)?;
+    Ok(has_files || !sides::discover(home)?.is_empty())
 }
 
-enum Verdict {
-    GoOn,
-    /// This is the head. Anything beyond its sound batches is a torn tail.
-    Head,
-    Damaged,
-    NextIsMissing,
+/// Opens the store in `home`, or makes it.
+pub(super) fn recover(home: &Folder, options: &JournalOptions) -> Result<(Parts, Coverage), StoreError> {
+    if exists(home)? {
+        return examine(home, options)?.settle();
+    }
+    let logs = Logs::new(Log::create(home.clone(), FIRST_SEGMENT, options.segment_size)?, Vec::new(), Vec::new())?;
+    let mut reader = Reader::default();
+    reader.add(home.clone());
+    Ok((Parts::new(options, State::default(), logs, reader), Coverage::default()))
 }
 
-fn verdict(ending: Ending, successor: Successor) -> Verdict {
-    use {Ending::*, Successor::*};
-    match (ending, successor) {
-        (Sealed, Empty | Written) => Verdict::GoOn,
-        (Sealed, Nothing | Gap) => Verdict::NextIsMissing,
-        (Open, Nothing | Empty) => Verdict::Head,
-        // Nothing is written to a segment until the seal of the one before is durable.
-        (Open, Written | Gap) => Verdict::Damaged,
-        (Short, _) => Verdict::Damaged,
-    }
-}
-
-fn successor(segments: &Segments, number: u32) -> Successor {
-    let mut later = segments.range(number..).skip(1);
-    match (later.next(), later.next()) {
-        (None, _) => Successor::Nothing,
-        (Some((&next, _)), _) if next - 1 != number => Successor::Gap,
-        (Some((_, 0)), None) => Successor::Empty,
-        _ => Successor::Written,
-    }
-}
-
-fn missing(folder: &Folder, segment: u32) -> StoreError {
-    folder.fatal(&segment_name(segment), "is missing")
-}
-
-pub(super) fn recover(folder: &Folder, segment_size: u64) -> Result<Recovery, StoreError> {
-    let names = folder.list()?;
-    let has = |name: &str| names.iter().any(|listed| listed == name);
-    let mut segments = Segments::new();
-    for number in names.iter().filter_map(|name| segment_number(name)) {
-        segments.insert(number, folder.open(&segment_name(number))?.size()?);
-    }
-    if segments.is_empty() && !has(CHECKPOINT) && !has(RESERVE) {
-        let head = folder.create(&segment_name(FIRST_SEGMENT))?;
-        folder.sync()?;
-        let log = Log::new(folder.clone(), segment_size, segments, head, START);
-        return Ok(Recovery { state: State::default(), log, replay_from: START, has_reserve: false });
-    }
-
-    let (mut state, span) = starting_point(folder, has(CHECKPOINT), &segments)?;
-    let (last_sealed, mut head) = replay_to_head(folder, span, &segments, &mut state)?;
-    check_live_records(folder, &state, &segments)?;
-
-    let end = head.end;
-    if head.has_remains()? {
-        tracing::warn!("cut an unfinished write off {} at offset {}", segment_name(end.segment), end.offset);
-    }
-    if let Some(sealed) = last_sealed {
-        sealed.settle()?;
-    }
-    let head = head.settle()?;
-    if let Some((&unused, _)) = segments.split_off(&end.segment).range(end.segment..).nth(1) {
-        folder.remove(&segment_name(unused))?;
-    }
-    if has(CHECKPOINT_DRAFT) {
-        folder.remove(CHECKPOINT_DRAFT)?;
-    }
-    folder.sync()?;
-    let log = Log::new(folder.clone(), segment_size, segments, head, end);
-    Ok(Recovery { state, log, replay_from: span.replay_from, has_reserve: has(RESERVE) })
-}
-
-/// The checkpoint, or else the empty state, if the whole journal is still there.
-fn starting_point(folder: &Folder, has_checkpoint: bool, segments: &Segments) -> Result<(State, Span), StoreError> {
-    let whole = segments.last_key_value().is_some_and(|(&last, _)| last as usize == segments.len());
-    match has_checkpoint.then(|| checkpoint::load(folder)).transpose()? {
-        Some(Ok(loaded)) => return Ok(loaded),
-        Some(Err(offset)) if whole => {
-            tracing::warn!("the checkpoint is damaged at offset {offset}: replaying the whole journal instead");
-        }
-        Some(Err(offset)) => {
-            let problem = format!("is damaged at offset {offset}, and the segments that it replaced are gone");
-            return Err(folder.fatal(CHECKPOINT, problem));
-        }
-        None if !segments.contains_key(&FIRST_SEGMENT) => {
+pub(super) fn examine<'a>(home: &'a Folder, options: &'a JournalOptions) -> Result<Examined<'a>, StoreError> {
+    if !home.has(CHECKPOINT)? {
+        if !home.has(&segment_name(FIRST_SEGMENT))? {
             let problem = format!("is missing, or else the file {CHECKPOINT:?} beside it is");
-            return Err(folder.fatal(&segment_name(FIRST_SEGMENT), problem));
+            return Err(home.damaged(&segment_name(FIRST_SEGMENT), problem));
         }
-        None => {}
+        return replay(home, options, Checkpoint::default());
     }
-    Ok((State::default(), Span { replay_from: START, synced: START }))
+    let checkpoint = Checkpoint::load(home)?;
+    let Some(offset) = checkpoint.damage else { return replay(home, options, checkpoint) };
+    let examined = replay(home, options, Checkpoint::default()).map_err(|_| {
+        home.damaged(CHECKPOINT, format_args!("is damaged at offset {offset}, and the segments cannot replace it"))
+    })?;
+    tracing::warn!("the checkpoint is damaged at offset {offset}: the whole journal was replayed instead");
+    Ok(examined)
 }
 
-/// Returns the segment before the head, if its seal may not be durable yet, and the head.
-fn replay_to_head(
-    folder: &Folder,
-    span: Span,
-    segments: &Segments,
-    state: &mut State,
-) -> Result<(Option<Replayed>, Replayed), StoreError> {
-    let (mut from, mut last_sealed) = (span.replay_from, None);
-    if !segments.contains_key(&from.segment) {
-        return Err(missing(folder, from.segment));
-    }
-    loop {
-        let mut segment = replay(folder, from, state)?;
-        let ending = if segment.sealed {
-            Ending::Sealed
-        } else if segment.end < span.synced || segment.later_batch_vouches()? {
-            Ending::Short
-        } else {
-            Ending::Open
-        };
-        let successor = successor(segments, from.segment);
-        let next = from.segment.saturating_add(1);
-        match verdict(ending, successor) {
-            Verdict::GoOn => {
-                last_sealed = matches!(successor, Successor::Empty).then_some(segment);
-                from = Address { segment: next, offset: 0 };
-            }
-            Verdict::Head => return Ok((last_sealed, segment)),
-            Verdict::NextIsMissing => return Err(missing(folder, next)),
-            Verdict::Damaged => {
-                let cause = if segment.fault_offset < segment.size() {
-                    "what was synced there is cut short or fails its checksum"
-                } else {
-                    "the file is truncated"
-                };
-                return Err(segment.file().damaged(segment.fault_offset, cause));
-            }
+fn replay<'a>(
+    home: &'a Folder,
+    options: &'a JournalOptions,
+    checkpoint: Checkpoint,
+) -> Result<Examined<'a>, StoreError> {
+    let Checkpoint { state, coverage, sides, sizes, .. } = checkpoint;
+    let mut replay = Replay { home, options, coverage, state, reader: Reader::default(), sides: BTreeMap::new() };
+    replay.reader.add(home.clone());
+    sides.into_iter().try_for_each(|descriptor| replay.examine_side(descriptor))?;
+    let examined =
+        Examined { main: Chain::follow(home.clone(), replay.coverage.replay_from(MAIN), &mut replay)?, replay };
+    examined.check_presence(&sizes)?;
+    Ok(examined)
+}
+
+impl Replay<'_> {
+    /// Finds how far a side journal is sound. The main journal says which of its records count.
+    fn examine_side(&mut self, descriptor: Descriptor) -> Result<(), StoreError> {
+        let descriptor = descriptor.relocated(self.options);
+        let (folder, from) = (descriptor.folder(self.home), self.coverage.replay_from(descriptor.id));
+        if !folder.has(&segment_name(from.segment.number))? {
+            return Err(folder.missing(from.segment.number));
         }
+        let lock = descriptor.lock(&folder)?;
+        self.reader.add(folder.clone());
+        let chain = Chain::follow(folder, from, &mut |_: Record, _| Ok(()))?;
+        self.sides.insert(descriptor.id, ExaminedSide { descriptor, chain, lock });
+        Ok(())
     }
 }
 
-/// The segments before the checkpoint are not read at start, but they must be there, and be long enough.
-fn check_live_records(folder: &Folder, state: &State, segments: &Segments) -> Result<(), StoreError> {
-    for (_, entry) in state.index().entries_from(FIRST_PLACE) {
-        let segment = entry.extent.address.segment;
-        let size = *segments.get(&segment).ok_or_else(|| missing(folder, segment))?;
-        if size < entry.extent.end() {
-            return Err(folder.open(&segment_name(segment))?.damaged(size, "the file is truncated"));
+impl Sink for Replay<'_> {
+    fn lacks(&self, mut records: &[u8]) -> Option<String> {
+        while let Some(frame) = Frame::unverified(records) {
+            records = &records[frame.size()..];
+            if frame.payload.first() == Some(&ADD_ELSEWHERE)
+                && let Some(Record::AddElsewhere(_, extent)) = Record::decode(frame.payload)
+                && let Some(side) = self.sides.get(&extent.segment().journal)
+                && side.chain.end() < extent.end()
+            {
+                return Some(side.chain.damage().to_string());
+            }
+        }
+        None
+    }
+
+    fn apply(&mut self, record: Record, extent: Extent) -> Result<(), StoreError> {
+        match record {
+            Record::Side(descriptor) => self.examine_side(descriptor),
+            record => self.state.replay(&record, extent, &mut self.reader),
         }
     }
-    Ok(())
+}
+
+impl Examined<'_> {
+    /// The segments before the checkpoint are not read at start, but they must be there, and be long enough.
+    fn check_presence(&self, sizes: &BTreeMap<SegmentId, u64>) -> Result<(), StoreError> {
+        let Replay { state, coverage, reader, sides, .. } = &self.replay;
+        for segment in state.index.live.segments().map(|(segment, _)| segment).chain(coverage.pinned()) {
+            let folder = reader.folder(segment.journal)?;
+            let chain = sides.get(&segment.journal).map_or(&self.main, |side| &side.chain);
+            let size = *chain.segments.get(&segment.number).ok_or_else(|| folder.missing(segment.number))?;
+            if sizes.get(&segment).is_some_and(|&expected| size < expected) {
+                return Err(folder.open(&segment_name(segment.number))?.damaged(size, "the file is truncated"));
+            }
+        }
+        Ok(())
+    }
+
+    fn settle(self) -> Result<(Parts, Coverage), StoreError> {
+        let Replay { home, options, coverage, state, reader, sides } = self.replay;
+        let left_over = sides::discover(home)?.into_iter().filter(|found| !sides.contains_key(&found.id));
+        let retired = left_over.map(|found| Retired::left_over(found.folder(home))).collect();
+        // The side journals come first, as in every sync.
+        let settle =
+            |side: ExaminedSide| Side::new(side.descriptor, side.chain.settle(options.segment_size)?, side.lock);
+        let sides = sides.into_values().map(settle).collect::<Result<_, _>>()?;
+        home.remove(CHECKPOINT_DRAFT)?;
+        let logs = Logs::new(self.main.settle(options.segment_size)?, sides, retired)?;
+        Ok((Parts::new(options, state, logs, reader), coverage))
+    }
 }

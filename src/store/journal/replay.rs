@@ -2,14 +2,31 @@
 
 use memchr::memmem;
 
-use super::batch::{Address, BATCH_HEADER_BYTES, BATCH_MAGIC, BatchHeader, Record, SEGMENT_MAGIC};
+use super::address::{Address, Extent};
+use super::batch::{BATCH_HEADER_BYTES, BATCH_MAGIC, BatchHeader, SEGMENT_MAGIC};
 use super::folder::{File, Folder, segment_name};
-use super::framing::{Frame, SCAN_BYTES, Scanner};
-use super::index::Extent;
-use super::state::State;
+use super::framing::{SCAN_BYTES, Scanner};
+use super::record::Record;
 use crate::store::StoreError;
+use crate::store::frame::{FRAME_HEADER_BYTES, Frame, u32_at};
 
 const HEADER_BYTES: u64 = BATCH_HEADER_BYTES as u64;
+
+/// Takes the records of a replay.
+pub(super) trait Sink {
+    /// If these sound records refer to a part of a side journal that is not there: what is wrong with that journal.
+    fn lacks(&self, _records: &[u8]) -> Option<String> {
+        None
+    }
+
+    fn apply(&mut self, record: Record, extent: Extent) -> Result<(), StoreError>;
+}
+
+impl<F: FnMut(Record, Extent) -> Result<(), StoreError>> Sink for F {
+    fn apply(&mut self, record: Record, extent: Extent) -> Result<(), StoreError> {
+        self(record, extent)
+    }
+}
 
 /// A segment whose sound batches have been applied, up to its seal or the first that is not sound.
 pub(super) struct Replayed {
@@ -17,33 +34,73 @@ pub(super) struct Replayed {
     pub(super) end: Address,
     pub(super) sealed: bool,
     /// The first thing that is wrong, at or after `end`. Meaningless if the segment is sealed.
-    pub(super) fault_offset: u64,
+    fault_offset: u64,
+    /// Set if the fault is not in this file, but in a side journal.
+    lack: Option<String>,
     /// What is known to have been durable.
     vouched: u64,
 }
 
-pub(super) fn replay(folder: &Folder, from: Address, state: &mut State) -> Result<Replayed, StoreError> {
-    let mut scanner = Scanner::new(folder.open(&segment_name(from.segment))?)?;
-    if scanner.size < from.offset {
-        return Err(scanner.file.damaged(scanner.size, "the file is truncated"));
-    }
-    let header_end = scanner.header(SEGMENT_MAGIC, &folder.node)?;
-    let end = Address { offset: 0, ..from };
-    let mut replayed = Replayed { scanner, end, sealed: false, fault_offset: 0, vouched: from.offset };
-    if let Some(header_end) = header_end {
-        replayed.end.offset = header_end.max(from.offset);
-        while !replayed.sealed && replayed.apply_batch(state)? {}
-    }
-    Ok(replayed)
-}
-
 impl Replayed {
-    pub(super) fn file(&self) -> &File {
-        &self.scanner.file
+    pub(super) fn replay(folder: &Folder, from: Address, sink: &mut impl Sink) -> Result<Self, StoreError> {
+        let mut scanner = Scanner::new(folder.open(&segment_name(from.segment.number))?)?;
+        if scanner.size < from.offset {
+            return Err(scanner.file.damaged(scanner.size, "the file is truncated"));
+        }
+        let header_end = scanner.header(SEGMENT_MAGIC, folder)?;
+        let end = from.segment.at(0);
+        let mut replayed = Self { scanner, end, sealed: false, fault_offset: 0, lack: None, vouched: from.offset };
+        if let Some(header_end) = header_end {
+            replayed.end.offset = header_end.max(from.offset);
+            replayed.apply_batches(sink)?;
+        }
+        Ok(replayed)
     }
 
-    pub(super) fn size(&self) -> u64 {
-        self.scanner.size
+    pub(super) fn without_buffer(mut self) -> Self {
+        self.scanner.free_buffer();
+        self
+    }
+
+    /// The error for a segment that must not end where its sound batches do.
+    pub(super) fn damage(&self) -> StoreError {
+        let cause = if self.fault_offset < self.scanner.size {
+            "what was synced there is cut short or fails its checksum"
+        } else {
+            "the file is truncated"
+        };
+        self.lack.clone().map_or_else(|| self.scanner.file.damaged(self.fault_offset, cause), StoreError::Fatal)
+    }
+
+    /// Applies the records that can still be told apart between the end and the next batch, and replays on from
+    /// there, but not before `from`. Returns false if no batch follows.
+    pub(super) fn skip_damage(&mut self, from: u64, sink: &mut impl Sink) -> Result<bool, StoreError> {
+        let (start, size) = (self.end.offset, self.scanner.size);
+        let mut next = from.max(start + 1);
+        while next + HEADER_BYTES <= size && self.header(next)?.is_none() {
+            next = self.next_magic(next + 1)?;
+        }
+        let found = next + HEADER_BYTES <= size;
+        let stop = if found { next } else { size };
+        // Frames are followed by their lengths and never sought, or one inside a message's body could be taken.
+        let mut offset = if start == 0 { stop } else { start + HEADER_BYTES };
+        while offset < stop
+            && let Some(length @ 1..) = u32_at(self.scanner.bytes(offset, FRAME_HEADER_BYTES as u64)?, 4)
+        {
+            let (address, limit) = (self.end.segment.at(offset), u32::try_from(stop - offset).unwrap_or(u32::MAX));
+            if let Some(frame) = self.scanner.frame(offset, limit)?
+                && let Some(record) = Record::decode(frame.payload)
+            {
+                self.sealed |= matches!(record, Record::Seal);
+                sink.apply(record, Extent { address, length: frame.size() as u32 })?;
+            }
+            offset += FRAME_HEADER_BYTES as u64 + u64::from(length);
+        }
+        if found {
+            self.end.offset = next;
+            self.apply_batches(sink)?;
+        }
+        Ok(found)
     }
 
     /// Whether a batch that lies beyond the end says that more than that was durable.
@@ -84,8 +141,13 @@ impl Replayed {
         Ok(self.scanner.file)
     }
 
+    fn apply_batches(&mut self, sink: &mut impl Sink) -> Result<(), StoreError> {
+        while !self.sealed && self.apply_batch(sink)? {}
+        Ok(())
+    }
+
     /// Applies the batch at the end, if it is sound.
-    fn apply_batch(&mut self, state: &mut State) -> Result<bool, StoreError> {
+    fn apply_batch(&mut self, sink: &mut impl Sink) -> Result<bool, StoreError> {
         self.fault_offset = self.end.offset;
         let Some(header) = self.header(self.end.offset)? else { return Ok(false) };
         let mut address = Address { offset: self.end.offset + HEADER_BYTES, ..self.end };
@@ -94,12 +156,16 @@ impl Replayed {
             self.fault_offset = address.offset + fault;
             return Ok(false);
         }
+        self.lack = sink.lacks(records);
+        if self.lack.is_some() {
+            return Ok(false);
+        }
         while let Some(frame) = Frame::unverified(records) {
             let Some(record) = Record::decode(frame.payload) else {
                 return Err(self.scanner.file.damaged(address.offset, "the record is of no known form"));
             };
-            state.replay(&record, Extent { address, length: frame.size() as u32 });
             self.sealed |= matches!(record, Record::Seal);
+            sink.apply(record, Extent { address, length: frame.size() as u32 })?;
             address.offset += frame.size() as u64;
             records = &records[frame.size()..];
         }

@@ -33,8 +33,8 @@ pub(super) struct Reserve {
 
 impl Reserve {
     /// Writes nothing, so that starting is quick and needs no space.
-    pub(super) fn open(folder: Folder, exists: bool, segment_size: u64) -> Result<Self, StoreError> {
-        let file = exists.then(|| folder.open(RESERVE)).transpose()?;
+    pub(super) fn open(folder: Folder, segment_size: u64) -> Result<Self, StoreError> {
+        let file = folder.has(RESERVE)?.then(|| folder.open(RESERVE)).transpose()?;
         let size = file.as_ref().map_or(Ok(0), File::size)?;
         let step = segment_size.clamp(MIN_STEP_BYTES, MAX_STEP_BYTES);
         let max_batch_share = (2 * segment_size).clamp(2 * step, MAX_BATCH_SHARE_BYTES);

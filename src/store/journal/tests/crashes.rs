@@ -1,12 +1,26 @@
 //! Whenever the process or the power goes, what comes back is the state after some batch, and none that was promised
 //! is missing.
 
+use std::time::Duration;
+
 use proptest::prelude::*;
 
 use super::*;
 use crate::store::model::{Change, changes, seeded};
+use crate::topology::{Compression, JournalChoice, JournalRule};
 
 const SEGMENT: u64 = 2048;
+const SETUPS: usize = 4;
+
+fn setup(number: usize) -> JournalOptions {
+    let each = JournalRule { patterns: vec!["queue://>".parse().unwrap()], choice: JournalChoice::PerDestination };
+    match number {
+        0 => plain(SEGMENT),
+        1 => JournalOptions { compression: Compression::None, archive: Some("/archive".into()), ..elaborate(SEGMENT) },
+        2 => JournalOptions { archive: Some("archive".into()), ..elaborate(SEGMENT) },
+        _ => JournalOptions { journals: vec![each], cleanup_interval: Duration::from_secs(1), ..plain(SEGMENT) },
+    }
+}
 
 #[derive(Clone, Debug)]
 enum Step {
@@ -25,6 +39,8 @@ enum Step {
     PlanPowerCut(u64),
     PlanFailure(u64, ErrorKind),
     LeaveRoom(Option<u64>),
+    /// Takes effect at the next start.
+    Configure(usize),
 }
 
 fn step() -> impl Strategy<Value = Step> {
@@ -39,11 +55,13 @@ fn step() -> impl Strategy<Value = Step> {
         3 => (1..30_u64).prop_map(Step::PlanPowerCut),
         2 => (1..30_u64, error).prop_map(|(call, kind)| Step::PlanFailure(call, kind)),
         2 => prop::option::of(0..3000_u64).prop_map(Step::LeaveRoom),
+        1 => (0..SETUPS).prop_map(Step::Configure),
     ]
 }
 
 struct Run {
     disk: SimulatedDisk,
+    options: JournalOptions,
     journal: Option<Journal>,
     /// The state at the last sync, and after each batch since.
     states: Vec<Model>,
@@ -53,10 +71,10 @@ struct Run {
 }
 
 impl Run {
-    fn new(seed: u64) -> Self {
+    fn new(seed: u64, options: JournalOptions) -> Self {
         let disk = SimulatedDisk::new(seed);
-        let journal = Some(open(&disk, SEGMENT).unwrap().0);
-        Self { disk, journal, states: vec![Model::default()], in_doubt: None, serial: 0 }
+        let journal = Some(open(&disk, &options).unwrap().0);
+        Self { disk, options, journal, states: vec![Model::default()], in_doubt: None, serial: 0 }
     }
 
     fn take(&mut self, step: &Step) {
@@ -91,6 +109,7 @@ impl Run {
                 self.restart(self.disk.is_powered_off(), None);
             }
             Step::PowerCut(call) => self.restart(true, Some(call)),
+            Step::Configure(number) => self.options = setup(number),
             Step::PlanPowerCut(call) => self.disk.cut_power_at(call),
             Step::PlanFailure(call, kind) => self.disk.fail_call(call, kind),
             Step::LeaveRoom(room) => self.disk.set_capacity(room.map(|room| self.disk.used_bytes() + room)),
@@ -107,10 +126,10 @@ impl Run {
         }
         if let Some(call) = cut_recovery_at {
             self.disk.cut_power_at(call);
-            assert!(open(&self.disk, SEGMENT).is_ok() || self.disk.is_powered_off());
+            assert!(open(&self.disk, &self.options).is_ok() || self.disk.is_powered_off());
             self.disk.power_cut();
         }
-        let (journal, found) = load(&self.disk, SEGMENT).unwrap();
+        let (journal, found) = load(&self.disk, &self.options).unwrap();
         self.states.extend(self.in_doubt.take());
         assert!(self.states.contains(&found), "what came back is none of the {} possible states", self.states.len());
         // All that is recovered is durable.
@@ -128,9 +147,10 @@ proptest! {
     #[test]
     fn any_mix_of_crashes_faults_and_full_disks_keeps_what_was_promised(
         seed: u64,
+        first in 0..SETUPS,
         steps in prop::collection::vec(step(), 50..250),
     ) {
-        let mut run = Run::new(seed);
+        let mut run = Run::new(seed, setup(first));
         steps.iter().for_each(|step| run.take(step));
         run.restart(true, None);
 
@@ -138,8 +158,11 @@ proptest! {
         run.disk.set_capacity(None);
         let journal = run.journal.as_mut().unwrap();
         journal.write(&Vec::from_iter(run.states[0].messages.keys().map(|&place| Op::Remove { place })), true).unwrap();
-        (0..30).for_each(|_| rest(journal, true).unwrap());
-        prop_assert!(!journal.health().low_on_space && journal.parts.log.total_bytes() < 2 * SEGMENT);
+        (0..40).for_each(|_| rest(journal, true).unwrap());
+        prop_assert!(!journal.health().low_on_space);
+        prop_assert!(journal.parts.logs.all().all(|log| log.total_bytes() < 2 * SEGMENT));
+        prop_assert_eq!(journal.parts.logs.sides().len(), run.options.named_journals().count());
+        prop_assert!(!files(&run.disk).keys().any(|name| name.starts_with("journals/")));
     }
 }
 
@@ -160,14 +183,33 @@ fn aging() -> Vec<Step> {
 
 #[test]
 fn a_power_cut_or_a_failure_at_each_call_of_an_aging_journal_keeps_what_was_promised() {
-    let (steps, mut undisturbed) = (aging(), Run::new(0));
+    disturb_each_call(&aging(), &setup(0));
+}
+
+/// Each batch holds messages for three journals, which are made, compacted, archived and retired meanwhile.
+#[test]
+fn a_power_cut_or_a_failure_at_each_call_keeps_batches_atomic_across_journals() {
+    let spanning = |round: u64| {
+        let add = |queue| Change::Add { places: vec![at(queue, round)], size: if round == 0 { 20 } else { 900 } };
+        let queues = if round == 0 { 3..6 } else { 0..3 };
+        let changes = (0..3).filter(|_| round > 1).map(|_| Change::Remove(0)).chain(queues.map(add)).collect();
+        [Step::Write { changes, sync: round == 1 }, Step::Maintain { tick: false }]
+    };
+    let empty = Step::Write { changes: vec![Change::Remove(0); 6], sync: false };
+    let ending = [Step::PassTicks(20), empty, Step::PassTicks(40)];
+    disturb_each_call(&Vec::from_iter((0..5).flat_map(spanning).chain(ending)), &setup(1));
+}
+
+fn disturb_each_call(steps: &[Step], options: &JournalOptions) {
+    let mut undisturbed = Run::new(0, options.clone());
     steps.iter().for_each(|step| undisturbed.take(step));
     let calls = undisturbed.disk.counters().calls;
     let names = files(&undisturbed.disk);
-    assert!(names.contains_key(CHECKPOINT) && !names.contains_key(&segment_name(1)), "it was compacted");
+    let has_lost_its_first = |folder: &str| !names.contains_key(&format!("{folder}{}", segment_name(1)));
+    assert!(has_lost_its_first(if options.journals.is_empty() { "" } else { "/side/" }), "it was compacted");
 
     let disturb = |seed: u64, fault: Step| {
-        let mut run = Run::new(seed);
+        let mut run = Run::new(seed, options.clone());
         run.take(&fault);
         let error = steps.iter().find_map(|step| run.try_to_take(step).err()).map(|error| error.to_string());
         if let Some(error) = &error {

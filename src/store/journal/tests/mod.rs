@@ -1,50 +1,68 @@
 mod crashes;
 mod damage;
+mod paging;
+mod repair;
 mod sample;
+mod settings;
+mod sides;
 mod space;
 
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::path::PathBuf;
 
-use super::folder::{CHECKPOINT, segment_name, segment_number};
+use super::folder::{CHECKPOINT, segment_name};
 use super::*;
 use crate::env::SimulatedDisk;
 use crate::store::History;
-use crate::store::model::{Model, add, add_at, at, put, remove};
+use crate::store::model::{Model, add, add_at, at, plain, put, remove};
 
 const FOLDER: &str = "data";
 
+const SIDE: &str = "/side";
+
+/// By their paths from [`FOLDER`].
 type Files = BTreeMap<String, Vec<u8>>;
 
 fn path(name: &str) -> PathBuf {
     Path::new(FOLDER).join(name)
 }
 
-fn open(disk: &SimulatedDisk, segment_size: u64) -> Result<(Journal, Recovered), StoreError> {
-    Journal::open(Arc::new(disk.clone()), FOLDER.as_ref(), segment_size, &NodeName::new("a"))
+fn elaborate(segment_size: u64) -> JournalOptions {
+    crate::store::model::elaborate(segment_size, SIDE.as_ref())
+}
+
+fn open(disk: &SimulatedDisk, options: &JournalOptions) -> Result<(Journal, Recovered), StoreError> {
+    Journal::open(Arc::new(disk.clone()), FOLDER.as_ref(), options, &NodeName::new("a"))
 }
 
 /// Opens the journal, and reads all of it.
-fn load(disk: &SimulatedDisk, segment_size: u64) -> Result<(Journal, Model), StoreError> {
-    let (mut journal, recovered) = open(disk, segment_size)?;
+fn load(disk: &SimulatedDisk, options: &JournalOptions) -> Result<(Journal, Model), StoreError> {
+    let (mut journal, recovered) = open(disk, options)?;
     Model::of(&mut journal, recovered).map(|model| (journal, model))
 }
 
 fn files(disk: &SimulatedDisk) -> Files {
+    ["", SIDE].into_iter().flat_map(|folder| files_in(disk, folder)).collect()
+}
+
+fn files_in(disk: &SimulatedDisk, folder: &str) -> Files {
+    let within = |name: String| Path::new(folder).join(name).to_str().unwrap().to_owned();
     let read = |name: String| {
         let file = disk.open(&path(&name)).unwrap();
         let mut bytes = vec![0; file.size().unwrap() as usize];
         file.read_exact_at(&mut bytes, 0).unwrap();
         (name, bytes)
     };
-    disk.list(FOLDER.as_ref()).unwrap().into_iter().map(read).collect()
+    let folders = disk.list_folders(&path(folder)).unwrap_or_default().into_iter().map(within);
+    let own = disk.list(&path(folder)).unwrap_or_default().into_iter().map(within).map(read);
+    own.chain(folders.flat_map(|folder| files_in(disk, &folder))).collect()
 }
 
 fn disk_with(files: &Files) -> SimulatedDisk {
     let disk = SimulatedDisk::new(1);
-    disk.create_folder(FOLDER.as_ref()).unwrap();
     for (name, bytes) in files {
+        disk.create_folder(path(name).parent().unwrap()).unwrap();
         disk.create(&path(name)).unwrap().write_all_at(bytes, 0).unwrap();
     }
     disk
@@ -72,13 +90,17 @@ struct Rig {
     disk: SimulatedDisk,
     journal: Journal,
     model: Model,
-    segment_size: u64,
+    options: JournalOptions,
 }
 
 impl Rig {
     fn new(segment_size: u64) -> Self {
+        Self::with(plain(segment_size))
+    }
+
+    fn with(options: JournalOptions) -> Self {
         let disk = SimulatedDisk::new(1);
-        Self { journal: open(&disk, segment_size).unwrap().0, disk, model: Model::default(), segment_size }
+        Self { journal: open(&disk, &options).unwrap().0, disk, model: Model::default(), options }
     }
 
     fn try_write(&mut self, batch: &[Op]) -> Result<(), StoreError> {
@@ -102,13 +124,13 @@ impl Rig {
     }
 
     fn segment_bytes(&self) -> u64 {
-        files(&self.disk).iter().filter(|(name, _)| segment_number(name).is_some()).map(|it| it.1.len() as u64).sum()
+        files(&self.disk).iter().filter(|(name, _)| name.ends_with(".segment")).map(|it| it.1.len() as u64).sum()
     }
 
     /// Cuts the power, and checks that everything comes back.
     fn restart(&mut self) {
         self.disk.power_cut();
-        let (journal, found) = load(&self.disk, self.segment_size).unwrap();
+        let (journal, found) = load(&self.disk, &self.options).unwrap();
         assert!(found == self.model, "the journal differs from the model");
         self.journal = journal;
     }
@@ -176,7 +198,7 @@ fn a_start_replays_only_what_follows_the_checkpoint() {
     }
     rig.disk.power_cut();
     let before = rig.disk.counters().bytes_read;
-    assert_eq!(open(&rig.disk, 16 << 10).unwrap().1.queues[&QueueId(1)].positions, vec![0..1000]);
+    assert_eq!(open(&rig.disk, &rig.options).unwrap().1.queues[&QueueId(1)].positions, vec![0..1000]);
     assert!(rig.disk.counters().bytes_read - before < 400 << 10);
 }
 
@@ -197,18 +219,17 @@ fn a_failed_sync_is_fatal_and_never_tried_again() {
 #[test]
 fn a_store_has_one_user_at_a_time() {
     let rig = Rig::new(4096);
-    assert_eq!(fatal(open(&rig.disk, 4096)), "\"data/lock\" is locked: another process is using this store");
+    assert_eq!(fatal(open(&rig.disk, &rig.options)), "\"data/lock\" is locked: another process is using this store");
     drop(rig.journal);
-    open(&rig.disk, 4096).unwrap();
+    open(&rig.disk, &rig.options).unwrap();
 }
 
 #[test]
-fn a_segment_size_may_change_but_only_within_bounds() {
+fn a_segment_size_may_change() {
     let mut rig = Rig::new(64 << 10);
     rig.write(&[add(1, 0, 9000), Op::Update { place: at(1, 0), history: History { deliveries: 1, moves: 2 } }]);
-    rig.segment_size = 1024;
+    rig.options.segment_size = 1024;
     rig.restart();
     rig.churn(5);
     rig.restart();
-    assert!(fatal(open(&SimulatedDisk::new(1), 1023)).contains("segment_size"));
 }

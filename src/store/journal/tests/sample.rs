@@ -5,6 +5,7 @@ use std::fs;
 use super::*;
 use crate::message::{BodyKind, Extras, Message, Value};
 use crate::time::Timestamp;
+use crate::topology::{Compression, JournalChoice, JournalRule};
 
 const SAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/samples/journal-v1");
 const SEGMENT: u64 = 1024;
@@ -35,34 +36,65 @@ fn batches(round: u64) -> [Vec<Op>; 3] {
     let places = [at(1, round), at(2, 9 << 60 | round)];
     [
         vec![Op::Add { message: elaborate_message(), history: History::default(), places: places[..].into() }],
-        vec![add(3, round, 700), add(4, round, 10), put(&format!("kept {round}"), "value"), put("gone", "")],
+        vec![
+            add(3, round, 700),
+            add(5 + round, 0, 10),
+            add(4, round, 10),
+            put(&format!("kept {round}"), "value"),
+            put("gone", ""),
+        ],
         vec![Op::Update { place: places[1], history }, remove(4, round), Op::Delete { key: "gone".into() }],
     ]
 }
 
-#[test]
-fn the_stored_sample_of_format_1_opens() {
-    let read = |entry: fs::DirEntry| (entry.file_name().into_string().unwrap(), fs::read(entry.path()).unwrap());
-    let files: Files = fs::read_dir(SAMPLE).unwrap().map(|entry| read(entry.unwrap())).collect();
-    assert!(files.contains_key(CHECKPOINT) && !files.contains_key(&segment_name(3)), "it needs its checkpoint");
-    let mut model = Model::default();
-    (0..2).flat_map(batches).for_each(|batch| model.apply(&batch));
-    assert_eq!(load(&disk_with(&files), SEGMENT).unwrap().1, model);
+/// Has a page and a chunk in its checkpoint, a side journal from before it and one from after, and a compressed message.
+fn options() -> JournalOptions {
+    let patterns = ["topic://>", "queue://work.1"].map(|pattern| pattern.parse().unwrap()).into();
+    let journals = vec![JournalRule { patterns, choice: JournalChoice::PerDestination }];
+    JournalOptions { journals, index_cache: 0, compression: Compression::Lz4, ..plain(SEGMENT) }
 }
 
-#[test]
-#[ignore = "replaces the stored sample, which must not change once the format is released"]
-fn write_the_sample_of_format_1() {
-    let mut rig = Rig::new(SEGMENT);
+fn write_sample() -> Files {
+    let mut rig = Rig::with(options());
     batches(0).iter().for_each(|batch| rig.write(batch));
-    rig.churn(3);
+    let churn = [put("churn", &"x".repeat(1500)), Op::Delete { key: "churn".into() }];
+    (0..4).for_each(|_| rig.write(&churn));
     rig.pass_ticks(30);
+    rig.journal.parts.options.index_cache = 1 << 10;
+    rig.write(&[Op::Update { place: at(1, 0), history: History::default() }]);
+    rig.write(&churn);
+    rig.pass_ticks(5);
     batches(1).iter().for_each(|batch| rig.write(batch));
-    drop(rig.journal);
+    rig.pass_ticks(1);
+    files(&rig.disk).into_iter().filter(|(name, _)| !["lock", "reserve"].contains(&name.as_str())).collect()
+}
 
-    fs::remove_dir_all(SAMPLE).unwrap();
-    fs::create_dir(SAMPLE).unwrap();
-    for (name, bytes) in files(&rig.disk).iter().filter(|(name, _)| !["lock", "reserve"].contains(&name.as_str())) {
-        fs::write(Path::new(SAMPLE).join(name), bytes).unwrap();
+fn read_sample(folder: &Path) -> Files {
+    let read = |entry: std::io::Result<fs::DirEntry>| match entry.unwrap().path() {
+        folder if folder.is_dir() => read_sample(&folder),
+        file => Files::from([(file.strip_prefix(SAMPLE).unwrap().to_str().unwrap().into(), fs::read(&file).unwrap())]),
+    };
+    fs::read_dir(folder).unwrap().flat_map(read).collect()
+}
+
+/// `FERRYMQ_REWRITE_SAMPLES=1` replaces the stored sample, which must not change once its format is released.
+#[test]
+fn the_stored_sample_of_format_1_opens_as_a_journal_written_today_does() {
+    let written = write_sample();
+    if std::env::var_os("FERRYMQ_REWRITE_SAMPLES").is_some() {
+        fs::remove_dir_all(SAMPLE).unwrap();
+        for (name, bytes) in &written {
+            let path = Path::new(SAMPLE).join(name);
+            fs::create_dir_all(path.parent().unwrap()).and_then(|()| fs::write(path, bytes)).unwrap();
+        }
+    }
+    let mut model = Model::default();
+    (0..2).flat_map(batches).for_each(|batch| model.apply(&batch));
+    for files in [read_sample(SAMPLE.as_ref()), written] {
+        assert!(files.contains_key(CHECKPOINT) && !files.contains_key(&segment_name(3)), "it needs its checkpoint");
+        let (journal, found) = load(&disk_with(&files), &plain(SEGMENT)).unwrap();
+        assert_eq!(found, model);
+        assert!(journal.parts.state.index.chunks().values().any(|chunk| chunk.page().is_some()));
+        assert_eq!(journal.parts.logs.sides().len(), 2);
     }
 }

@@ -4,14 +4,36 @@ use super::*;
 
 const SEGMENT: u64 = 32 << 10;
 
+fn uncompressed() -> JournalOptions {
+    JournalOptions { compression: crate::topology::Compression::None, ..elaborate(SEGMENT) }
+}
+
 #[test]
 fn under_load_dead_space_comes_back_without_a_tick_although_every_segment_holds_an_old_message() {
-    let mut rig = Rig::new(SEGMENT);
-    for position in 0..60 {
-        rig.write(&[add_at(&[at(1, position), at(2, position)], 100)]);
-        rig.churn(32);
-        assert!(rig.disk.used_bytes() < 10 * SEGMENT, "{} after {position}", rig.disk.used_bytes());
+    for (options, limit) in [(plain(SEGMENT), 10), (uncompressed(), 16)] {
+        let mut rig = Rig::with(options);
+        for position in 0..60 {
+            rig.write(&[add_at(&[at(1, position), at(2, position)], 100)]);
+            rig.churn(32);
+            assert!(rig.disk.used_bytes() < limit * SEGMENT, "{} after {position}", rig.disk.used_bytes());
+        }
+        rig.restart();
     }
+}
+
+#[test]
+fn a_backlog_that_one_of_many_subscribers_still_holds_is_not_copied() {
+    let mut rig = Rig::new(SEGMENT);
+    (0..200).for_each(|n| rig.write(&[add_at(&[at(1, n), at(2, n), at(3, n), at(4, n)], 1024)]));
+    rig.pass_ticks(1);
+    rig.write(&Vec::from_iter((0..200).flat_map(|n| [remove(1, n), remove(2, n), remove(3, n)])));
+    let before = files(&rig.disk);
+    rig.pass_ticks(30);
+    assert!((1..6).all(|number| files(&rig.disk)[&segment_name(number)] == before[&segment_name(number)]));
+
+    rig.write(&Vec::from_iter((0..200).filter(|n| n % 10 != 0).map(|n| remove(4, n))));
+    rig.pass_ticks(30);
+    assert!(rig.segment_bytes() < 2 * SEGMENT, "{}", rig.segment_bytes());
     rig.restart();
 }
 
@@ -73,7 +95,12 @@ fn exhaust(rig: &mut Rig, position: u64) -> u64 {
 
 #[test]
 fn a_full_disk_takes_the_messages_on_their_way_then_only_removals_and_recovers_as_they_free_space() {
-    let mut rig = Rig::new(SEGMENT);
+    fill_and_empty(Rig::new(SEGMENT));
+    fill_and_empty(Rig::with(JournalOptions { index_cache: 400, ..plain(SEGMENT) }));
+    fill_and_empty(Rig::with(uncompressed()));
+}
+
+fn fill_and_empty(mut rig: Rig) {
     let warned_at = fill(&mut rig);
     let end = exhaust(&mut rig, warned_at);
     assert!(end - warned_at > 15, "only {} were taken on the reserve", end - warned_at);
@@ -112,12 +139,12 @@ fn low_on_space_ends_at_the_tick_after_room_is_made() {
 fn a_new_journal_opens_on_a_full_disk() {
     let disk = SimulatedDisk::new(1);
     disk.set_capacity(Some(0));
-    let (mut journal, _) = open(&disk, SEGMENT).unwrap();
+    let (mut journal, _) = open(&disk, &plain(SEGMENT)).unwrap();
     rest(&mut journal, false).unwrap();
     assert!(journal.health().low_on_space);
     assert!(matches!(journal.write(&[put("a", "b")], true), Err(StoreError::Full(_))));
     disk.set_capacity(None);
     journal.write(&[put("c", "d")], true).unwrap();
     disk.power_cut();
-    assert_eq!(Vec::from_iter(open(&disk, SEGMENT).unwrap().1.records.into_keys()), ["c"]);
+    assert_eq!(Vec::from_iter(open(&disk, &plain(SEGMENT)).unwrap().1.records.into_keys()), ["c"]);
 }

@@ -1,0 +1,64 @@
+//! `ferrymq store verify` and `ferrymq store repair`.
+
+use std::sync::Arc;
+
+use super::{Contents, Subject, progress_bar};
+use crate::cli::Failure;
+use crate::cli::output::{self, Report, counted};
+use crate::env::RealDisk;
+use crate::queues::Catalogue;
+use crate::store::{self, Repair, StoreError, transfer, walk};
+use crate::topology::StoreSettings;
+
+pub(super) fn verify(subject: &Subject) -> Result<(), Failure> {
+    let Contents { mut store, recovered, .. } = subject.open_to_read()?;
+    transfer::check_whole(&recovered)?;
+    walk(&mut *store, &recovered, &progress_bar("verifying"), |_, _| Ok::<(), StoreError>(()))?;
+    if let Some(stray) = Catalogue::of(&recovered)?.strays.first() {
+        let repair = subject.command("repair");
+        return Err(Failure::failed(format_args!("queue number {} has lost its name: run {repair}", stray.0)));
+    }
+    let messages = counted(recovered.message_count() as usize, "message");
+    let mut report = Report::default();
+    report.line(format_args!("The store of node {} is sound: {messages} read and checked.", subject.node));
+    output::print(&report)
+}
+
+pub(super) fn repair(subject: &Subject) -> Result<(), Failure> {
+    let repair = match &subject.settings {
+        StoreSettings::Journal { path, options, .. } => {
+            store::repair_journal(Arc::new(RealDisk), path, options, &subject.node, &progress_bar("checking"))?
+        }
+        _ => None,
+    };
+    let Contents { store, recovered, .. } = subject.open_to_read()?;
+    drop(store);
+    transfer::check_whole(&recovered)?;
+    let mut catalogue = Catalogue::of(&recovered)?;
+    if repair.is_none() && catalogue.strays.is_empty() {
+        return verify(subject);
+    }
+    let homes = catalogue.mend(&mut *subject.open()?.store, &recovered)?;
+
+    let kept = counted(recovered.message_count() as usize, "message");
+    let mut report = Report::default();
+    report.line(format_args!("The store of node {} is repaired, and holds {kept}.", subject.node));
+    let homes = homes.iter().map(|(name, count)| format!("{} now in {name}", counted(*count as usize, "message")));
+    report.list("Queues that had lost their names", homes);
+    repair.into_iter().for_each(|repair| describe(&mut report, repair, &catalogue));
+    output::print(&report)
+}
+
+fn describe(report: &mut Report, Repair { damage, lost, gaps, originals }: Repair, catalogue: &Catalogue) {
+    report.list("Damage", damage);
+    let known = lost.iter().map(|(id, &count)| {
+        let name = catalogue.queues.get(id).map_or_else(|| format!("queue number {}", id.0), |(it, _)| it.to_string());
+        format!("{} of {name}", counted(count as usize, "message"))
+    });
+    let unknown =
+        "whatever the damaged parts recorded: messages sent then are gone, and those consumed then come again";
+    let nothing = (lost.is_empty() && !gaps).then(|| "no message".to_owned());
+    report.list("Lost", known.chain(gaps.then(|| unknown.to_owned())).chain(nothing));
+    report.line("");
+    report.line(format_args!("The damaged files and the old checkpoint are kept in {}.", originals.display()));
+}

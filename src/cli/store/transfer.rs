@@ -1,0 +1,77 @@
+//! `ferrymq store export` and `ferrymq store import`.
+
+use std::fs::{self, File};
+use std::io::{self, BufReader, BufWriter, IsTerminal, Read, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+use super::{Contents, Subject, progress_bar};
+use crate::cli::Failure;
+use crate::cli::output::{self, Report, counted};
+use crate::env::{Disk, RealDisk};
+use crate::store::transfer::{self, Import, TransferError};
+
+const BUFFER_BYTES: usize = 1 << 20;
+
+fn is_standard_stream(path: &Path) -> bool {
+    path.as_os_str() == "-"
+}
+
+fn failure(path: &Path, error: TransferError) -> Failure {
+    match error {
+        TransferError::Store(error) => error.into(),
+        TransferError::Stream(problem) if is_standard_stream(path) => {
+            Failure::failed(format_args!("the export {problem}"))
+        }
+        TransferError::Stream(problem) => Failure::failed(format_args!("{path:?} {problem}")),
+    }
+}
+
+pub(super) fn export(subject: &Subject, path: &Path) -> Result<(), Failure> {
+    if is_standard_stream(path) && io::stdout().is_terminal() {
+        return Err(Failure::usage("an export is not text: send it to a file or a pipe"));
+    }
+    let Contents { mut store, recovered, .. } = subject.open_to_read()?;
+    if recovered.records.is_empty() && recovered.queues.is_empty() {
+        return Err(Failure::failed(format_args!("node {} has never run on this store", subject.node)));
+    }
+    let mut write = |output: &mut dyn Write| {
+        let output = BufWriter::with_capacity(BUFFER_BYTES, output);
+        let exported = transfer::export(&mut *store, &recovered, &subject.node, output, &progress_bar("exporting"));
+        exported.map_err(|error| failure(path, error))
+    };
+    if is_standard_stream(path) {
+        return write(&mut io::stdout().lock());
+    }
+
+    // It holds every message, so it is its owner's alone.
+    let created = File::options().write(true).create_new(true).mode(0o600).open(path);
+    let mut file = created.map_err(|error| Failure::failed(format_args!("cannot create {path:?}: {error}")))?;
+    let written = write(&mut file).and_then(|()| {
+        let synced = file.sync_all().and_then(|()| RealDisk.sync_folder(path.parent().unwrap_or(path)));
+        synced.map_err(|error| Failure::failed(format_args!("cannot sync {path:?}: {error}")))
+    });
+    written.inspect_err(|_| drop(fs::remove_file(path)))?;
+    done("Exported", recovered.message_count(), subject)
+}
+
+pub(super) fn import(subject: &Subject, path: &Path) -> Result<(), Failure> {
+    let input: Box<dyn Read> = if is_standard_stream(path) {
+        Box::new(io::stdin().lock())
+    } else {
+        Box::new(File::open(path).map_err(|error| Failure::failed(format_args!("cannot open {path:?}: {error}")))?)
+    };
+    let input = BufReader::with_capacity(BUFFER_BYTES, input);
+    let import = Import::begin(input, &subject.node).map_err(|error| failure(path, error))?;
+    let Contents { mut store, recovered, .. } = subject.open()?;
+    let count =
+        import.run(&mut *store, &recovered, &progress_bar("importing")).map_err(|error| failure(path, error))?;
+    drop(store);
+    done("Imported", count, subject)
+}
+
+fn done(verb: &str, count: u64, subject: &Subject) -> Result<(), Failure> {
+    let mut report = Report::default();
+    report.line(format_args!("{verb} node {}, with {}.", subject.node, counted(count as usize, "message")));
+    output::print(&report)
+}

@@ -1,0 +1,126 @@
+//! Follows one journal's segments to its head, and tells a torn tail from damage.
+
+use super::address::Address;
+use super::folder::{Folder, Segments, segment_name};
+use super::log::Log;
+use super::replay::{Replayed, Sink};
+use crate::store::StoreError;
+
+/// A journal whose files have been judged sound, and not yet changed.
+pub(super) struct Chain {
+    pub(super) folder: Folder,
+    pub(super) segments: Segments,
+    /// The segment before the head, if its seal may not be durable yet.
+    last_sealed: Option<Replayed>,
+    head: Replayed,
+}
+
+/// How a segment's sound batches end.
+#[derive(Clone, Copy)]
+enum Ending {
+    Sealed,
+    /// Nothing beyond them is known to have been durable.
+    Open,
+    /// A later batch or the checkpoint vouches for more.
+    Short,
+}
+
+/// What follows a segment.
+#[derive(Clone, Copy)]
+enum Successor {
+    Nothing,
+    /// One empty segment, which a roll makes before it seals.
+    Empty,
+    Written,
+    /// Not the next segment, but later ones.
+    Gap,
+}
+
+enum Verdict {
+    GoOn,
+    /// This is the head. Anything beyond its sound batches is a torn tail.
+    Head,
+    Damaged,
+    NextIsMissing,
+}
+
+fn verdict(ending: Ending, successor: Successor) -> Verdict {
+    use {Ending::*, Successor::*};
+    match (ending, successor) {
+        (Sealed, Empty | Written) => Verdict::GoOn,
+        (Sealed, Nothing | Gap) => Verdict::NextIsMissing,
+        (Open, Nothing | Empty) => Verdict::Head,
+        // Nothing is written to a segment until the seal of the one before is durable.
+        (Open, Written | Gap) => Verdict::Damaged,
+        (Short, _) => Verdict::Damaged,
+    }
+}
+
+fn successor(segments: &Segments, number: u32) -> Successor {
+    let mut later = segments.range(number..).skip(1);
+    match (later.next(), later.next()) {
+        (None, _) => Successor::Nothing,
+        (Some((&next, _)), _) if next - 1 != number => Successor::Gap,
+        (Some((_, 0)), None) => Successor::Empty,
+        _ => Successor::Written,
+    }
+}
+
+impl Chain {
+    pub(super) fn follow(folder: Folder, start: Address, sink: &mut impl Sink) -> Result<Self, StoreError> {
+        let (segments, mut from, mut last_sealed) = (folder.segments()?, start, None);
+        if !segments.contains_key(&from.segment.number) {
+            return Err(folder.missing(from.segment.number));
+        }
+        loop {
+            let mut segment = Replayed::replay(&folder, from, sink)?;
+            let ending = if segment.sealed {
+                Ending::Sealed
+            } else if segment.end < start || segment.later_batch_vouches()? {
+                Ending::Short
+            } else {
+                Ending::Open
+            };
+            let successor = successor(&segments, from.segment.number);
+            let next = from.segment.number.saturating_add(1);
+            match verdict(ending, successor) {
+                Verdict::GoOn => {
+                    last_sealed = matches!(successor, Successor::Empty).then_some(segment);
+                    from = from.segment.journal.segment(next).at(0);
+                }
+                Verdict::Head => return Ok(Self { folder, segments, last_sealed, head: segment.without_buffer() }),
+                Verdict::NextIsMissing => return Err(folder.missing(next)),
+                Verdict::Damaged => return Err(segment.damage()),
+            }
+        }
+    }
+
+    /// Where the sound batches end.
+    pub(super) fn end(&self) -> Address {
+        self.head.end
+    }
+
+    /// The error for a journal that must not end where it does.
+    pub(super) fn damage(&self) -> StoreError {
+        self.head.damage()
+    }
+
+    /// Cuts off a torn tail, and makes the rest durable.
+    pub(super) fn settle(self, segment_size: u64) -> Result<Log, StoreError> {
+        let Self { folder, mut segments, last_sealed, mut head } = self;
+        let (end, number) = (head.end, head.end.segment.number);
+        if head.has_remains()? {
+            let path = folder.path().join(segment_name(number));
+            tracing::warn!("cut an unfinished write off {path:?} at offset {}", end.offset);
+        }
+        if let Some(sealed) = last_sealed {
+            sealed.settle()?;
+        }
+        let head = head.settle()?;
+        if let Some(&unused) = segments.split_off(&number).keys().nth(1) {
+            folder.remove(&segment_name(unused))?;
+        }
+        folder.sync()?;
+        Ok(Log::new(folder, segment_size, segments, head, end))
+    }
+}

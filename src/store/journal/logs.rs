@@ -1,0 +1,193 @@
+//! The main journal's log and the side journals', with the reserves that they live on when a disk is full.
+//!
+//! The main log is synced only after the side logs, so a batch that is durable has all of its messages.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::address::{Address, JournalId, MAIN, SegmentId};
+use super::batch::Batch;
+use super::log::Log;
+use super::reserve::{Need, Reserve};
+use super::sides::{Descriptor, Retired, Side};
+use crate::store::StoreError;
+use crate::topology::JournalOptions;
+
+pub(super) struct Logs {
+    main: Log,
+    reserve: Reserve,
+    sides: BTreeMap<JournalId, Side>,
+    by_name: BTreeMap<String, JournalId>,
+    unsynced_sides: BTreeSet<JournalId>,
+    pub(super) retired: Vec<Retired>,
+    last_id: JournalId,
+    /// How many segments have been sealed since the start.
+    rolls: u64,
+}
+
+impl Logs {
+    /// `sides` are in the order of their ids.
+    pub(super) fn new(main: Log, sides: Vec<Side>, retired: Vec<Retired>) -> Result<Self, StoreError> {
+        let mut logs = Self {
+            reserve: Reserve::open(main.folder().clone(), main.segment_size())?,
+            main,
+            sides: BTreeMap::new(),
+            by_name: BTreeMap::new(),
+            unsynced_sides: BTreeSet::new(),
+            last_id: retired.iter().map(|retired| retired.folder.journal()).max().unwrap_or(MAIN),
+            retired,
+            rolls: 0,
+        };
+        sides.into_iter().for_each(|side| logs.adopt(side));
+        Ok(logs)
+    }
+
+    pub(super) fn main(&self) -> &Log {
+        &self.main
+    }
+
+    pub(super) fn log(&self, journal: JournalId) -> &Log {
+        if journal == MAIN { &self.main } else { &self.sides[&journal].log }
+    }
+
+    pub(super) fn sides(&self) -> impl ExactSizeIterator<Item = &Side> {
+        self.sides.values()
+    }
+
+    pub(super) fn all(&self) -> impl Iterator<Item = &Log> {
+        [&self.main].into_iter().chain(self.sides().map(|side| &side.log))
+    }
+
+    pub(super) fn find(&self, name: &str) -> Option<JournalId> {
+        self.by_name.get(name).copied()
+    }
+
+    pub(super) fn rolls(&self) -> u64 {
+        self.rolls
+    }
+
+    pub(super) fn sealed_size(&self, segment: SegmentId) -> Option<u64> {
+        let log = if segment.journal == MAIN { &self.main } else { &self.sides.get(&segment.journal)?.log };
+        log.sealed().get(&segment.number).copied()
+    }
+
+    /// The reserve on `journal`'s disk.
+    pub(super) fn reserve(&self, journal: JournalId) -> &Reserve {
+        self.sides.get(&journal).and_then(|side| side.reserve.as_ref()).unwrap_or(&self.reserve)
+    }
+
+    pub(super) fn main_reserve(&mut self) -> &mut Reserve {
+        &mut self.reserve
+    }
+
+    pub(super) fn reserves(&mut self) -> impl Iterator<Item = &mut Reserve> {
+        [&mut self.reserve].into_iter().chain(self.sides.values_mut().filter_map(|side| side.reserve.as_mut()))
+    }
+
+    pub(super) fn is_low(&self) -> bool {
+        self.reserve.is_low() || self.sides().any(|side| side.reserve.as_ref().is_some_and(Reserve::is_low))
+    }
+
+    pub(super) fn plan_reserves(&mut self, checkpoint_bytes: u64) {
+        let mut at_home = self.main.total_bytes();
+        for side in self.sides.values_mut() {
+            match &mut side.reserve {
+                Some(reserve) => reserve.plan(side.log.total_bytes(), 0),
+                None => at_home += side.log.total_bytes(),
+            }
+        }
+        self.reserve.plan(at_home, checkpoint_bytes);
+    }
+
+    /// Returns where the batch starts. It never spans segments: a large one makes its segment oversized.
+    pub(super) fn append(&mut self, journal: JournalId, batch: &mut Batch, need: Need) -> Result<Address, StoreError> {
+        if !self.open(journal).0.has_room(batch.size()) {
+            self.roll(journal, need)?;
+        }
+        if let Some(side) = self.sides.get_mut(&journal) {
+            side.quiet_sweeps = 0;
+            self.unsynced_sides.insert(journal);
+        }
+        let (log, reserve) = self.open(journal);
+        reserve.spend(need, batch.size(), || log.append(batch))
+    }
+
+    pub(super) fn roll(&mut self, journal: JournalId, need: Need) -> Result<(), StoreError> {
+        if journal == MAIN {
+            self.sync_sides()?;
+        }
+        self.rolls += 1;
+        let (log, reserve) = self.open(journal);
+        reserve.spend(need, 0, || log.roll())
+    }
+
+    /// Makes every record durable, for a caller that waits.
+    pub(super) fn commit(&mut self) -> Result<(), StoreError> {
+        self.sync_sides()?;
+        self.main.commit()
+    }
+
+    /// Makes everything durable, empty batches too.
+    pub(super) fn sync(&mut self) -> Result<(), StoreError> {
+        self.sync_sides()?;
+        self.main.sync()
+    }
+
+    /// See [`Log::vouch`]. The main log vouches for the side logs too.
+    pub(super) fn vouch(&mut self) -> Result<(), StoreError> {
+        self.main.vouch()
+    }
+
+    pub(super) fn zero_ahead(&mut self) -> Result<(), StoreError> {
+        if self.reserve.is_low() { Ok(()) } else { self.main.zero_ahead() }
+    }
+
+    /// Notes that a sealed segment's file is gone.
+    pub(super) fn forget(&mut self, segment: SegmentId) {
+        self.open(segment.journal).0.forget(segment.number);
+    }
+
+    /// Makes a side journal. Its record is durable before it holds anything, so no crash leaves data unaccounted for.
+    pub(super) fn create(&mut self, name: &str, options: &JournalOptions) -> Result<&Side, StoreError> {
+        let id = self.last_id.0.checked_add(1).map(JournalId);
+        let id = id.ok_or_else(|| StoreError::Fatal("the store has used up its numbers for journals".into()))?;
+        let (descriptor, home) = (Descriptor::new(id, name, options), self.main.folder());
+        let side =
+            self.reserve.spend(Need::Messages, 0, || Side::create(descriptor.clone(), home, options.segment_size))?;
+        self.append(MAIN, &mut Batch::side(&descriptor), Need::Messages)?;
+        self.sync()?;
+        self.adopt(side);
+        Ok(&self.sides[&id])
+    }
+
+    pub(super) fn note_sweep(&mut self) {
+        self.sides.values_mut().for_each(|side| side.quiet_sweeps = side.quiet_sweeps.saturating_add(1));
+    }
+
+    pub(super) fn retire(&mut self, journal: JournalId) {
+        self.retired.extend(self.sides.remove(&journal).map(Side::retire));
+        self.by_name.retain(|_, id| *id != journal);
+        self.unsynced_sides.remove(&journal);
+    }
+
+    fn adopt(&mut self, side: Side) {
+        let id = side.descriptor.id;
+        self.last_id = self.last_id.max(id);
+        self.by_name.insert(side.descriptor.name.clone(), id);
+        self.sides.insert(id, side);
+    }
+
+    fn open(&mut self, journal: JournalId) -> (&mut Log, &mut Reserve) {
+        if journal == MAIN {
+            return (&mut self.main, &mut self.reserve);
+        }
+        let side = self.sides.get_mut(&journal).expect("a journal is retired only when nothing refers to it");
+        (&mut side.log, side.reserve.as_mut().unwrap_or(&mut self.reserve))
+    }
+
+    fn sync_sides(&mut self) -> Result<(), StoreError> {
+        while let Some(journal) = self.unsynced_sides.pop_first() {
+            self.open(journal).0.sync()?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,116 @@
+//! Work on a journal that no node is using.
+
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::chain::Chain;
+use super::folder::{CHECKPOINT, Folder, RESERVE};
+use super::reader::Reader;
+use super::recovery::{self, Examined};
+use super::repair::{self, Repair};
+use super::state::State;
+use super::{advice, parts};
+use crate::env::{Disk, DiskLock};
+use crate::identity::NodeName;
+use crate::store::{Health, Loaded, Op, Position, Progress, QueueId, Recovered, Store, StoreError};
+use crate::topology::JournalOptions;
+
+/// A journal that is open for reading. No file is changed, not even a torn tail.
+pub(crate) struct ReadOnlyJournal {
+    state: State,
+    reader: Reader,
+    pub(crate) space: Space,
+    _lock: Box<dyn DiskLock>,
+}
+
+/// What a store's files take.
+#[derive(Clone)]
+pub(crate) struct Space {
+    /// The main journal first.
+    pub(crate) journals: Vec<JournalSpace>,
+    pub(crate) checkpoint_bytes: u64,
+    pub(crate) reserve_bytes: u64,
+}
+
+#[derive(Clone)]
+pub(crate) struct JournalSpace {
+    /// None for the main journal.
+    pub(crate) name: Option<String>,
+    pub(crate) path: PathBuf,
+    pub(crate) segments: usize,
+    pub(crate) bytes: u64,
+    pub(crate) live_bytes: u64,
+}
+
+fn lock_existing(home: &Folder) -> Result<Box<dyn DiskLock>, StoreError> {
+    if !recovery::exists(home)? {
+        return Err(StoreError::Fatal(format!("{:?} holds no journal", home.path())));
+    }
+    home.lock()
+}
+
+/// Returns what was given up, unless the journal was sound.
+pub(crate) fn repair(
+    disk: Arc<dyn Disk>,
+    path: &Path,
+    options: &JournalOptions,
+    node: &NodeName,
+    progress: &dyn Progress,
+) -> Result<Option<Repair>, StoreError> {
+    let home = Folder::home(disk, path, node, "");
+    let _lock = lock_existing(&home)?;
+    repair::repair(&home, options, progress)
+}
+
+fn size_of_file(folder: &Folder, name: &str) -> Result<u64, StoreError> {
+    if folder.has(name)? { folder.open(name)?.size() } else { Ok(0) }
+}
+
+fn measure(Examined { main, replay }: &Examined) -> Result<Space, StoreError> {
+    let sides = replay.sides.values().map(|side| (Some(side.descriptor.name.clone()), &side.chain));
+    let checkpoint_bytes = size_of_file(&main.folder, CHECKPOINT)?;
+    let mut space = Space { journals: Vec::new(), checkpoint_bytes, reserve_bytes: 0 };
+    for (name, Chain { folder, segments, .. }) in [(None, main)].into_iter().chain(sides) {
+        let live = |&number: &u32| replay.state.index.live.of(folder.journal().segment(number));
+        let (bytes, live_bytes) = (segments.values().sum(), segments.keys().map(live).sum());
+        let path = folder.path().to_owned();
+        space.journals.push(JournalSpace { name, path, segments: segments.len(), bytes, live_bytes });
+        space.reserve_bytes += size_of_file(folder, RESERVE)?;
+    }
+    Ok(space)
+}
+
+impl ReadOnlyJournal {
+    pub(crate) fn open(
+        disk: Arc<dyn Disk>,
+        path: &Path,
+        options: &JournalOptions,
+        node: &NodeName,
+    ) -> Result<(Self, Recovered), StoreError> {
+        let home = Folder::home(disk, path, node, &advice(options, node));
+        let lock = lock_existing(&home)?;
+        let examined = recovery::examine(&home, options)?;
+        let space = measure(&examined)?;
+        let recovered = examined.replay.state.recovered();
+        Ok((Self { state: examined.replay.state, reader: examined.replay.reader, space, _lock: lock }, recovered))
+    }
+}
+
+impl Store for ReadOnlyJournal {
+    fn write(&mut self, _batch: &[Op], _sync: bool) -> Result<(), StoreError> {
+        Err(StoreError::Fatal("the journal is open for reading only".into()))
+    }
+
+    fn read(&mut self, queue: QueueId, positions: Range<Position>, budget: u64) -> Result<Vec<Loaded>, StoreError> {
+        parts::read(&self.state, &mut self.reader, queue, positions, budget)
+    }
+
+    fn maintain(&mut self, _tick: bool) -> Result<bool, StoreError> {
+        Ok(false)
+    }
+
+    fn health(&self) -> Health {
+        Health { low_on_space: false, index_bytes: self.state.memory_bytes() }
+    }
+}

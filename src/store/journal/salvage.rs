@@ -1,0 +1,286 @@
+//! Finds what is still sound in a damaged store. Nothing is changed, and the whole index is built in memory.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::address::{Address, Extent, JournalId, MAIN, SegmentId};
+use super::batch::SEGMENT_MAGIC;
+use super::checkpoint::Checkpoint;
+use super::chunk::{Entry, Page};
+use super::folder::{CHECKPOINT, Folder, Segments, segment_name};
+use super::framing::Scanner;
+use super::index::Index;
+use super::reader::Reader;
+use super::record::Record;
+use super::recovery::{Examined, examine};
+use super::replay::{Replayed, Sink};
+use super::sides::{self, Descriptor};
+use super::state::State;
+use crate::store::{History, Place, Progress, QueueId, StoreError};
+use crate::topology::JournalOptions;
+
+pub(super) struct Salvage<'a> {
+    home: &'a Folder,
+    options: &'a JournalOptions,
+    pub(super) state: State,
+    pub(super) reader: Reader,
+    pub(super) sides: BTreeMap<JournalId, Descriptor>,
+    pub(super) findings: Findings,
+}
+
+#[derive(Default)]
+pub(super) struct Findings {
+    /// The first thing that is wrong with each segment.
+    pub(super) segments: BTreeMap<SegmentId, String>,
+    pub(super) checkpoint: Option<String>,
+    /// Why a node does not start.
+    pub(super) refusal: Option<String>,
+    /// The messages that the index knew of, and whose records cannot be read.
+    pub(super) lost: BTreeMap<QueueId, u64>,
+    /// Whether changes were lost of which nothing is known.
+    pub(super) gaps: bool,
+}
+
+impl Findings {
+    pub(super) fn blames(&self, folder: &Folder, number: u32) -> bool {
+        let file = folder.fatal(&segment_name(number), "").to_string();
+        self.segments.contains_key(&folder.journal().segment(number))
+            || self.refusal.as_ref().is_some_and(|refusal| refusal.starts_with(&file))
+    }
+
+    fn note(&mut self, segment: SegmentId, error: &StoreError) {
+        self.segments.entry(segment).or_insert_with(|| error.to_string());
+    }
+}
+
+/// Gives `sink` every sound record from `from` to the segment's end. Returns its first damage, and whether it is
+/// sealed. The end of a head is a torn tail, and is left out, unless a later batch vouches for it.
+fn walk(
+    folder: &Folder,
+    from: Address,
+    is_head: bool,
+    sink: &mut impl Sink,
+) -> Result<(Option<StoreError>, bool), StoreError> {
+    let (mut segment, mut damage) = (Replayed::replay(folder, from, sink)?, None);
+    while !segment.sealed && (!is_head || segment.end < from || segment.later_batch_vouches()?) {
+        damage.get_or_insert_with(|| segment.damage());
+        if !segment.skip_damage(from.offset, sink)? {
+            break;
+        }
+    }
+    Ok((damage, segment.sealed))
+}
+
+/// Whose segments the folder holds, if any says so. Those of a newer version or of another node are an error.
+fn owner(folder: &Folder) -> Result<Option<JournalId>, StoreError> {
+    let mut found = None;
+    for number in folder.segment_numbers()? {
+        found = found.or(Scanner::new(folder.open(&segment_name(number))?)?.owner(SEGMENT_MAGIC, folder)?);
+    }
+    Ok(found.map(|(journal, _)| journal))
+}
+
+impl<'a> Salvage<'a> {
+    pub(super) fn run(
+        home: &'a Folder,
+        options: &'a JournalOptions,
+        progress: &dyn Progress,
+    ) -> Result<Self, StoreError> {
+        let (state, reader, sides, findings) = Default::default();
+        let mut salvage = Self { home, options, state, reader, sides, findings };
+        let checkpoint = salvage.load_checkpoint()?;
+        match examine(home, options) {
+            Ok(Examined { replay, .. }) => {
+                salvage.reader = replay.reader;
+                salvage.sides = replay.sides.into_iter().map(|(id, side)| (id, side.descriptor)).collect();
+                salvage.take_over(replay.state, true)?;
+            }
+            Err(refusal) => {
+                salvage.findings.refusal = Some(refusal.to_string());
+                salvage.piece_together(checkpoint)?;
+            }
+        }
+        salvage.drop_unreadable(progress)?;
+        Ok(salvage)
+    }
+
+    fn piece_together(&mut self, checkpoint: Checkpoint) -> Result<(), StoreError> {
+        let Checkpoint { outline, state, sides, .. } = checkpoint;
+        self.findings.gaps = self.findings.checkpoint.is_some();
+        self.find_journals(sides)?;
+        let known_until = outline.map(|outline| outline.replay_from);
+        let start = match outline {
+            Some(outline) => known_until.filter(|_| outline.chunks == state.index.chunks().len()),
+            None => self.findings.checkpoint.is_none().then_some(MAIN.start()),
+        };
+        self.take_over(state, start.is_some())?;
+        if start.is_none() {
+            self.replay_sides()?;
+        }
+        self.replay(start, known_until)
+    }
+
+    fn take_over(&mut self, state: State, with_index: bool) -> Result<(), StoreError> {
+        self.state = state;
+        let index = std::mem::take(&mut self.state.index);
+        if with_index { self.read_in(&index) } else { Ok(()) }
+    }
+
+    fn load_checkpoint(&mut self) -> Result<Checkpoint, StoreError> {
+        let segments = self.home.segment_numbers()?;
+        let (checkpoint, problem) = if self.home.has(CHECKPOINT)? {
+            let checkpoint = Checkpoint::load(self.home)?;
+            let problem = checkpoint.damage.map(|offset| format!("is damaged at offset {offset}"));
+            (checkpoint, problem)
+        } else {
+            // A young journal has none yet, and all of its segments.
+            let is_whole = segments.last().is_some_and(|&last| last as usize == segments.len());
+            (Checkpoint::default(), (!is_whole).then(|| "is missing, or else a segment is".to_owned()))
+        };
+        self.findings.checkpoint = problem.map(|problem| self.home.damaged(CHECKPOINT, problem).to_string());
+        Ok(checkpoint)
+    }
+
+    fn find_journals(&mut self, mut known: Vec<Descriptor>) -> Result<(), StoreError> {
+        owner(self.home)?;
+        self.reader.add(self.home.clone());
+        known.extend(sides::discover(self.home)?);
+        for (name, path) in self.options.named_journals() {
+            let id = path.map(|path| owner(&self.home.elsewhere(path, MAIN))).transpose()?.flatten();
+            known.extend(id.filter(|&id| id != MAIN).map(|id| Descriptor::new(id, name, self.options)));
+        }
+        known.into_iter().try_for_each(|descriptor| self.add_side(descriptor))
+    }
+
+    fn add_side(&mut self, descriptor: Descriptor) -> Result<(), StoreError> {
+        if !self.sides.contains_key(&descriptor.id) {
+            let descriptor = descriptor.relocated(self.options);
+            let folder = descriptor.folder(self.home);
+            if owner(&folder)?.is_some_and(|owner| owner != descriptor.id) {
+                return Err(folder.fatal("", "holds another of this node's journals"));
+            }
+            self.reader.add(folder);
+            self.sides.insert(descriptor.id, descriptor);
+        }
+        Ok(())
+    }
+
+    /// Takes over every entry, and counts the live bytes afresh.
+    fn read_in(&mut self, index: &Index) -> Result<(), StoreError> {
+        let mut unreadable = Vec::new();
+        for (&key, chunk) in index.chunks() {
+            match (chunk.slots(key, &mut self.reader), chunk.page()) {
+                (Err(error), Some(page)) => {
+                    self.findings.note(page.extent.segment(), &error);
+                    unreadable.push((key.queue, page));
+                }
+                (slots, _) => {
+                    for &(position, entry) in slots?.iter() {
+                        self.state.index.insert(Place { position, ..key }, entry, &mut self.reader)?;
+                    }
+                }
+            }
+        }
+        self.rebuild(&unreadable)
+    }
+
+    /// Finds the messages of lost pages again, in the segments that their summaries name.
+    fn rebuild(&mut self, pages: &[(QueueId, &Page)]) -> Result<(), StoreError> {
+        // The count of deliveries is lost, so each message counts as one that may have been delivered.
+        let history = History { deliveries: 1, moves: 0 };
+        let (index, mut wanted, mut reader) = (&mut self.state.index, BTreeSet::new(), Reader::default());
+        for &(queue, page) in pages {
+            for place in page.runs.iter().cloned().flatten().map(|position| Place { queue, position }) {
+                // Pointing at what cannot be read, it is counted as lost unless it is found, moved or removed.
+                index.insert(place, Entry { extent: page.extent, cost: 0, history, sharers: 1 }, &mut reader)?;
+                wanted.insert(place);
+            }
+        }
+        let mut find = |record: Record, extent| {
+            let Record::Add(add) = record else { return Ok(()) };
+            let entry = Entry { extent, cost: add.placing.cost, history, sharers: add.placing.places().len() as u32 };
+            let mut places = add.placing.places().filter(|(place, _)| wanted.contains(place));
+            places.try_for_each(|(place, _)| index.insert(place, entry, &mut reader))
+        };
+        for segment in BTreeSet::from_iter(pages.iter().flat_map(|(_, page)| &page.segments)) {
+            let folder = self.reader.folder(segment.journal).ok();
+            if let Some(folder) = folder
+                && folder.has(&segment_name(segment.number))?
+            {
+                walk(folder, segment.at(0), false, &mut find)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Without an index, every message in a side journal counts as queued until the main journal says otherwise.
+    fn replay_sides(&mut self) -> Result<(), StoreError> {
+        for folder in Vec::from_iter(self.sides.values().map(|descriptor| descriptor.folder(self.home))) {
+            for number in folder.segment_numbers()? {
+                let mut apply = |record: Record, extent| self.state.replay(&record, extent, &mut self.reader);
+                walk(&folder, folder.journal().segment(number).at(0), false, &mut apply)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Replays the main journal from `start`, or all that is left of it. The keyed records are already as they were
+    /// at `known_until`.
+    fn replay(&mut self, start: Option<Address>, known_until: Option<Address>) -> Result<(), StoreError> {
+        let home = self.home;
+        let segments: Segments = home.segments()?.split_off(&start.map_or(0, |start| start.segment.number));
+        let head = segments.iter().rfind(|(_, size)| **size > 0).map(|(&number, _)| number);
+        let mut expected = start.map(|start| start.segment.number);
+        for (&number, &size) in &segments {
+            self.note_if_missing(expected.filter(|&expected| expected != number));
+            let segment = MAIN.segment(number);
+            let from = start.filter(|start| start.segment == segment).unwrap_or(segment.at(0));
+            let mut apply = |record: Record, extent: Extent| match record {
+                Record::Side(descriptor) => self.add_side(descriptor),
+                Record::Put(..) | Record::Delete(_) if known_until.is_some_and(|until| extent.address < until) => {
+                    Ok(())
+                }
+                record => self.state.replay(&record, extent, &mut self.reader),
+            };
+            let (damage, sealed) = match size < from.offset {
+                true => (Some(home.open(&segment_name(number))?.damaged(size, "the file is truncated")), false),
+                false => walk(home, from, Some(number) >= head, &mut apply)?,
+            };
+            if let Some(damage) = damage {
+                self.findings.note(segment, &damage);
+                self.findings.gaps = true;
+            }
+            expected = number.checked_add(1).filter(|_| sealed && start.is_some());
+        }
+        self.note_if_missing(expected);
+        Ok(())
+    }
+
+    fn note_if_missing(&mut self, number: Option<u32>) {
+        if let Some(number) = number {
+            self.findings.note(MAIN.segment(number), &self.home.missing(number));
+            self.findings.gaps = true;
+        }
+    }
+
+    fn drop_unreadable(&mut self, progress: &dyn Progress) -> Result<(), StoreError> {
+        let mut lost = Vec::new();
+        progress.begin(self.state.index.totals().entries as u64);
+        for (key, chunk) in self.state.index.chunks() {
+            let extents = Vec::from_iter(chunk.resident().iter().map(|(_, entry)| entry.extent));
+            if self.reader.messages(&extents, |_, _, _| Ok(())).is_err() {
+                for &(position, entry) in chunk.resident() {
+                    if let Err(error) = self.reader.messages(&[entry.extent], |_, _, _| Ok(())) {
+                        self.findings.note(entry.extent.segment(), &error);
+                        lost.push(Place { position, ..*key });
+                    }
+                }
+            }
+            progress.advance(extents.len() as u64);
+        }
+        for place in lost {
+            *self.findings.lost.entry(place.queue).or_default() += 1;
+            self.state.index.remove(place, &mut self.reader)?;
+        }
+        Ok(())
+    }
+}
