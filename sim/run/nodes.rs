@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,7 +15,7 @@ use crate::node::{Node, NodeConfig};
 use crate::security::Credentials;
 use crate::sim::history::{Event, StoreFate};
 use crate::sim::world::World;
-use crate::topology::{Address, StoreSettings, Topology};
+use crate::topology::{Address, JournalChoice, StoreSettings, Topology};
 
 pub(super) const CLIENT_PORT: u16 = 61_616;
 const LINK_PORT: u16 = 7400;
@@ -62,7 +62,7 @@ pub(super) struct Orders {
 }
 
 /// The files of a store, by name.
-pub(super) type Backup = Vec<(String, Vec<u8>)>;
+pub(super) type Backup = Vec<(PathBuf, Vec<u8>)>;
 
 /// Keeps what decides how the mesh behaves, and replaces addresses, listeners and paths.
 fn relocate(topology: &Topology) -> Topology {
@@ -72,8 +72,15 @@ fn relocate(topology: &Topology) -> Topology {
         node.address = if node.address.is_empty() { Vec::new() } else { address(name) };
         node.listen = vec![Address { host: "127.0.0.1".to_owned(), port: CLIENT_PORT }];
         (node.bind, node.admin) = (None, None);
-        if let StoreSettings::Journal { path, .. } = &mut node.store {
+        if let StoreSettings::Journal { path, options, .. } = &mut node.store {
             *path = STORE_FOLDER.into();
+            options.topology_file = None;
+            options.archive.iter_mut().for_each(|archive| *archive = "/archive".into());
+            for rule in &mut options.journals {
+                if let JournalChoice::Named { name, path: Some(own) } = &mut rule.choice {
+                    *own = path.join("elsewhere").join(name);
+                }
+            }
         }
     }
     topology.links.iter_mut().for_each(|link| link.dial = address(&link.to));
@@ -159,22 +166,27 @@ fn boot(world: &mut World, config: NodeConfig) -> State {
 
 /// Copies a store in one instant, as a snapshot of its volume would.
 pub(super) fn back_up(disk: &dyn Disk) -> io::Result<Backup> {
-    let folder = Path::new(STORE_FOLDER);
-    let read = |name: String| {
-        let file = disk.open(&folder.join(&name))?;
-        let mut bytes = vec![0; file.size()? as usize];
-        file.read_exact_at(&mut bytes, 0).map(|()| (name, bytes))
-    };
-    disk.list(folder)?.into_iter().map(read).collect()
+    let (mut backup, mut folders) = (Backup::new(), vec![PathBuf::from(STORE_FOLDER)]);
+    while let Some(folder) = folders.pop() {
+        folders.extend(disk.list_folders(&folder)?.into_iter().map(|name| folder.join(name)));
+        for path in disk.list(&folder)?.into_iter().map(|name| folder.join(name)) {
+            let file = disk.open(&path)?;
+            let mut bytes = vec![0; file.size()? as usize];
+            file.read_exact_at(&mut bytes, 0)?;
+            backup.push((path, bytes));
+        }
+    }
+    Ok(backup)
 }
 
 pub(super) fn restore(disk: &dyn Disk, backup: &Backup) -> io::Result<()> {
-    let folder = Path::new(STORE_FOLDER);
-    disk.create_folder(folder)?;
-    for (name, bytes) in backup {
-        let file = disk.create(&folder.join(name))?;
+    for (path, bytes) in backup {
+        let folder = path.parent().unwrap_or(Path::new(STORE_FOLDER));
+        disk.create_folder(folder)?;
+        let file = disk.create(path)?;
         file.write_all_at(bytes, 0)?;
         file.sync()?;
+        disk.sync_folder(folder)?;
     }
-    disk.sync_folder(folder)
+    Ok(())
 }

@@ -146,11 +146,14 @@ class Mesh:
             return activemq_config.command(self.topology, name, self.dir)
         return [FERRYMQ, "run", str(self.file), "--node", name]
 
+    def launch(self, name: str) -> None:
+        with open(self.dir / f"{name}.log", "ab") as log:
+            self.nodes[name].process = subprocess.Popen(self.command(name), cwd=self.dir, stdout=log, stderr=log)
+
     def start(self, *names: str) -> None:
         """Starts nodes on their existing stores and waits until they take connections."""
         for name in names:
-            with open(self.dir / f"{name}.log", "ab") as log:
-                self.nodes[name].process = subprocess.Popen(self.command(name), cwd=self.dir, stdout=log, stderr=log)
+            self.launch(name)
         for name in names:
             self._await_port(self.nodes[name])
 

@@ -114,6 +114,7 @@ impl Chain {
             tracing::warn!("cut an unfinished write off {path:?} at offset {}", end.offset);
         }
         if let Some(sealed) = last_sealed {
+            segments.insert(sealed.end.segment.number, sealed.end.offset);
             sealed.settle()?;
         }
         let head = head.settle()?;

@@ -82,6 +82,7 @@ impl<R: Read> Import<R> {
             return Err(StoreError::Fatal(problem.into()).into());
         }
         let mut batches = Batches { store, ops: vec![Op::Put { key: UNFINISHED, value: Bytes::new() }], bytes: 0 };
+        batches.write()?;
         for key in found.records.keys().filter(|key| **key != UNFINISHED) {
             batches.push(Op::Delete { key: key.clone() }, 0)?;
         }

@@ -62,10 +62,8 @@ fn write_sample() -> Files {
     rig.pass_ticks(30);
     rig.journal.parts.options.index_cache = 1 << 10;
     rig.write(&[Op::Update { place: at(1, 0), history: History::default() }]);
-    rig.write(&churn);
-    rig.pass_ticks(5);
+    rig.journal.upkeep.close(&mut rig.journal.parts).unwrap();
     batches(1).iter().for_each(|batch| rig.write(batch));
-    rig.pass_ticks(1);
     files(&rig.disk).into_iter().filter(|(name, _)| !["lock", "reserve"].contains(&name.as_str())).collect()
 }
 
