@@ -5,6 +5,7 @@ mod check;
 mod connect;
 mod output;
 mod process;
+mod progress;
 mod receive;
 mod run;
 mod send;

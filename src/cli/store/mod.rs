@@ -8,13 +8,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use clap::{Args, Subcommand};
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::output::shell_word;
 use super::{Failure, find_node, process};
 use crate::env::RealDisk;
 use crate::identity::NodeName;
-use crate::store::{self, Progress, ReadOnlyJournal, Recovered, Space, Store, StoreError};
+use crate::store::{self, ReadOnlyJournal, Recovered, Space, Store, StoreError};
 use crate::topology::{StoreSettings, Topology};
 
 #[derive(Subcommand)]
@@ -113,23 +112,5 @@ impl Subject {
 impl From<StoreError> for Failure {
     fn from(error: StoreError) -> Self {
         Self::failed(error)
-    }
-}
-
-/// Drawn on standard error, if that is a terminal, and gone when it is dropped.
-fn progress_bar(doing: &'static str) -> ProgressBar {
-    let style = ProgressStyle::with_template("{msg} {wide_bar} {human_pos}/{human_len} messages, {eta} left");
-    let bar = ProgressBar::no_length().with_style(style.expect("the template is valid"));
-    bar.with_message(doing).with_finish(ProgressFinish::AndClear)
-}
-
-impl Progress for ProgressBar {
-    fn begin(&self, total: u64) {
-        self.set_length(total);
-        self.reset();
-    }
-
-    fn advance(&self, count: u64) {
-        self.inc(count);
     }
 }

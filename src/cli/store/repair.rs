@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use super::{Contents, Subject, progress_bar};
+use super::{Contents, Subject};
 use crate::cli::Failure;
 use crate::cli::output::{self, Report, counted};
+use crate::cli::progress::progress_bar;
 use crate::env::RealDisk;
 use crate::queues::Catalogue;
 use crate::store::{self, Repair, StoreError, transfer, walk};

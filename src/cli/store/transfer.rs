@@ -5,9 +5,10 @@ use std::io::{self, BufReader, BufWriter, IsTerminal, Read, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-use super::{Contents, Subject, progress_bar};
+use super::{Contents, Subject};
 use crate::cli::Failure;
 use crate::cli::output::{self, Report, counted};
+use crate::cli::progress::progress_bar;
 use crate::env::{Disk, RealDisk};
 use crate::store::transfer::{self, Import, TransferError};
 

@@ -1,6 +1,6 @@
 //! Rebuilds the state from the files. Nothing is changed until all of them have been judged.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::address::{Extent, FIRST_SEGMENT, JournalId, MAIN, SegmentId};
 use super::chain::Chain;
@@ -145,8 +145,9 @@ impl Examined<'_> {
 
     fn settle(self) -> Result<(Parts, Coverage), StoreError> {
         let Replay { home, options, coverage, state, reader, sides } = self.replay;
-        let left_over = sides::discover(home)?.into_iter().filter(|found| !sides.contains_key(&found.id));
-        let retired = left_over.map(|found| Retired::left_over(found.folder(home))).collect();
+        let in_use = BTreeSet::from_iter(sides.values().map(|side| side.chain.folder.path()));
+        let found = sides::discover(home)?.into_iter().map(|found| found.folder(home));
+        let retired = found.filter(|folder| !in_use.contains(folder.path())).map(Retired::left_over).collect();
         // The side journals come first, as in every sync.
         let settle =
             |side: ExaminedSide| Side::new(side.descriptor, side.chain.settle(options.segment_size)?, side.lock);

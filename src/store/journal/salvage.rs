@@ -143,7 +143,10 @@ impl<'a> Salvage<'a> {
     fn find_journals(&mut self, mut known: Vec<Descriptor>) -> Result<(), StoreError> {
         owner(self.home)?;
         self.reader.add(self.home.clone());
-        known.extend(sides::discover(self.home)?);
+        for found in sides::discover(self.home)? {
+            // An attempt to make a journal may have left an empty folder, whose number another has taken since.
+            known.extend(owner(&found.folder(self.home))?.map(|_| found));
+        }
         for (name, path) in self.options.named_journals() {
             let id = path.map(|path| owner(&self.home.elsewhere(path, MAIN))).transpose()?.flatten();
             known.extend(id.filter(|&id| id != MAIN).map(|id| Descriptor::new(id, name, self.options)));

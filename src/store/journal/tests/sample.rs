@@ -75,11 +75,11 @@ fn read_sample(folder: &Path) -> Files {
     fs::read_dir(folder).unwrap().flat_map(read).collect()
 }
 
-/// `FERRYMQ_REWRITE_SAMPLES=1` replaces the stored sample, which must not change once its format is released.
+/// `FERRYMQ_WRITE_SAMPLES=1` replaces the stored sample, which must not change once its format is released.
 #[test]
 fn the_stored_sample_of_format_1_opens_as_a_journal_written_today_does() {
     let written = write_sample();
-    if std::env::var_os("FERRYMQ_REWRITE_SAMPLES").is_some() {
+    if std::env::var_os("FERRYMQ_WRITE_SAMPLES").is_some() {
         fs::remove_dir_all(SAMPLE).unwrap();
         for (name, bytes) in &written {
             let path = Path::new(SAMPLE).join(name);
