@@ -202,7 +202,7 @@ impl Explore {
         bar.finish_and_clear();
         if !self.output.json && self.runs > 1 {
             let verdict = match failed.len() {
-                0 => "G1 to G7 held in all".to_owned(),
+                0 => "every guarantee held in all".to_owned(),
                 count => format!("{count} failed, with the seeds {}", failed.join(", ")),
             };
             writeln!(io::stdout(), "{runs} runs, {sent} messages, {seconds:.0} simulated seconds: {verdict}.")?;

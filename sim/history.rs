@@ -8,14 +8,30 @@ use serde::Serialize;
 
 use crate::identity::NodeName;
 use crate::mesh::wire::{ConnectionId, FlowId, FlowKey, LaneId};
-use crate::message::Pattern;
+use crate::message::{Destination, Pattern};
 
-/// The `number`th message, from 1, of the scenario's producer with this index.
+/// The `number`th message, from 1, of the plan's producer with this index.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub(super) struct MessageKey {
     pub(super) producer: usize,
     pub(super) number: u32,
+    /// How often its producer had sent it before.
+    pub(super) attempt: u32,
 }
+
+/// Tells apart the copies that one send makes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub(super) struct Label {
+    pub(super) message: MessageKey,
+    /// Of a scheduled message, from 0.
+    pub(super) firing: u32,
+    /// For a dead letter, the destination in which it died.
+    pub(super) destination: Destination,
+}
+
+/// Deliveries are numbered from 0, in the order they happen.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub(super) struct DeliveryId(pub(super) usize);
 
 /// One subscription on one connection. Sessions are numbered from 0, in the order they open.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -31,12 +47,33 @@ pub(super) struct Channel {
 
 #[derive(Clone, Debug, Serialize)]
 pub(super) enum Event {
+    /// A `staged` message is part of a transaction. A consumer's result names its `session`.
     Sent {
         message: MessageKey,
         node: NodeName,
+        staged: bool,
+        session: Option<SessionId>,
+    },
+    /// A client asks for these to take effect together.
+    Committing {
+        sends: Vec<MessageKey>,
+        acknowledgements: Vec<DeliveryId>,
     },
     Confirmed {
         message: MessageKey,
+    },
+    /// The node had no room for it in time.
+    Refused {
+        message: MessageKey,
+    },
+    /// A reply to this request came: `astray`, if to the destination that was made for another.
+    Replied {
+        message: MessageKey,
+        astray: bool,
+    },
+    /// The producer with this index has left its connection.
+    HungUp {
+        producer: usize,
     },
     /// The producer with this index has sent all that it has.
     Finished {
@@ -47,28 +84,47 @@ pub(super) enum Event {
         client: String,
         cause: String,
     },
-    /// `consumer` is an index into the scenario's consumers; a sweeper has none.
+    /// `consumer` is an index into the scenario's consumers; a sweeper has none. `durable` is the index of the
+    /// consumer whose durable subscription this is.
     Subscribing {
         session: SessionId,
         consumer: Option<usize>,
+        durable: Option<usize>,
         node: NodeName,
         pattern: Pattern,
     },
     Subscribed {
         session: SessionId,
     },
+    /// The deletion of its durable subscription was confirmed.
+    Unsubscribed {
+        session: SessionId,
+    },
     Delivered {
         session: SessionId,
-        message: MessageKey,
+        label: Label,
         receipt: Receipt,
     },
-    Acknowledging {
-        session: SessionId,
-        message: MessageKey,
+    /// The consumer sends an ACK, or a NACK if it is a `refusal`.
+    Settling {
+        delivery: DeliveryId,
+        refusal: bool,
     },
-    Acknowledged {
+    /// The node confirmed that.
+    Settled {
+        delivery: DeliveryId,
+    },
+    /// The node confirmed the rollback of a transaction that had acknowledged it.
+    RolledBack {
+        delivery: DeliveryId,
+    },
+    /// To a browser.
+    Shown {
         session: SessionId,
-        message: MessageKey,
+        label: Label,
+    },
+    Browsed {
+        session: SessionId,
     },
     Left {
         session: SessionId,
@@ -80,7 +136,7 @@ pub(super) enum Event {
     },
     Transfer {
         channel: Channel,
-        message: MessageKey,
+        label: Label,
         lane: LaneId,
         number: u64,
         cost: u64,
@@ -136,9 +192,10 @@ pub(super) type Flow = (FlowId, Option<FlowKey>);
 pub(super) struct Receipt {
     pub(super) id: String,
     pub(super) redelivered: bool,
+    /// Its `JMSXDeliveryCount`.
+    pub(super) count: u32,
     /// The body is the one that was sent.
     pub(super) intact: bool,
-    /// It came from another destination than it was sent to.
     pub(super) dead_letter: bool,
 }
 
@@ -151,7 +208,7 @@ pub(super) struct History {
 impl Event {
     /// Whether this shows that producers or consumers are getting somewhere.
     pub(super) fn is_progress(&self) -> bool {
-        matches!(self, Self::Confirmed { .. } | Self::Delivered { .. } | Self::Acknowledged { .. })
+        matches!(self, Self::Confirmed { .. } | Self::Delivered { .. } | Self::Settled { .. } | Self::Shown { .. })
     }
 }
 
@@ -177,14 +234,15 @@ impl MessageKey {
     pub(super) const HEADER: &str = "sim-key";
 
     pub(super) fn parse(text: &str) -> Option<Self> {
-        let (producer, number) = text.split_once('-')?;
-        Some(Self { producer: producer.parse().ok()?, number: number.parse().ok()? })
+        let (producer, rest) = text.split_once('-')?;
+        let (number, attempt) = rest.split_once('-')?;
+        Some(Self { producer: producer.parse().ok()?, number: number.parse().ok()?, attempt: attempt.parse().ok()? })
     }
 }
 
 impl fmt::Display for MessageKey {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{}-{}", self.producer, self.number)
+        write!(formatter, "{}-{}-{}", self.producer, self.number, self.attempt)
     }
 }
 

@@ -1,12 +1,12 @@
 //! A scenario together with its topology, and what follows from the two before anything has run.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::scenario::{Conditions, Scenario, Span};
+use super::scenario::{Conditions, Producer, Scenario, Span};
 use crate::identity::NodeName;
-use crate::message::Destination;
+use crate::message::{Destination, VirtualQueue};
 use crate::topology::{Link, StoreSettings, Topology};
 
 /// One way, where a scenario names none.
@@ -26,6 +26,15 @@ pub(super) struct Plan {
     pub(super) scenario: Scenario,
     /// Less the nodes that the scenario does without.
     pub(super) topology: Arc<Topology>,
+    /// The scenario's, and then one for the results of each consumer that sends any.
+    pub(super) producers: Vec<Producer>,
+}
+
+/// A destination that a send reaches.
+pub(super) struct Posting {
+    pub(super) destination: Destination,
+    /// It does so only if its node has heard of this queue of a virtual topic.
+    pub(super) through: Option<Destination>,
 }
 
 impl Plan {
@@ -34,7 +43,45 @@ impl Plan {
         let kept = |name: &NodeName| scenario.without.iter().all(|node| **node != *name);
         topology.nodes.retain(|name, _| kept(name));
         topology.links.retain(|link| kept(&link.from) && kept(&link.to));
-        Self { scenario, topology: Arc::new(topology) }
+        let results = scenario.consumers.iter().filter_map(|consumer| {
+            let name = format!("{}'s result", consumer.name);
+            Some(Producer::new(name, consumer.node.clone(), consumer.result_to.clone()?, 0))
+        });
+        let producers = scenario.producers.iter().map(|producer| Producer::clone(producer)).chain(results).collect();
+        Self { scenario, topology: Arc::new(topology), producers }
+    }
+
+    /// The index of the producer that stands for the results of the consumer with this index.
+    pub(super) fn results_of(&self, consumer: usize) -> usize {
+        let earlier = self.scenario.consumers[..consumer].iter().filter(|other| other.result_to.is_some());
+        self.scenario.producers.len() + earlier.count()
+    }
+
+    /// Where the topology's rules and the scenario's virtual topics take a producer's message, each place once.
+    pub(super) fn postings(&self, producer: &Producer, number: u32) -> Vec<Posting> {
+        // What is certain goes first, since a destination may be reached both ways.
+        let certain = producer.addresses().map(|to| Posting { destination: to.clone(), through: None });
+        let mut waiting: VecDeque<_> = certain.collect();
+        let (mut reached, mut postings) = (BTreeSet::new(), Vec::new());
+        while let Some(Posting { destination, through }) = waiting.pop_front() {
+            if !reached.insert(destination.clone()) {
+                continue;
+            }
+            let forwarding = self.topology.policies.of(&destination).forwarding;
+            for (to, only) in forwarding.iter().flat_map(|forwarding| &forwarding.targets) {
+                if only.as_ref().is_none_or(|only| only.matches(&producer.head_of(number))) {
+                    waiting.push_front(Posting { destination: to.clone(), through: through.clone() });
+                }
+            }
+            let consumers = self.scenario.consumers.iter().filter(|consumer| !consumer.browse);
+            let groups = consumers.filter_map(|it| VirtualQueue::of(&it.from)).filter(|it| it.topics.matches(&destination));
+            let fed = groups.filter_map(|queue| VirtualQueue::fed(&queue.group, &destination));
+            waiting.extend(fed.map(|queue| Posting { destination: queue.clone(), through: Some(queue) }));
+            if forwarding.is_none_or(|forwarding| forwarding.keep) {
+                postings.push(Posting { destination, through });
+            }
+        }
+        postings
     }
 
     pub(super) fn limit(&self) -> Duration {
@@ -86,6 +133,11 @@ impl Plan {
             frontier.extend(next.filter(|&next| open(node, next) && reached.insert(next)));
         }
         reached
+    }
+
+    /// Whether messages for `destination` can get from one node to the other while there is no fault.
+    pub(super) fn connects(&self, from: &NodeName, to: &NodeName, destination: &Destination) -> bool {
+        from == to || self.reach(from, destination, |_, _| true).contains(to)
     }
 
     pub(super) fn is_volatile(&self, node: &NodeName) -> bool {

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::weather::Weather;
-use super::{Rule, Violation};
+use super::{Rule, Violation, knowledge};
 use crate::identity::NodeName;
-use crate::message::Destination;
-use crate::sim::history::Clock;
-use crate::sim::ledger::{Hop, Journey, Ledger};
+use crate::message::{Destination, Kind};
+use crate::sim::history::{Clock, Label};
+use crate::sim::ledger::{Hop, Journey, Ledger, Session};
+use crate::sim::scenario::FOREVER;
 
 /// Copies for targets that are less than a second apart share a transfer; this leaves room for timers.
 const PACE: Duration = Duration::from_millis(900);
@@ -19,26 +20,27 @@ const CATCH_UP: Duration = Duration::from_secs(10);
 /// The most that can have been credited, and be waiting for a slow link, when demand is withdrawn.
 const CREDITED_BYTES: u64 = 8 << 20;
 
+/// Who may be believed to want what, and until when.
+struct Demand<'a> {
+    ledger: &'a Ledger<'a>,
+    /// For each session, when every node knows that it has ended, and that its subscription was deleted.
+    believed: Vec<Duration>,
+    deleted: Vec<Duration>,
+}
+
 pub(super) fn check(ledger: &Ledger<'_>, weather: &Weather<'_>, violations: &mut Vec<Violation>) {
     let plan = ledger.plan;
-    let sent: u64 = ledger.journeys.values().map(|journey| journey.producer.size.0).sum();
-    let withdrawal = weather.lag + plan.crossing_time(sent.min(CREDITED_BYTES));
-    let believed: Vec<_> = ledger.sessions.iter().map(|it| weather.settled(it.life.end, withdrawal)).collect();
+    let demand = Demand::new(ledger, weather);
     let mut slow = BTreeMap::<&Destination, Vec<_>>::new();
     for journey in ledger.journeys.values().filter(|journey| !journey.is_queued()) {
-        let last = journey.hops.last().map(|hop| hop.at).filter(|&at| at - journey.sent >= PACE);
-        slow.entry(journey.destination()).or_default().extend(last.map(|at| journey.sent..at + CATCH_UP));
+        let last = journey.hops.iter().rfind(|hop| hop.subscription().is_none()).map(|hop| hop.at);
+        let last = last.filter(|at| at.saturating_sub(journey.due()) >= PACE);
+        slow.entry(&journey.destination).or_default().extend(last.map(|at| journey.sent..at + CATCH_UP));
     }
     let mut beyond = BTreeMap::new();
     for journey in ledger.journeys.values() {
-        let destination = journey.destination();
-        // A dead letter travels under another name than it was sent to.
-        let judged = |hop: &Hop<'_>| hop.at < ledger.end && hop.flows.iter().all(|it| it.destination == *destination);
-        for (index, hop) in journey.hops.iter().enumerate().filter(|(_, hop)| judged(hop)) {
-            let wants = |node: &NodeName| {
-                let mut sessions = ledger.sessions_of(destination).filter(|session| session.node == node);
-                sessions.any(|session| (session.life.start..believed[session.id.0]).contains(&hop.at))
-            };
+        for hop in journey.hops.iter().filter(|hop| hop.at < ledger.end) {
+            let destination = hop.flows.first().map_or(&journey.destination, |flow| &flow.destination);
             let calm = weather.is_calm(&(journey.sent..hop.at));
             let reached = beyond
                 .entry((hop.from, hop.to, destination))
@@ -48,11 +50,11 @@ pub(super) fn check(ledger: &Ledger<'_>, weather: &Weather<'_>, violations: &mut
                 "against the link's direction or filter".to_owned()
             } else if hop.flows.is_empty() {
                 "bound for no node".to_owned()
-            } else if let Some(node) = hop.targets().find(|node| !wants(node)) {
+            } else if let Some(node) = hop.targets().find(|node| !demand.lies_at(node, journey, destination, hop.at)) {
                 format!("bound for {node}, which had no consumer for it")
             } else if let Some(node) = hop.targets().find(|node| calm && !reached.contains(node)) {
                 format!("bound for {node}, which does not lie beyond that link")
-            } else if !journey.is_queued() && calm && crossed_before(journey, index, hop) && kept_pace() {
+            } else if destination.kind() == Kind::Topic && calm && crossed_before(journey, hop) && kept_pace() {
                 "for the second time, though its subscribers kept pace".to_owned()
             } else {
                 continue;
@@ -62,14 +64,55 @@ pub(super) fn check(ledger: &Ledger<'_>, weather: &Weather<'_>, violations: &mut
         }
         for delivery in journey.deliveries.iter().filter(|delivery| !delivery.receipt.dead_letter) {
             let session = &ledger.sessions[delivery.session.0];
-            if !session.pattern.matches(destination) {
-                let detail = format!("was delivered to {}, who asked for {}", session.name(), session.pattern);
+            if !session.pattern.matches(&journey.destination) || !session.selects(journey) {
+                let detail = format!("was delivered to {}, who did not ask for it", session.name());
                 violations.push(Violation::of(Rule::OnlyOnDemand, journey, detail));
             }
         }
     }
+    for &(at, Label { message, firing, destination }) in &ledger.strays {
+        let name = &plan.producers[message.producer].name;
+        let detail = format!(
+            "at {}, firing {firing} of {name} #{} was in {destination}, where nothing had sent it",
+            Clock(at),
+            message.number
+        );
+        violations.push(Violation::general(Rule::OnlyOnDemand, detail));
+    }
 }
 
-fn crossed_before(journey: &Journey<'_>, index: usize, hop: &Hop<'_>) -> bool {
-    journey.hops[..index].iter().any(|earlier| (earlier.from, earlier.to) == (hop.from, hop.to))
+impl<'a> Demand<'a> {
+    fn new(ledger: &'a Ledger<'a>, weather: &Weather<'_>) -> Self {
+        let sent: u64 = ledger.journeys.values().map(|journey| journey.producer.size.0).sum();
+        let withdrawal = weather.lag + ledger.plan.crossing_time(sent.min(CREDITED_BYTES));
+        let believed = ledger.sessions.iter().map(|it| weather.settled(it.life.end, withdrawal)).collect();
+        let deleted = ledger.sessions.iter().map(|session| {
+            let deletion = session.durable.and_then(|index| knowledge::deletion(ledger, index));
+            deletion.map_or(FOREVER, |at| weather.settled(at, withdrawal))
+        });
+        Self { ledger, believed, deleted: deleted.collect() }
+    }
+
+    /// `carrier` is the queue or topic in which the message travels.
+    fn lies_at(&self, node: &NodeName, journey: &Journey<'_>, carrier: &Destination, time: Duration) -> bool {
+        let ledger = self.ledger;
+        // `noLocal` is applied on arrival, and does not travel.
+        let asks = |session: &Session<'_>, until: &[Duration]| {
+            session.node == node
+                && (session.life.start..until[session.id.0]).contains(&time)
+                && (session.selects(journey) || journey.sender == Some(session.id))
+        };
+        let mut durables = ledger.durables_of(&journey.destination);
+        if carrier.kind() == Kind::Subscription {
+            return durables.any(|session| asks(session, &self.believed));
+        }
+        ledger.sessions_of(carrier).any(|session| asks(session, &self.believed))
+            || carrier.kind() == Kind::Topic && durables.any(|session| asks(session, &self.deleted))
+            || ledger.plan.topology.policies.of(carrier).history.is_some_and(|history| history.is_kept_on(node))
+    }
+}
+
+fn crossed_before(journey: &Journey<'_>, hop: &Hop<'_>) -> bool {
+    let mut earlier = journey.hops.iter().filter(|other| other.serial < hop.serial && other.subscription().is_none());
+    earlier.any(|earlier| (earlier.from, earlier.to) == (hop.from, hop.to))
 }

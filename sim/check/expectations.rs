@@ -1,13 +1,14 @@
 //! A scenario's own expectations.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde::Serialize;
 
 use super::weather::NOTICE;
 use super::{Fate, Rule, Violation};
-use crate::sim::history::{Clock, MessageKey};
-use crate::sim::ledger::{Journey, Ledger, peak};
+use crate::sim::history::{Clock, Event};
+use crate::sim::ledger::{Journey, JourneyKey, Ledger, peak};
 use crate::sim::scenario::{Effect, Expectation, FOREVER, Fault, Located, Span};
 
 /// An expectation in words, beside what was measured.
@@ -20,7 +21,7 @@ pub(in crate::sim) struct Checked {
 
 pub(super) fn check(
     ledger: &Ledger<'_>,
-    fates: &[(MessageKey, Fate)],
+    fates: &[(JourneyKey, Fate)],
     violations: &mut Vec<Violation>,
 ) -> Vec<Checked> {
     let each = ledger.plan.scenario.expect.iter().map(|expectation| {
@@ -37,19 +38,19 @@ pub(super) fn check(
 /// Also gives the message that did worst, where there is one.
 fn measure(
     ledger: &Ledger<'_>,
-    fates: &[(MessageKey, Fate)],
+    fates: &[(JourneyKey, Fate)],
     expectation: &Expectation,
-) -> (Checked, Option<MessageKey>) {
+) -> (Checked, Option<JourneyKey>) {
     let faults = ledger.plan.scenario.faults.iter().filter(|fault| !matches!(fault.effect, Effect::Skew(_)));
     let heal = faults.map(|fault| fault.window().end).filter(|&end| end < FOREVER).max().unwrap_or_default();
     let journeys = || ledger.journeys.values();
     match expectation {
         Expectation::Delivered { within } => {
             let owed = fates.iter().filter(|(_, fate)| !matches!(fate, Fate::Forfeited | Fate::DeadLettered));
-            let wait = |(key, fate): &(MessageKey, Fate)| {
+            let wait = |(key, fate): &(JourneyKey, Fate)| {
                 let journey = &ledger.journeys[key];
                 let consumed = journey.consumed().filter(|_| *fate == Fate::Consumed);
-                (consumed.map_or(FOREVER, |at| at.saturating_sub(heal.max(journey.sent))), Some(*key))
+                (consumed.map_or(FOREVER, |at| at.saturating_sub(heal.max(journey.due()))), Some(*key))
             };
             slowest(format!("everything delivered within {within} of the heal"), *within, owed.map(wait))
         }
@@ -96,8 +97,20 @@ fn measure(
             let openings = ledger.openings.get(&(&**one, &**other)).map_or(0, Vec::len);
             counted(&format!("connections {one}–{other}"), openings, *at_least, *at_most)
         }
+        Expectation::Replies { to, at_least, at_most } => {
+            let answered = ledger.history.events.iter().filter_map(|(_, event)| match event {
+                Event::Replied { message, .. } if ledger.plan.producers[message.producer].name == **to => Some(message),
+                _ => None,
+            });
+            counted(&format!("replies to {to}"), answered.collect::<BTreeSet<_>>().len(), *at_least, *at_most)
+        }
+        Expectation::Refused { of, at_least, at_most } => {
+            let refused = journeys().filter(|journey| journey.producer.name == **of && journey.refused.is_some());
+            let refused: BTreeSet<_> = refused.map(|journey| journey.key.message).collect();
+            counted(&format!("messages of {of} refused"), refused.len(), *at_least, *at_most)
+        }
         Expectation::DeadLettered { at_least, at_most } => {
-            let dead = fates.iter().filter(|(_, fate)| *fate == Fate::DeadLettered);
+            let dead = journeys().filter(|journey| journey.is_dead());
             counted("dead letters", dead.count(), *at_least, *at_most)
         }
     }
@@ -106,8 +119,8 @@ fn measure(
 fn slowest(
     expected: String,
     bound: Span,
-    waits: impl Iterator<Item = (Duration, Option<MessageKey>)>,
-) -> (Checked, Option<MessageKey>) {
+    waits: impl Iterator<Item = (Duration, Option<JourneyKey>)>,
+) -> (Checked, Option<JourneyKey>) {
     let (measured, met, message) = match waits.max() {
         None => ("nothing at all".to_owned(), false, None),
         Some((FOREVER, message)) => ("one that never was".to_owned(), false, message),
@@ -116,7 +129,7 @@ fn slowest(
     (Checked { expected, measured, met }, message)
 }
 
-fn counted(what: &str, count: usize, at_least: Option<u64>, at_most: Option<u64>) -> (Checked, Option<MessageKey>) {
+fn counted(what: &str, count: usize, at_least: Option<u64>, at_most: Option<u64>) -> (Checked, Option<JourneyKey>) {
     let (least, most) = (at_least.unwrap_or(0), at_most.unwrap_or(u64::MAX));
     let range = match (at_least, at_most) {
         _ if least == most => least.to_string(),

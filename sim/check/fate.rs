@@ -1,24 +1,20 @@
-//! G1 and G3: what became of each message, and whether that is what it was owed.
+//! G1 and G3 for queues: what became of each message, and whether that is what it was owed.
 //!
 //! The sweep tells the two apart. A queue message that a sweeper finds was still there, rightly or not; one that
 //! nobody finds is lost.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::weather::Weather;
-use super::{Rule, Violation, memory};
+use super::{Rule, Violation, knowledge, memory};
 use crate::identity::NodeName;
-use crate::sim::history::{Clock, MessageKey, StoreFate};
-use crate::sim::ledger::{Journey, Ledger, Session};
+use crate::sim::history::{Clock, StoreFate};
+use crate::sim::ledger::{Delivery, Journey, JourneyKey, Ledger, Session};
 use crate::sim::scenario::Effect;
 use crate::topology::{StoreSettings, SyncPolicy};
 
-/// A subscription that was confirmed sooner than its two-second time-out is known on every reachable node.
-const QUICK_RECEIPT: Duration = Duration::from_millis(1900);
-
 /// A consumer that got nothing for this long, beyond its own work, has room.
-const IDLE: Duration = Duration::from_secs(20);
+pub(super) const IDLE: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(in crate::sim) enum Fate {
@@ -26,7 +22,8 @@ pub(in crate::sim) enum Fate {
     DeadLettered,
     /// Safe in a queue, or with a consumer that hangs. No consumer with room can be reached.
     Waiting,
-    /// Gone with no promise broken: it was never confirmed, was not persistent, or lay in a store that was wiped.
+    /// Gone with no promise broken: it was never confirmed, was not persistent, was a resend, or lay in a store that
+    /// was wiped.
     Forfeited,
     /// Consumers were still at work when the time ran out.
     Late,
@@ -47,76 +44,44 @@ pub(super) fn check(
     ledger: &Ledger<'_>,
     weather: &Weather<'_>,
     violations: &mut Vec<Violation>,
-) -> Vec<(MessageKey, Fate)> {
+) -> Vec<(JourneyKey, Fate)> {
     let mut fates = Vec::new();
     for journey in ledger.journeys.values() {
         if journey.deliveries.iter().any(|delivery| !delivery.receipt.intact) {
             violations.push(Violation::of(Rule::NoLoss, journey, "arrived with another body than was sent"));
         }
+        let dead = journey.deliveries.iter().find(|delivery| delivery.receipt.dead_letter);
+        if dead.is_some_and(|dead| !may_have_died(ledger, journey, dead.at)) {
+            violations.push(Violation::of(Rule::NothingStuck, journey, "was dead-lettered before its time"));
+        }
         if journey.is_queued() {
             fates.push((journey.key, of_queue_message(ledger, weather, journey, violations)));
         }
     }
-    for (journey, session, overtaken) in missing_copies(ledger, weather) {
-        let (fate, rule) = match overtaken {
-            true => (Fate::Lost, Rule::NoLoss),
-            false if is_busy(ledger, session) => (Fate::Late, Rule::Limit),
-            false => (Fate::Stuck, Rule::NothingStuck),
-        };
-        let detail = format!("never reached {} at {}, though nothing went wrong", session.name(), session.node);
-        violations.push(Violation::of(rule, journey, detail));
-        fates.push((journey.key, fate));
-    }
-    blocked_producers(ledger, &fates, violations);
     fates
 }
 
-/// A producer may be kept waiting only by a backlog, or by a fault that never ends.
-fn blocked_producers(ledger: &Ledger<'_>, fates: &[(MessageKey, Fate)], violations: &mut Vec<Violation>) {
-    let scenario = &ledger.plan.scenario;
-    let hindered =
-        scenario.faults.iter().any(|fault| fault.lasts.is_none() && !matches!(fault.effect, Effect::Skew(_)));
-    for (index, producer) in scenario.producers.iter().enumerate().filter(|(index, _)| !ledger.finished.contains(index))
-    {
-        let mut waiting = fates.iter().filter(|(_, fate)| *fate == Fate::Waiting).map(|(key, _)| &ledger.journeys[key]);
-        let mut present = ledger.sessions_of(&producer.to).filter(|session| session.life.end >= ledger.end);
-        if hindered
-            || waiting.any(|journey| *journey.destination() == *producer.to)
-            || present.any(|session| !takes_messages(ledger, session))
-            || memory::crowded_node(ledger, ledger.end).is_some()
-        {
-            continue;
-        }
-        let last = ledger.journeys.values().rfind(|journey| journey.key.producer == index);
-        let (rule, state) = match last {
-            Some(last) if last.sent + producer.every.0 + IDLE >= ledger.end => (Rule::Limit, "sending; raise `limit`"),
-            _ => (Rule::NothingStuck, "waiting, for no backlog that it could see"),
-        };
-        let detail = format!("at {}, {} was still {state}", Clock(ledger.end), producer.name);
-        violations.push(Violation { rule, message: last.map(|journey| journey.key), detail });
-    }
+/// Whether there was cause by `time` to dead-letter the message, or to drop it if it is not persistent.
+pub(super) fn may_have_died(ledger: &Ledger<'_>, journey: &Journey<'_>, time: Duration) -> bool {
+    ledger.plan.is_oversized(journey.producer.size.0)
+        || ledger.may_have_expired(journey, time)
+        || journey.deliveries.iter().any(|delivery| ledger.is_last_refusal(journey, delivery))
 }
 
-/// While `sweeping`, every queue message is owed, whether or not one of the scenario's consumers can be reached.
-pub(in crate::sim) fn outstanding(ledger: &Ledger<'_>, sweeping: bool) -> Outstanding {
-    let weather = Weather::new(ledger);
-    if !sweeping && !missing_copies(ledger, &weather).is_empty() {
-        return Outstanding::Owed;
-    }
-    let unsettled = |journey: &&Journey<'_>| journey.deliveries.iter().all(|delivery| delivery.acknowledged.is_none());
+pub(super) fn outstanding(ledger: &Ledger<'_>, weather: &Weather<'_>, sweeping: bool) -> Outstanding {
     let of = |journey: &Journey<'_>| {
-        let in_hand = |session: &Session<'_>| takes_messages(ledger, session);
-        let expected = sweeping || holder(ledger, journey).map_or_else(|| taker(ledger, journey).is_some(), in_hand);
+        let expected = sweeping || journey.due() > ledger.end || claimant(ledger, journey).is_some();
         let answered = journey.deliveries.iter().any(|delivery| delivery.acknowledging.is_some());
         match expected {
             false => Outstanding::Nothing,
-            true if answered || may_vanish(ledger, &weather, journey) => Outstanding::Possible,
-            true if ledger.plan.is_oversized(journey.producer.size.0) && !sweeping => Outstanding::Possible,
+            true if answered || may_vanish(ledger, weather, journey) => Outstanding::Possible,
+            true if !sweeping && may_have_died(ledger, journey, ledger.end) => Outstanding::Possible,
             true => Outstanding::Owed,
         }
     };
-    let queued = ledger.journeys.values().filter(|journey| journey.is_queued());
-    queued.filter(unsettled).map(of).max().unwrap_or(Outstanding::Nothing)
+    let taken_in = |journey: &&Journey<'_>| journey.committed.is_some() && journey.refused.is_none();
+    let queued = ledger.journeys.values().filter(|journey| journey.is_queued() && !journey.is_settled());
+    queued.filter(taken_in).map(of).max().unwrap_or(Outstanding::Nothing)
 }
 
 fn of_queue_message(
@@ -127,10 +92,7 @@ fn of_queue_message(
 ) -> Fate {
     let deliveries = || journey.deliveries.iter();
     let place = journey.custodian(ledger.end);
-    if let Some(dead) = deliveries().find(|delivery| delivery.receipt.dead_letter) {
-        if !ledger.plan.is_oversized(journey.producer.size.0) && !journey.has_expired(dead.at) {
-            violations.push(Violation::of(Rule::NothingStuck, journey, "was dead-lettered, though nobody refused it"));
-        }
+    if journey.is_dead() {
         return Fate::DeadLettered;
     }
     let found = deliveries().any(|delivery| delivery.swept);
@@ -152,13 +114,20 @@ fn of_queue_message(
         violations.push(Violation::of(Rule::NoLoss, journey, detail));
         return Fate::Lost;
     }
-    let session = match holder(ledger, journey) {
-        Some(session) => Some(session).filter(|session| takes_messages(ledger, session)),
-        None => taker(ledger, journey),
-    };
-    let Some(session) = session.filter(|_| memory::crowded_node(ledger, ledger.end).is_none()) else {
+    let Some(session) = claimant(ledger, journey).filter(|_| memory::crowded_node(ledger, ledger.end).is_none()) else {
         return Fate::Waiting;
     };
+    left_behind(ledger, journey, place, session, violations)
+}
+
+/// Reports a message that the sweep found on `place`, and that `session` should have had.
+pub(super) fn left_behind(
+    ledger: &Ledger<'_>,
+    journey: &Journey<'_>,
+    place: &NodeName,
+    session: &Session<'_>,
+    violations: &mut Vec<Violation>,
+) -> Fate {
     let (end, name, node) = (Clock(ledger.end), session.name(), session.node);
     let (fate, rule, state) = match is_busy(ledger, session) {
         true => (Fate::Late, Rule::Limit, "was still at work; raise `limit`"),
@@ -170,10 +139,32 @@ fn of_queue_message(
 
 /// Whether a queue message may be gone with no promise broken.
 fn may_vanish(ledger: &Ledger<'_>, weather: &Weather<'_>, journey: &Journey<'_>) -> bool {
+    journey.confirmed.is_none() || has_excuse(ledger, weather, journey)
+}
+
+/// The same, for one that its node is known to have taken in.
+pub(super) fn has_excuse(ledger: &Ledger<'_>, weather: &Weather<'_>, journey: &Journey<'_>) -> bool {
+    let stands_in = |twin: &Journey<'_>| !twin.deliveries.is_empty() || met_with_mishap(ledger, weather, twin);
+    met_with_mishap(ledger, weather, journey)
+        || ledger.twins_of(journey).any(stands_in)
+        || journey.first_seen().is_none() && may_not_have_been_made(ledger, weather, journey)
+}
+
+fn may_not_have_been_made(ledger: &Ledger<'_>, weather: &Weather<'_>, journey: &Journey<'_>) -> bool {
+    // What is scheduled by a clock that is then set back has long to wait.
+    let postponed = ledger.plan.scenario.faults.iter().any(|fault| match &fault.effect {
+        Effect::Skew(skew) if *skew.node == *journey.origin => {
+            let set_back = if skew.by.0 > 0 { fault.window().end.min(ledger.end) } else { fault.at.0 };
+            set_back >= journey.sent && (skew.by.0 > 0 || fault.lasts.is_none())
+        }
+        _ => false,
+    });
+    (postponed && journey.producer.schedule.is_some()) || !knowledge::is_fed(ledger, weather, journey)
+}
+
+fn met_with_mishap(ledger: &Ledger<'_>, weather: &Weather<'_>, journey: &Journey<'_>) -> bool {
     let mut outages = ledger.outages.iter();
-    if journey.confirmed.is_none() || journey.has_expired(ledger.end) {
-        true
-    } else if journey.producer.persistent {
+    if journey.producer.persistent {
         outages.any(|outage| {
             outage.store != StoreFate::Kept
                 && outage.span.start >= journey.sent
@@ -183,18 +174,34 @@ fn may_vanish(ledger: &Ledger<'_>, weather: &Weather<'_>, journey: &Journey<'_>)
         // It may have been bound for a neighbour that restarted, without ever being written to the wire.
         let near = |node| journey.touched(node) || ledger.plan.link(journey.custodian(ledger.end), node).is_some();
         outages.any(|outage| near(outage.node) && outage.span.end + weather.recovery >= journey.sent)
+            || may_have_died(ledger, journey, ledger.end + IDLE)
     }
 }
 
-/// The session that has the message at the end, and has not acknowledged it.
-fn holder<'a>(ledger: &'a Ledger<'a>, journey: &Journey<'_>) -> Option<&'a Session<'a>> {
-    let last = journey.deliveries.iter().rfind(|delivery| !delivery.swept)?;
-    Some(&ledger.sessions[last.session.0]).filter(|session| session.life.end >= ledger.end)
+/// The session that should consume the message at the end.
+fn claimant<'a>(ledger: &'a Ledger<'a>, journey: &Journey<'a>) -> Option<&'a Session<'a>> {
+    let last = journey.deliveries.iter().rfind(|delivery| !delivery.swept);
+    match last.and_then(|last| holder(ledger, last)) {
+        Some(session) => Some(session).filter(|session| takes_messages(ledger, session)),
+        None if may_belong_to_a_stalled_consumer(ledger, journey) => None,
+        None => taker(ledger, journey),
+    }
+}
+
+/// The session of a delivery, if it still has the message at the end.
+fn holder<'a>(ledger: &'a Ledger<'a>, delivery: &Delivery<'_>) -> Option<&'a Session<'a>> {
+    Some(&ledger.sessions[delivery.session.0]).filter(|it| it.life.end >= ledger.end && delivery.refusing.is_none())
+}
+
+fn may_belong_to_a_stalled_consumer(ledger: &Ledger<'_>, journey: &Journey<'_>) -> bool {
+    let present = ledger.sessions_of(&journey.destination).filter(|session| session.life.end >= ledger.end);
+    let mut stalled = present.filter(|session| !takes_messages(ledger, session) && session.selects(journey));
+    stalled.any(|session| !journey.producer.groups.is_empty() || session.consumer.is_some_and(|it| it.exclusive))
 }
 
 /// A session that the message can get to at the end, past the faults that never end.
 fn taker<'a>(ledger: &'a Ledger<'a>, journey: &Journey<'a>) -> Option<&'a Session<'a>> {
-    let (plan, destination) = (ledger.plan, journey.destination());
+    let (plan, destination) = (ledger.plan, &journey.destination);
     let lasting = || plan.scenario.faults.iter().filter(|fault| fault.window().contains(&ledger.end));
     let open = |from: &NodeName, to: &NodeName| lasting().all(|fault| !fault.effect.hinders(from, to));
     let mut places = vec![journey.custodian(ledger.end)];
@@ -205,60 +212,18 @@ fn taker<'a>(ledger: &'a Ledger<'a>, journey: &Journey<'a>) -> Option<&'a Sessio
     let taker_from = |place| {
         let reached = plan.reach(place, destination, open);
         let serves = lasting().all(|fault| !fault.effect.hinders_node(place));
-        let takers = ledger.sessions_of(destination).filter(|session| takes_messages(ledger, session));
+        let takers = ledger.sessions_of(destination).filter(|it| takes_messages(ledger, it) && it.selects(journey));
         takers.filter(|session| serves && reached.contains(session.node)).min_by_key(|session| session.last_delivery)
     };
     places.into_iter().map(taker_from).reduce(Option::and)?
 }
 
-fn takes_messages(ledger: &Ledger<'_>, session: &Session<'_>) -> bool {
+pub(super) fn takes_messages(ledger: &Ledger<'_>, session: &Session<'_>) -> bool {
     session.life.end >= ledger.end
         && session.consumer.is_some_and(|consumer| consumer.stalled_until(ledger.end).is_none())
 }
 
-fn is_busy(ledger: &Ledger<'_>, session: &Session<'_>) -> bool {
+pub(super) fn is_busy(ledger: &Ledger<'_>, session: &Session<'_>) -> bool {
     let work = session.consumer.map_or(Duration::ZERO, |consumer| consumer.work.0 * consumer.prefetch);
     session.last_delivery.is_some_and(|last| last + work + IDLE >= ledger.end)
-}
-
-/// The topic messages that a subscription was owed and has not got, and whether a later one overtook each.
-fn missing_copies<'a>(ledger: &'a Ledger<'a>, weather: &Weather<'_>) -> Vec<(&'a Journey<'a>, &'a Session<'a>, bool)> {
-    let mut streams = BTreeMap::<_, Vec<_>>::new();
-    for journey in ledger.journeys.values().filter(|journey| !journey.is_queued()) {
-        streams.entry((journey.key.producer, journey.origin)).or_default().push(journey);
-    }
-    let mut missing = Vec::new();
-    for ((_, origin), journeys) in streams {
-        let (producer, destination) = (journeys[0].producer, journeys[0].destination());
-        if ledger.plan.is_oversized(producer.size.0) {
-            continue;
-        }
-        let reached = ledger.plan.reach(origin, destination, |_, _| true);
-        // Where no subscriber holds the others up, a copy is due long before the run ends.
-        let prompt = ledger.sessions_of(destination).all(|session| session.consumer.is_some_and(|it| it.is_prompt()));
-        let due = prompt.then(|| IDLE + ledger.plan.crossing_time(producer.size.0 * u64::from(producer.count)));
-        for session in ledger.sessions_of(destination).filter(|session| reached.contains(session.node)) {
-            let Some(subscribed) = session.subscribed else { continue };
-            let quick = subscribed - session.life.start < QUICK_RECEIPT;
-            let known = if quick { subscribed } else { subscribed + weather.lag };
-            let mut next_arrival = None;
-            for &journey in journeys.iter().rev().filter(|journey| journey.sent > known) {
-                if let Some(delivery) = journey.deliveries.iter().find(|delivery| delivery.session == session.id) {
-                    next_arrival = Some(delivery.at);
-                    continue;
-                }
-                let overdue = due.map(|due| journey.sent + due).filter(|&due| due < ledger.end.min(session.life.end));
-                let last_chance = takes_messages(ledger, session).then_some(ledger.end);
-                let Some(horizon) = [next_arrival, overdue, last_chance].into_iter().flatten().min() else { continue };
-                if journey.confirmed.is_some()
-                    && !journey.has_expired(horizon)
-                    && weather.is_calm(&(journey.sent..horizon))
-                {
-                    missing.push((journey, session, next_arrival.is_some()));
-                }
-            }
-        }
-    }
-    missing.sort_by_key(|(journey, ..)| journey.sent);
-    missing
 }

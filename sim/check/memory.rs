@@ -5,22 +5,24 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::time::Duration;
 
+use super::weather::Weather;
 use super::{Rule, Violation};
 use crate::identity::NodeName;
-use crate::mesh::wire::{FlowKey, LOAN};
+use crate::mesh::wire::{FlowKey, LOAN, Target};
 use crate::message::Destination;
 use crate::sim::history::{Clock, Event};
 use crate::sim::ledger::{Journey, Ledger, levels, peak};
 use crate::sim::scenario::FOREVER;
+use crate::topology::SlowSubscribers;
 
 /// What one flow may bring to a node that passes nothing on: the promised 4 MiB, and half as much for what is in
 /// flight.
 const FLOW_BYTES: u64 = 6 << 20;
 
 /// No less than what a message's head adds to its cost.
-const HEAD_BYTES: u64 = 1 << 10;
+pub(super) const HEAD_BYTES: u64 = 1 << 10;
 
-pub(super) fn check(ledger: &Ledger<'_>, violations: &mut Vec<Violation>) {
+pub(super) fn check(ledger: &Ledger<'_>, _: &Weather<'_>, violations: &mut Vec<Violation>) {
     check_credit(ledger, violations);
     check_transit(ledger, violations);
     check_producers(ledger, violations);
@@ -30,7 +32,7 @@ pub(super) fn check(ledger: &Ledger<'_>, violations: &mut Vec<Violation>) {
 pub(super) fn crowded_node<'a>(ledger: &Ledger<'a>, time: Duration) -> Option<&'a NodeName> {
     let nodes = &ledger.plan.topology.nodes;
     let offered: u64 =
-        ledger.plan.scenario.producers.iter().map(|it| (it.size.0 + HEAD_BYTES) * u64::from(it.count)).sum();
+        ledger.journeys.values().map(|journey| journey.producer.size.0 + HEAD_BYTES).sum();
     if nodes.values().all(|node| offered < node.limits.memory.min(node.limits.store) / 2) {
         return None;
     }
@@ -68,14 +70,14 @@ fn check_credit(ledger: &Ledger<'_>, violations: &mut Vec<Violation>) {
             Event::Credited { channel, flow, bytes } => {
                 *balances.entry((channel, *flow)).or_default() += i128::from(*bytes);
             }
-            Event::Transfer { channel, message, cost, flows, .. } => {
+            Event::Transfer { channel, label, cost, flows, .. } => {
                 for (flow, _) in flows {
                     let balance = balances.entry((channel, *flow)).or_default();
                     *balance -= i128::from(*cost);
                     if *balance < 0 {
                         let (from, to, debt) = (&channel.from, &channel.to, -*balance);
                         let detail = format!("crossed {from} → {to} at {}, {debt} bytes beyond its credit", Clock(*at));
-                        violations.push(Violation::of(Rule::BoundedMemory, &ledger.journeys[message], detail));
+                        violations.extend(ledger.find(label).map(|it| Violation::of(Rule::BoundedMemory, it, detail)));
                     }
                 }
             }
@@ -84,25 +86,37 @@ fn check_credit(ledger: &Ledger<'_>, violations: &mut Vec<Violation>) {
     }
 }
 
+/// Whether a message that comes over a link is drawn by a consumer's pace. What is stored for later is taken as fast
+/// as the limits allow, and so is a stalled group's share, lest it hold up the others.
+fn waits_for_a_consumer(ledger: &Ledger<'_>, journey: &Journey<'_>) -> bool {
+    let is_kept = || {
+        let policy = ledger.plan.topology.policies.of(&journey.destination);
+        policy.history.is_some()
+            || policy.slow_subscribers != SlowSubscribers::Wait
+            || ledger.durables_of(&journey.destination).next().is_some()
+    };
+    !journey.is_dead() && journey.producer.groups.is_empty() && (journey.is_queued() || !is_kept())
+}
+
 fn check_transit(ledger: &Ledger<'_>, violations: &mut Vec<Violation>) {
     let mut held = BTreeMap::<_, Vec<_>>::new();
     let mut flows = BTreeMap::<_, BTreeSet<_>>::new();
-    for journey in ledger.journeys.values() {
+    for journey in ledger.journeys.values().filter(|journey| waits_for_a_consumer(ledger, journey)) {
         for rest in journey.rests().filter(|rest| rest.span.end < FOREVER) {
-            held.entry((rest.node, journey.destination()))
+            held.entry((rest.node, &journey.destination))
                 .or_default()
                 .extend(rest.transferred.map(|it| (rest.span, it)));
         }
         for hop in &journey.hops {
-            let targets = hop.flows.iter().map(|flow| (hop.from, &flow.target.node, flow.spill));
-            flows.entry((hop.to, journey.destination())).or_default().extend(targets);
+            let targets = hop.flows.iter().map(|flow| (hop.from, &flow.target, flow.spill));
+            flows.entry((hop.to, &journey.destination)).or_default().extend(targets);
         }
     }
     for ((node, destination), rests) in held.into_iter().filter(|(_, rests)| !rests.is_empty()) {
         let largest = rests.iter().map(|(_, cost)| *cost).max().unwrap_or(0);
         // A flow starts afresh with each connection, and with each consumer that comes.
-        let rounds = |(from, target, _): &(&NodeName, &NodeName, bool)| {
-            let consumers = ledger.sessions_of(destination).filter(|session| session.node == *target).count();
+        let rounds = |(from, target, _): &(&NodeName, &Target, bool)| {
+            let consumers = ledger.sessions_of(destination).filter(|session| *session.node == target.node).count();
             (ledger.openings.get(&(*from, node)).map_or(1, Vec::len) + consumers.saturating_sub(1)) as u64
         };
         let allowed = flows[&(node, destination)].iter().map(rounds).sum::<u64>() * (FLOW_BYTES + 2 * largest);
@@ -128,22 +142,25 @@ struct Account {
 fn check_producers(ledger: &Ledger<'_>, violations: &mut Vec<Violation>) {
     let topology = &ledger.plan.topology;
     let mut accounts = BTreeMap::<(&NodeName, Option<&Destination>, &str, u64), Account>::new();
-    for journey in ledger.journeys.values() {
+    // A dead letter has left its destination unseen. A firing or a result may rightly go beyond a limit.
+    let counts = |it: &&Journey<'_>| !it.is_dead() && it.producer.schedule.is_none() && it.sender.is_none();
+    for journey in ledger.journeys.values().filter(counts) {
         let Some(rest) = journey.rests().find(|rest| rest.transferred.is_none() && rest.span.end < FOREVER) else {
             continue;
         };
         let Journey { origin, producer, .. } = *journey;
-        let (limits, policy) = (topology.nodes[origin].limits, topology.policies.of(journey.destination()));
+        let (limits, policy) = (topology.nodes[origin].limits, topology.policies.of(&journey.destination));
         let [node, destination] = match producer.persistent {
             true if journey.is_queued() => [("limits.store", Some(limits.store)), ("store_limit", policy.store_limit)],
             true => continue,
             false => [("limits.memory", Some(limits.memory)), ("memory_limit", policy.memory_limit)],
         };
-        for (scope, (name, limit)) in [(None, node), (Some(journey.destination()), destination)] {
+        for (scope, (name, limit)) in [(None, node), (Some(&journey.destination), destination)] {
             let Some(limit) = limit else { continue };
             let account = accounts.entry((origin, scope, name, limit)).or_default();
             account.rests.push((rest.span.clone(), producer.size.0));
-            account.overshoot.insert(journey.key.producer, producer.size.0 * u64::from(producer.window));
+            let at_once = u64::from(producer.window) * producer.transaction.map_or(1, |it| u64::from(it.size));
+            account.overshoot.insert(journey.key.message.producer, producer.size.0.saturating_mul(at_once));
         }
     }
     for ((node, scope, name, limit), account) in accounts {

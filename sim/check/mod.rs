@@ -1,16 +1,27 @@
 //! Judges a run against the guarantees, from what clients and the wire saw.
 //!
-//! A feature that changes what a message is owed adds its rule to [`fate`]; the other checkers each stand alone.
+//! [`fate`], [`copies`] and [`durable`] say what a message is owed; the other checkers each stand alone.
 
+mod browsing;
+mod copies;
 mod demand;
 mod duplicates;
+mod durable;
 mod expectations;
 mod fate;
 mod isolation;
+mod knowledge;
 mod memory;
 mod order;
+mod ownership;
+mod priority;
+mod producers;
+mod replies;
+mod retroactive;
 #[cfg(test)]
 mod tests;
+mod timing;
+mod transactions;
 mod weather;
 
 use std::collections::BTreeMap;
@@ -19,10 +30,10 @@ use std::fmt;
 use serde::Serialize;
 
 pub(super) use self::expectations::Checked;
-pub(super) use self::fate::{Fate, Outstanding, outstanding};
+pub(super) use self::fate::{Fate, Outstanding};
 use self::weather::Weather;
-use super::history::{Clock, Event, MessageKey};
-use super::ledger::{Journey, Ledger};
+use super::history::{Clock, Event};
+use super::ledger::{Journey, JourneyKey, Ledger};
 
 /// What a run can break.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -43,6 +54,20 @@ pub(super) enum Rule {
     Isolation,
     #[serde(rename = "G7")]
     BoundedMemory,
+    #[serde(rename = "transactions")]
+    Atomicity,
+    #[serde(rename = "timing")]
+    Timing,
+    #[serde(rename = "priority")]
+    Priority,
+    #[serde(rename = "ownership")]
+    Ownership,
+    #[serde(rename = "history")]
+    History,
+    #[serde(rename = "replies")]
+    Replies,
+    #[serde(rename = "browsing")]
+    Browsing,
     #[serde(rename = "limit")]
     Limit,
     #[serde(rename = "expectation")]
@@ -52,7 +77,7 @@ pub(super) enum Rule {
 #[derive(Clone, Debug)]
 pub(super) struct Violation {
     pub(super) rule: Rule,
-    pub(super) message: Option<MessageKey>,
+    pub(super) message: Option<JourneyKey>,
     pub(super) detail: String,
 }
 
@@ -60,8 +85,34 @@ pub(super) struct Verdict {
     /// The gravest first.
     pub(super) violations: Vec<Violation>,
     /// One for each queue message, and one for each topic message that a subscription was owed and did not get.
-    pub(super) fates: Vec<(MessageKey, Fate)>,
+    pub(super) fates: Vec<(JourneyKey, Fate)>,
     pub(super) expectations: Vec<Checked>,
+}
+
+type Checker = fn(&Ledger<'_>, &Weather<'_>, &mut Vec<Violation>);
+
+const CHECKERS: [Checker; 12] = [
+    duplicates::check,
+    demand::check,
+    order::check,
+    isolation::check,
+    memory::check,
+    transactions::check,
+    timing::check,
+    priority::check,
+    ownership::check,
+    retroactive::check,
+    replies::check,
+    browsing::check,
+];
+
+/// Why a run should go on. While `sweeping`, every message that is kept anywhere is owed to the sweepers.
+pub(super) fn outstanding(ledger: &Ledger<'_>, sweeping: bool) -> Outstanding {
+    let weather = Weather::new(ledger);
+    if !sweeping && !(copies::missing(ledger, &weather).is_empty() && replies::missing(ledger, &weather).is_empty()) {
+        return Outstanding::Owed;
+    }
+    fate::outstanding(ledger, &weather, sweeping).max(durable::outstanding(ledger, &weather, sweeping))
 }
 
 pub(super) fn judge(ledger: &Ledger<'_>) -> Verdict {
@@ -76,12 +127,11 @@ pub(super) fn judge(ledger: &Ledger<'_>) -> Verdict {
     if !violations.is_empty() {
         return Verdict { violations, fates: Vec::new(), expectations: Vec::new() };
     }
-    let fates = fate::check(ledger, &weather, &mut violations);
-    duplicates::check(ledger, &mut violations);
-    demand::check(ledger, &weather, &mut violations);
-    order::check(ledger, &weather, &mut violations);
-    isolation::check(ledger, &weather, &mut violations);
-    memory::check(ledger, &mut violations);
+    let mut fates = fate::check(ledger, &weather, &mut violations);
+    fates.extend(copies::check(ledger, &weather, &mut violations));
+    fates.extend(durable::check(ledger, &weather, &mut violations));
+    producers::check(ledger, &fates, &mut violations);
+    CHECKERS.iter().for_each(|check| check(ledger, &weather, &mut violations));
     let expectations = expectations::check(ledger, &fates, &mut violations);
     violations.sort_by_key(|violation| violation.rule);
     Verdict { violations, fates, expectations }
@@ -120,6 +170,13 @@ impl fmt::Display for Rule {
             Self::Order => "G5, order",
             Self::Isolation => "G6, isolation",
             Self::BoundedMemory => "G7, bounded memory",
+            Self::Atomicity => "Transactions",
+            Self::Timing => "Timing",
+            Self::Priority => "Priority",
+            Self::Ownership => "Exclusive consumers and groups",
+            Self::History => "Retroactive history",
+            Self::Replies => "Replies",
+            Self::Browsing => "Browsing",
             Self::Limit => "The time limit",
             Self::Expectation => "An expectation",
         })

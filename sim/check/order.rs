@@ -1,14 +1,19 @@
 //! G5: one producer's messages reach a consumer in order, unless they were rerouted or redelivered.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use super::weather::Weather;
 use super::{Rule, Violation};
+use crate::identity::NodeName;
+use crate::message::Destination;
 use crate::sim::ledger::{Delivery, Hop, Journey, Ledger, overlap};
 
 pub(super) fn check(ledger: &Ledger<'_>, weather: &Weather<'_>, violations: &mut Vec<Violation>) {
     let mut arrivals = Vec::new();
-    for journey in ledger.journeys.values() {
+    // A resend is out of its place by nature, and a schedule's order is that of a clock which may be set.
+    let has_place = |it: &&Journey<'_>| it.key.message.attempt == 0 && it.producer.schedule.is_none();
+    for journey in ledger.journeys.values().filter(has_place) {
         let firsts = if journey.is_queued() { 1 } else { usize::MAX };
         let fresh = |delivery: &&Delivery<'_>| !delivery.receipt.redelivered && !delivery.receipt.dead_letter;
         arrivals.extend(journey.deliveries.iter().take(firsts).filter(fresh).map(|delivery| (delivery, journey)));
@@ -16,24 +21,51 @@ pub(super) fn check(ledger: &Ledger<'_>, weather: &Weather<'_>, violations: &mut
     arrivals.sort_by_key(|(delivery, _)| delivery.serial);
     let mut latest = BTreeMap::new();
     for (delivery, journey) in arrivals {
-        let hops = path(journey, delivery);
-        let route: Vec<_> =
-            hops.iter().map(|hop| (hop.from, hop.to, hop.targets().next().filter(|_| journey.is_queued()))).collect();
-        let ahead = latest.entry((delivery.session, journey.key.producer, journey.origin, route)).or_insert(journey);
+        let hops = path(ledger, journey, delivery);
+        let target = |hop: &Hop<'_>| hop.flows.first().filter(|_| journey.is_queued()).map(|flow| flow.target.clone());
+        let route: Vec<_> = hops.iter().map(|hop| (hop.from, hop.to, target(hop))).collect();
+        let ahead = latest.entry((delivery.session, stream(ledger, journey), route)).or_insert(journey);
         if ahead.key <= journey.key {
             *ahead = journey;
         } else if journey.confirmed.is_some() && !may_have_been_in_doubt(ledger, weather, journey, &hops) {
             let name = ledger.sessions[delivery.session.0].name();
-            let detail =
-                format!("reached {name} after #{}, which was sent later and came the same way", ahead.key.number);
+            let detail = format!("reached {name} after #{}, which was sent later and came the same way", ahead.number());
             violations.push(Violation::of(Rule::Order, journey, detail));
         }
     }
 }
 
+/// The messages that keep their order among themselves.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Stream<'a> {
+    producer: usize,
+    origin: &'a NodeName,
+    destination: &'a Destination,
+    priority: Option<u8>,
+    group: Option<&'a str>,
+}
+
+pub(super) fn stream<'a>(ledger: &Ledger<'_>, journey: &'a Journey<'_>) -> Stream<'a> {
+    let Journey { producer, origin, ref destination, .. } = *journey;
+    let ranked = !producer.priorities.is_empty() && ledger.plan.topology.policies.of(destination).prioritized;
+    Stream {
+        producer: journey.key.message.producer,
+        origin,
+        destination,
+        priority: ranked.then(|| producer.priority_of(journey.number())),
+        group: producer.group_of(journey.number()),
+    }
+}
+
 /// The hops that brought the message to this delivery.
-fn path<'a>(journey: &'a Journey<'a>, delivery: &Delivery<'_>) -> Vec<&'a Hop<'a>> {
-    let toward = |hop: &Hop<'_>| journey.is_queued() || hop.targets().any(|target| target == delivery.node);
+fn path<'a>(ledger: &Ledger<'_>, journey: &'a Journey<'a>, delivery: &Delivery<'_>) -> Vec<&'a Hop<'a>> {
+    let session = &ledger.sessions[delivery.session.0];
+    let visited = |node| ledger.sessions.iter().any(|it| it.durable == session.durable && it.node == node);
+    let toward = |hop: &Hop<'_>| match session.durable {
+        _ if journey.is_queued() => true,
+        Some(_) => hop.targets().any(visited),
+        None => hop.subscription().is_none() && hop.targets().any(|target| target == delivery.node),
+    };
     journey.hops.iter().filter(|hop| hop.at <= delivery.at && toward(hop)).collect()
 }
 
@@ -45,12 +77,16 @@ fn may_have_been_in_doubt(
     journey: &Journey<'_>,
     hops: &[&Hop<'_>],
 ) -> bool {
+    let wanted = |node: &NodeName, before| {
+        let mut sessions = ledger.sessions_of(&journey.destination).chain(ledger.durables_of(&journey.destination));
+        sessions.any(|session| session.node != node && session.life.start <= before)
+            || ledger.plan.topology.policies.of(&journey.destination).history.is_some()
+    };
     hops.iter().any(|hop| !hop.acknowledged)
         || journey.rests().any(|rest| {
-            let wanted = |before| {
-                let mut sessions = ledger.sessions_of(journey.destination());
-                sessions.any(|session| session.node != rest.node && session.life.start <= before)
-            };
-            weather.breaks(rest.node).iter().any(|span| overlap(span, &rest.span) && wanted(span.end))
+            // A topic's copies leave a node one by one.
+            let onward = hops.iter().filter(|hop| !journey.is_queued() && hop.from == rest.node).map(|hop| hop.at);
+            let held = rest.span.start..onward.fold(rest.span.end, Duration::max);
+            weather.breaks(rest.node).iter().any(|span| overlap(span, &held) && wanted(rest.node, span.end))
         })
 }

@@ -1,4 +1,4 @@
-//! Random topologies: connected, with cycles, costs, one-way links, filters and limits.
+//! Random topologies: connected, with cycles, costs, one-way links, filters, limits and rules.
 
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
@@ -13,14 +13,14 @@ const FILTERS: [&str; 4] = [
 ];
 
 /// The text of a topology file.
-pub(super) fn draw(dice: &mut Dice, nodes: RangeInclusive<u64>) -> String {
+pub(super) fn draw(dice: &mut Dice, nodes: RangeInclusive<u64>, featured: bool) -> String {
     // Small graphs run faster, and their failures are easier to read.
     let count = dice.number(nodes.clone()).min(dice.number(*nodes.start()..=2 * nodes.end()));
     let mut lines = vec!["nodes:".to_owned()];
     for node in 1..=count {
         let store = match dice.chance(6) {
             true => "kind: memory".to_owned(),
-            false => format!("segment_size: {}MiB", dice.pick(&[1, 1, 4])),
+            false => format!("segment_size: {}", dice.pick(&["64KiB", "64KiB", "256KiB", "1MiB", "4MiB"])),
         };
         let limits = if dice.chance(10) { ", limits: {memory: 16MiB}" } else { "" };
         lines.push(format!("  n{node}: {{address: \"n{node}:7400\", store: {{{store}}}{limits}}}"));
@@ -38,11 +38,28 @@ pub(super) fn draw(dice: &mut Dice, nodes: RangeInclusive<u64>) -> String {
         let filter = if dice.chance(15) { format!(", {}", dice.pick(&FILTERS)) } else { String::new() };
         lines.push(format!("  - {{{ends}, cost: {}{filter}}}", dice.pick(&[1, 1, 1, 2, 5, 10])));
     }
+    let mut rules = if featured { rules(dice) } else { Vec::new() };
     if dice.chance(35) {
         let (memory, store) = (*dice.pick(&[64, 1024]), *dice.pick(&[256, 8192]));
-        lines.push("destinations:".to_owned());
-        lines.push(format!("  - {{match: \"queue://sim.b\", memory_limit: {memory}KiB, store_limit: {store}KiB}}"));
-        lines.push(format!("  - {{match: \"topic://sim.b\", memory_limit: {memory}KiB}}"));
+        rules.push(format!(r#"match: "queue://sim.b", memory_limit: {memory}KiB, store_limit: {store}KiB"#));
+        rules.push(format!(r#"match: "topic://sim.b", memory_limit: {memory}KiB"#));
     }
+    lines.extend((!rules.is_empty()).then(|| "destinations:".to_owned()));
+    lines.extend(rules.into_iter().map(|rule| format!("  - {{{rule}}}")));
     lines.join("\n") + "\n"
+}
+
+fn rules(dice: &mut Dice) -> Vec<String> {
+    let (count, pending, keep) = (*dice.pick(&[1, 5, 40]), *dice.pick(&[5, 50]), dice.chance(50));
+    let (timeout, policy) = (dice.span(200..=3_000), dice.pick(&["drop", "disconnect"]));
+    let targets = r#"["queue://sim.c", {to: "topic://sim.a", selector: "color = 'red'"}]"#;
+    let all = [
+        r#"match: "queue://sim.urgent", prioritized: true"#.to_owned(),
+        r#"match: "queue://sim.a", redelivery: {max: 2, delay: 300ms, backoff: 2}, dead_letter: "queue://DLQ.*""#.to_owned(),
+        format!(r#"match: "queue://sim.tight", memory_limit: 32KiB, store_limit: 32KiB, send_timeout: {timeout}"#),
+        format!(r#"match: "queue://sim.split", forward_to: {targets}, keep: {keep}"#),
+        format!(r#"match: "topic://sim.news", history: {count}"#),
+        format!(r#"match: "topic://sim.ticks", slow_subscribers: {policy}, pending_limit: {pending}"#),
+    ];
+    all.into_iter().filter(|_| dice.chance(60)).collect()
 }

@@ -2,6 +2,7 @@
 
 mod dice;
 mod faults;
+mod features;
 mod graph;
 mod shrink;
 #[cfg(test)]
@@ -14,6 +15,7 @@ use std::time::Duration;
 
 use self::dice::Dice;
 pub(super) use self::shrink::shrink;
+use self::workload::Mood;
 use super::plan::Plan;
 use super::scenario::{Bandwidth, Conditions, Scenario, Share, Span};
 use crate::topology::Topology;
@@ -35,13 +37,14 @@ pub(super) enum Subject {
 pub(super) fn draw(subject: &Subject, seed: u64) -> (Scenario, Topology) {
     let mut dice = Dice::new(seed);
     let mut scenario = Scenario { seed: Some(seed), ..Scenario::default() };
+    let featured = dice.chance(75);
     let topology = match subject {
         Subject::File { path, topology } => {
             scenario.topology = Some(path.clone().into());
             topology.clone()
         }
         Subject::Graphs(nodes) => {
-            let text = graph::draw(&mut dice, nodes.clone());
+            let text = graph::draw(&mut dice, nodes.clone(), featured);
             let topology = Topology::parse(&text, Path::new("random graph")).expect("a drawn graph is valid");
             scenario.mesh = Some(text.into());
             topology
@@ -51,7 +54,7 @@ pub(super) fn draw(subject: &Subject, seed: u64) -> (Scenario, Topology) {
     // Megabytes would take hours over a poor network.
     let bulky = dice.chance(15);
     scenario.network = network(&mut dice, &topology, bulky).into_iter().map(Into::into).collect();
-    workload::draw(&mut dice, &topology, busy, bulky, &mut scenario);
+    workload::draw(&mut dice, &topology, Mood { busy, bulky, featured }, &mut scenario);
     // Some promises hold only while nothing goes wrong.
     if dice.chance(80) {
         faults::draw(&mut dice, &topology, busy, &mut scenario);

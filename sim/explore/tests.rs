@@ -33,6 +33,20 @@ fn every_size_of_graph_and_every_kind_of_fault_is_drawn() {
 }
 
 #[test]
+fn every_feature_is_drawn_and_can_be_shrunk_away() {
+    let drawn: Vec<_> = (0..300).map(|seed| draw(&GRAPHS, seed)).collect();
+    let features: BTreeSet<_> = drawn.iter().flat_map(|(scenario, topology)| scenario.features(topology)).collect();
+    assert_eq!(features.len(), 19, "{features:?}");
+    // These come with a client's destination, or are all that it does.
+    let inherent = BTreeSet::from(["browsing", "forward_to", "send_timeout", "slow_subscribers", "virtual_topics"]);
+    for (large, topology) in drawn.iter().take(60) {
+        let clients = |scenario: &Scenario| scenario.producers.len() + scenario.consumers.len();
+        let small = shrink(large.clone(), topology, u32::MAX, |candidate| clients(candidate) == clients(large));
+        assert!(small.features(topology).is_subset(&inherent), "{}", small.to_yaml());
+    }
+}
+
+#[test]
 fn shrinking_keeps_only_what_the_failure_needs() {
     let fails = |scenario: &Scenario| {
         scenario.faults.iter().any(|fault| matches!(fault.effect, Effect::Crash(_)))

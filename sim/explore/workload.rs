@@ -1,11 +1,12 @@
-//! Random producers and consumers. A new feature joins as one more entry of [`PARTS`], or as a trait of a client.
+//! Random producers and consumers. Each destination gets one of the [`PARTS`], and then its [`features`].
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::dice::Dice;
+use super::features::{self, Firsts};
 use crate::identity::NodeName;
-use crate::message::{Destination, Kind, Pattern};
+use crate::message::{Destination, Kind, Pattern, VirtualQueue};
 use crate::sim::scenario::{Consumer, Move, NodeRef, Parsed, Producer, Scenario, Size, Span, Stall};
 use crate::time::millis;
 use crate::topology::Topology;
@@ -22,34 +23,62 @@ const PARTS: [(Kind, Part); 6] = [
     (Kind::Topic, restless),
 ];
 
+const VIRTUAL_TOPIC: &str = "topic://VirtualTopic.sim";
+
 /// Well over what credit lets a consumer draw that takes nothing.
 const BULK_BYTES: u64 = 20 << 20;
 
-struct Workload<'a> {
-    dice: &'a mut Dice,
-    topology: &'a Topology,
-    scenario: &'a mut Scenario,
+/// What kind of run it is.
+#[derive(Clone, Copy)]
+pub(super) struct Mood {
     /// How long clients come and go.
-    busy: Duration,
+    pub(super) busy: Duration,
+    /// It moves megabytes.
+    pub(super) bulky: bool,
+    /// Its clients do more than send and acknowledge.
+    pub(super) featured: bool,
 }
 
-pub(super) fn draw(dice: &mut Dice, topology: &Topology, busy: Duration, bulky: bool, scenario: &mut Scenario) {
+pub(super) struct Workload<'a> {
+    pub(super) dice: &'a mut Dice,
+    pub(super) topology: &'a Topology,
+    pub(super) scenario: &'a mut Scenario,
+    pub(super) busy: Duration,
+    /// They join the scenario as they are, when the others have their features.
+    pub(super) late_consumers: Vec<Consumer>,
+}
+
+pub(super) fn draw(dice: &mut Dice, topology: &Topology, mood: Mood, scenario: &mut Scenario) {
     let mut parts: Vec<(Kind, Part)> = Vec::new();
-    if bulky {
+    if mood.bulky {
         parts.extend([(*dice.pick(&[Kind::Queue, Kind::Queue, Kind::Topic]), jam as Part), (Kind::Queue, steady)]);
     }
+    let plain = parts.len();
     parts.extend((0..dice.number(1..=3)).map(|_| *dice.pick(&PARTS)));
     parts.extend(dice.chance(30).then_some((Kind::Queue, backlog as Part)));
     let mut unused = destinations(topology);
-    let mut workload = Workload { dice, topology, scenario, busy };
-    for (kind, part) in parts {
+    let mut workload = Workload { dice, topology, scenario, busy: mood.busy, late_consumers: Vec::new() };
+    for (index, (kind, part)) in parts.into_iter().enumerate() {
+        let featured = mood.featured && index >= plain;
         let choices: Vec<_> = unused.iter().filter(|destination| destination.kind() == kind).cloned().collect();
-        if !choices.is_empty() {
-            let destination = workload.dice.pick(&choices);
-            unused.remove(destination);
-            part(&mut workload, destination);
+        if choices.is_empty() {
+            continue;
         }
+        let destination = match featured && kind == Kind::Topic && workload.dice.chance(20) {
+            true => VIRTUAL_TOPIC.parse().expect("a valid name"),
+            false => workload.dice.pick(&choices).clone(),
+        };
+        unused.remove(&destination);
+        let firsts = Firsts { producer: workload.scenario.producers.len(), consumer: workload.scenario.consumers.len() };
+        part(&mut workload, &destination);
+        if featured {
+            features::add(&mut workload, &destination, firsts);
+        }
+        workload.serve_copies(&destination);
     }
+    let Workload { scenario, late_consumers, .. } = workload;
+    scenario.consumers.extend(late_consumers.into_iter().map(Into::into));
+    (1..).zip(&mut scenario.consumers).for_each(|(number, consumer)| consumer.name = format!("c{number}"));
 }
 
 /// A few names of its own, and one for each rule and filter of the topology.
@@ -60,6 +89,7 @@ fn destinations(topology: &Topology) -> BTreeSet<Destination> {
         Destination::new(pattern.kind(), &parts.collect::<Vec<_>>().join(".")).ok()
     };
     let named = filters.chain(topology.policies.rules.iter().map(|rule| &rule.pattern)).filter_map(example);
+    let named = named.filter(|destination| !destination.is_advisory());
     let own = ["queue://sim.a", "queue://sim.b", "queue://sim.c", "topic://sim.a", "topic://sim.b"];
     named.chain(own.map(|name| name.parse().expect("a valid name"))).collect()
 }
@@ -137,6 +167,20 @@ fn jam(workload: &mut Workload<'_>, destination: &Destination) {
 }
 
 impl Workload<'_> {
+    /// Adds consumers where a topology's rule or a virtual topic takes the destination's messages.
+    fn serve_copies(&mut self, destination: &Destination) {
+        let forwarding = self.topology.policies.of(destination).forwarding;
+        let mut targets: Vec<_> = forwarding.iter().flat_map(|it| &it.targets).map(|(to, _)| to.clone()).collect();
+        if VirtualQueue::is_virtual(destination) {
+            targets.extend(["A", "A", "B"].into_iter().filter_map(|group| VirtualQueue::fed(group, destination)));
+        }
+        for target in targets.iter().filter(|target| !target.is_advisory()) {
+            let mut consumer = self.consumer(target);
+            consumer.stop = self.dice.chance(30).then(|| self.dice.within(Duration::from_secs(1), self.busy));
+            self.late_consumers.push(consumer);
+        }
+    }
+
     fn node(&mut self) -> NodeRef {
         let names: Vec<&NodeName> = self.topology.nodes.keys().collect();
         (*self.dice.pick(&names)).clone().into()
@@ -161,30 +205,26 @@ impl Workload<'_> {
             3 => self.busy + Duration::from_secs(30),
             _ => self.dice.within(self.busy / 4, self.busy / 2).0,
         };
+        let name = format!("p{}", self.scenario.producers.len() + 1);
         Producer {
-            name: format!("p{}", self.scenario.producers.len() + 1),
-            node: self.node(),
-            to: Parsed(destination.clone()),
-            count: count as u32,
             start,
             every: Span(Duration::from_millis(millis(length) / count)),
             size: Size(size),
             persistent: self.dice.chance(75),
-            lifetime: None,
             window: *self.dice.pick(&[1, 1, 8, 50]),
-            moves: Vec::new(),
+            ..Producer::new(name, self.node(), Parsed(destination.clone()), count as u32)
         }
     }
 
-    fn consumer(&mut self, destination: &Destination) -> Consumer {
+    /// It gets its name at the end.
+    pub(super) fn consumer(&mut self, destination: &Destination) -> Consumer {
         let siblings = destination.name().rsplit_once('.').filter(|_| self.dice.chance(10));
         let wildcard = siblings.and_then(|(parent, _)| Pattern::new(destination.kind(), &format!("{parent}.*")).ok());
-        let name = format!("c{}", self.scenario.consumers.len() + 1);
-        let consumer = Consumer::new(name, self.node(), Parsed(wildcard.unwrap_or_else(|| destination.into())));
+        let consumer = Consumer::new(String::new(), self.node(), Parsed(wildcard.unwrap_or_else(|| destination.into())));
         Consumer { prefetch: *self.dice.pick(&[1, 10, 100]), ..consumer }
     }
 
-    fn moves(&mut self, start: Duration, length: Duration, percent: u64) -> Vec<Move> {
+    pub(super) fn moves(&mut self, start: Duration, length: Duration, percent: u64) -> Vec<Move> {
         let count = if self.dice.chance(percent) { self.dice.number(1..=3) } else { 0 };
         (0..count).map(|_| Move { at: self.dice.within(start, length), to: self.node() }).collect()
     }

@@ -138,7 +138,7 @@ impl Chart<'_> {
         for journey in self.ledger.journeys.values() {
             let Some(latency) = journey.latency() else { continue };
             let point =
-                points.entry((journey.key.producer, self.x(journey.sent) as u32 / 3)).or_insert((latency, journey));
+                points.entry((journey.key.message.producer, self.x(journey.sent) as u32 / 3)).or_insert((latency, journey));
             *point = if latency > point.0 { (latency, journey) } else { *point };
         }
         let Some(longest) = points.values().map(|(latency, _)| *latency).max() else {
@@ -155,10 +155,10 @@ impl Chart<'_> {
         }
         for (latency, journey) in points.into_values() {
             let (x, y) = (self.x(journey.sent), self.y - decades(latency) * DECADE);
-            write!(self.body, "<circle class=s{} cx='{x:.1}' cy='{y:.1}' r='2.2'>", journey.key.producer % COLOURS)?;
+            write!(self.body, "<circle class=s{} cx='{x:.1}' cy='{y:.1}' r='2.2'>", journey.key.message.producer % COLOURS)?;
             writeln!(self.body, "<title>{}: {}</title></circle>", Text(journey.name()), Clock(latency))?;
         }
-        for (index, producer) in self.ledger.plan.scenario.producers.iter().enumerate() {
+        for (index, producer) in self.ledger.plan.producers.iter().enumerate() {
             self.y += if index % 3 == 0 { 20.0 } else { 0.0 };
             let (x, y) = (LEFT + 10.0 + 285.0 * (index % 3) as f64, self.y);
             let name = clipped(&format!("{} to {}", producer.name, *producer.to), 42);

@@ -24,6 +24,8 @@ pub(super) struct Report {
     pub(super) seed: u64,
     pub(super) trace_hash: String,
     pub(super) passed: bool,
+    /// The parts of JMS's semantics that the scenario uses.
+    features: BTreeSet<&'static str>,
     pub(super) sent: usize,
     pub(super) confirmed: usize,
     /// A queue message counts once, and a topic message once for each subscription.
@@ -110,10 +112,11 @@ impl Report {
         let (mut delivered, mut repeats) = (0, 0);
         for journey in journeys() {
             let own = || journey.deliveries.iter().filter(|delivery| !delivery.swept);
-            let takers: BTreeSet<_> = own().map(|it| Some(it.session).filter(|_| !journey.is_queued())).collect();
+            let takers: BTreeSet<_> = own().map(|delivery| ledger.claim_of(journey, delivery)).collect();
             delivered += takers.len();
             repeats += own().count() - takers.len();
         }
+        let sends = || journeys().filter(|journey| (journey.key.firing, journey.key.copy) == (0, 0));
         let by_rule = verdict.by_rule();
         let duplicated = by_rule.get(&Rule::NoDuplicate).map_or(0, Vec::len);
         let failures = by_rule.into_iter().map(|(rule, violations)| {
@@ -135,8 +138,9 @@ impl Report {
             seed,
             trace_hash: outcome.history.trace_hash(),
             passed: verdict.violations.is_empty(),
-            sent: journeys().count(),
-            confirmed: journeys().filter(|journey| journey.confirmed.is_some()).count(),
+            features: ledger.plan.scenario.features(&ledger.plan.topology),
+            sent: sends().count(),
+            confirmed: sends().filter(|journey| journey.confirmed.is_some()).count(),
             delivered,
             lost: verdict.count(Fate::Lost),
             duplicated,
@@ -177,7 +181,7 @@ fn remaining(ledger: &Ledger<'_>, verdict: &Verdict) -> Vec<Remaining> {
     for (key, _) in verdict.fates.iter().filter(|(_, fate)| matches!(fate, Fate::Waiting | Fate::Late | Fate::Stuck)) {
         let journey = &ledger.journeys[key];
         if journey.is_queued() {
-            *places.entry((journey.custodian(ledger.end), journey.destination())).or_default() += 1;
+            *places.entry((journey.custodian(ledger.end), &journey.destination)).or_default() += 1;
         }
     }
     let each = places.into_iter().map(|((node, destination), messages)| Remaining {

@@ -51,7 +51,7 @@ impl fmt::Display for Summary<'_> {
             writeln!(out, "{gap}{mark:<9} {}: {}", checked.expected, checked.measured)?;
         }
         match report.passed {
-            true => writeln!(out, "\nPassed: G1 to G7 held."),
+            true => writeln!(out, "\nPassed: every guarantee held."),
             false => write!(out, "\n{}", Failures(report)),
         }
     }

@@ -12,13 +12,14 @@ use tokio::sync::oneshot;
 use tokio::task::coop::unconstrained;
 use tokio::time::Instant;
 
-use super::consumer::consume;
+use super::consumer::{Role, consume};
+use super::line::Line;
 use super::nodes::CLIENT_PORT;
 use super::producer::produce;
 use super::recorder::Recorder;
 use crate::identity::NodeName;
-use crate::message::Destination;
-use crate::protocol::stomp::client::{Client, ClientError};
+use crate::message::Pattern;
+use crate::protocol::stomp::client::{Client, ClientError, Headers};
 use crate::sim::history::{Event, MessageKey};
 use crate::sim::plan::Plan;
 use crate::sim::scenario::{Consumer, Parsed};
@@ -33,6 +34,14 @@ const RETRY: Duration = Duration::from_millis(100);
 const SWEEPER_PREFETCH: u32 = 1000;
 
 type Task = Pin<Box<dyn Future<Output = ()>>>;
+
+/// Where messages may be left when a scenario ends.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Hoard {
+    Queue(Pattern),
+    /// The subscription of the consumer with this index.
+    Durable(usize),
+}
 
 pub(super) struct Clients {
     pub(super) plan: Plan,
@@ -55,27 +64,30 @@ impl Clients {
             producing: Cell::new(plan.scenario.producers.len()),
             leash: Cell::default(),
         });
-        let consumers = (0..plan.scenario.consumers.len()).map(|index| {
-            clients
-                .task(async move |clients| consume(clients, Some(index), &clients.plan.scenario.consumers[index]).await)
+        let consumers = plan.scenario.consumers.iter().enumerate().map(|(index, consumer)| {
+            let role = Role { consumer: Some(index), durable: consumer.durable.then_some(index) };
+            clients.task(async move |clients| consume(clients, role, &clients.plan.scenario.consumers[index]).await)
         });
-        let producers = (0..plan.scenario.producers.len()).map(|index| {
-            clients.task(async move |clients| {
-                produce(clients, index).await;
-                clients.recorder.record(Event::Finished { producer: index });
-                clients.producing.update(|count| count - 1);
-            })
-        });
+        let producers =
+            (0..plan.scenario.producers.len()).map(|index| clients.task(async move |clients| produce(clients, index).await));
         clients.replace_all(world, consumers.chain(producers).collect());
         clients
     }
 
-    /// Replaces the scenario's clients by a consumer of each of these queues.
-    pub(super) fn sweep(self: &Rc<Self>, world: &World, queues: impl IntoIterator<Item = (NodeName, Destination)>) {
-        let sweepers = queues.into_iter().map(|(node, queue)| {
-            let sweeper = Consumer::new("the sweeper".to_owned(), node.into(), Parsed((&queue).into()));
-            let sweeper = Consumer { prefetch: SWEEPER_PREFETCH, ..sweeper };
-            self.task(async move |clients| consume(clients, None, &sweeper).await)
+    /// Replaces the scenario's clients by a sweeper in each of these places.
+    pub(super) fn sweep(self: &Rc<Self>, world: &World, places: impl IntoIterator<Item = (NodeName, Hoard)>) {
+        let sweepers = places.into_iter().map(|(node, hoard)| {
+            let (pattern, durable) = match hoard {
+                Hoard::Queue(queue) => (queue, None),
+                Hoard::Durable(index) => (self.plan.scenario.consumers[index].from.0.clone(), Some(index)),
+            };
+            let sweeper = Consumer {
+                prefetch: SWEEPER_PREFETCH,
+                // With another selector, it would be another subscription.
+                selector: durable.and_then(|index| self.plan.scenario.consumers[index].selector.clone()),
+                ..Consumer::new("the sweeper".to_owned(), node.into(), Parsed(pattern))
+            };
+            self.task(async move |clients| consume(clients, Role { consumer: None, durable }, &sweeper).await)
         });
         self.replace_all(world, sweepers.collect());
     }
@@ -104,6 +116,11 @@ impl Clients {
         });
     }
 
+    pub(super) fn finish(&self, producer: usize) {
+        self.recorder.record(Event::Finished { producer });
+        self.producing.update(|count| count - 1);
+    }
+
     pub(super) fn producers_are_done(&self) -> bool {
         self.producing.get() == 0
     }
@@ -119,11 +136,11 @@ impl Clients {
     }
 
     /// Fails, after a pause, if the node does not serve.
-    pub(super) async fn connect(&self, node: &NodeName) -> Option<Client> {
+    pub(super) async fn connect(&self, node: &NodeName, headers: Headers<'_>) -> Option<Line<'_>> {
         if let Ok(stream) = self.network.connect(node, CLIENT_PORT)
-            && let Ok(Ok(client)) = tokio::time::timeout(FAREWELL, Client::connect(Box::new(stream), &[])).await
+            && let Ok(Ok(client)) = tokio::time::timeout(FAREWELL, Client::connect(Box::new(stream), headers)).await
         {
-            return Some(client);
+            return Some(Line::new(client, &self.recorder));
         }
         tokio::time::sleep(RETRY).await;
         None

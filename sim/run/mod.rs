@@ -3,6 +3,7 @@
 mod clients;
 mod consumer;
 mod director;
+mod line;
 mod nodes;
 mod producer;
 mod recorder;
@@ -12,7 +13,7 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Duration;
 
-use self::clients::Clients;
+use self::clients::{Clients, Hoard};
 use self::director::Director;
 pub(super) use self::recorder::ControlTraffic;
 use self::recorder::Recorder;
@@ -24,7 +25,6 @@ use super::plan::Plan;
 use super::scenario::{Expectation, FOREVER};
 use super::world::{Counters, World};
 use crate::identity::NodeName;
-use crate::message::Destination;
 
 /// How long a run goes on after all that was owed has arrived, so that a stray copy can show itself.
 const LINGER: Duration = Duration::from_secs(2);
@@ -92,16 +92,16 @@ impl Run<'_> {
         })
     }
 
-    /// Ends every fault, and empties every queue on every node that its messages can have come to.
+    /// Ends every fault, and empties every queue and durable subscription on every node that its messages can have come to.
     fn sweep(&mut self, clients: &Rc<Clients>) {
         let now = self.world.now();
-        let queues = queues_in_use(&Ledger::new(self.plan, &self.recorder.lock().history, now));
+        let hoards = hoards(&Ledger::new(self.plan, &self.recorder.lock().history, now));
         self.recorder.record(Event::Sweep);
-        if queues.is_empty() {
+        if hoards.is_empty() {
             return;
         }
         let recovery = if self.director.end_all_faults(now) { PATIENCE } else { Duration::ZERO };
-        clients.sweep(&self.world, queues);
+        clients.sweep(&self.world, hoards);
         self.step_until(now + recovery, now + SWEEP_LIMIT, |ledger, quiet| {
             quiet >= PATIENCE || check::outstanding(ledger, true) < Outstanding::Owed
         });
@@ -142,21 +142,26 @@ impl Run<'_> {
     }
 }
 
-fn queues_in_use(ledger: &Ledger<'_>) -> BTreeSet<(NodeName, Destination)> {
+fn hoards(ledger: &Ledger<'_>) -> BTreeSet<(NodeName, Hoard)> {
+    let everywhere = || ledger.plan.topology.nodes.keys();
     let (mut visited, mut unsettled) = (BTreeSet::new(), BTreeSet::new());
     for journey in ledger.journeys.values().filter(|journey| journey.is_queued()) {
         let nodes = journey.hops.iter().map(|hop| hop.to).chain([journey.origin]);
-        visited.extend(nodes.map(|node| (node, journey.destination())));
-        if journey.deliveries.iter().all(|delivery| delivery.acknowledged.is_none()) {
-            unsettled.insert(journey.destination());
+        visited.extend(nodes.map(|node| (node, &journey.destination)));
+        if !journey.is_settled() {
+            unsettled.insert(&journey.destination);
         }
     }
     // What is left may still follow the demand of a consumer that is just leaving, to a node that it never saw.
     for queue in unsettled {
-        visited.extend(ledger.plan.topology.nodes.keys().map(|node| (node, queue)));
+        visited.extend(everywhere().map(|node| (node, queue)));
     }
-    let with_dead_letters = visited.into_iter().flat_map(|(node, queue)| {
-        [queue.clone(), ledger.plan.topology.policies.of(queue).dead_letter].map(|queue| (node.clone(), queue))
-    });
-    with_dead_letters.collect()
+    let mut hoards = BTreeSet::new();
+    for (node, queue) in visited {
+        let dead_letters = &ledger.plan.topology.policies.of(queue).dead_letter;
+        hoards.extend([queue, dead_letters].map(|queue| (node.clone(), Hoard::Queue(queue.into()))));
+    }
+    let durables: BTreeSet<_> = ledger.sessions.iter().filter_map(|session| session.durable).collect();
+    hoards.extend(durables.into_iter().flat_map(|it| everywhere().map(move |node| (node.clone(), Hoard::Durable(it)))));
+    hoards
 }

@@ -7,11 +7,14 @@ use std::time::Duration;
 use crate::identity::NodeName;
 use crate::link::Tap;
 use crate::mesh::wire::{ConnectionId, Control, Frame, LaneId, Note, Transfer};
-use crate::message::Pattern;
-use crate::sim::history::{Channel, Event, History, MessageKey, SessionId};
+use crate::message::{DEAD_LETTER_CAUSE, Destination, Pattern};
+use crate::sim::history::{Channel, DeliveryId, Event, History, Label, MessageKey, Receipt, SessionId};
 
 /// Changes to the routes that are further apart than this are counted as two bursts.
 const BURST_GAP: Duration = Duration::from_secs(1);
+
+/// What a fired message has of the schedule that it came from: the id that it was sent with.
+const JOB: &str = "scheduledJobId";
 
 /// Clones are handles to the same record.
 #[derive(Clone, Default)]
@@ -27,6 +30,7 @@ pub(super) struct Record {
     pub(super) broken: bool,
     sent: BTreeSet<MessageKey>,
     sessions: usize,
+    deliveries: usize,
     /// For encoding frames, to learn their length.
     scratch: Vec<u8>,
 }
@@ -54,11 +58,11 @@ impl Recorder {
         self.lock().push(event);
     }
 
-    pub(super) fn subscribing(&self, consumer: Option<usize>, node: &NodeName, pattern: &Pattern) -> SessionId {
+    pub(super) fn subscribing(&self, consumer: Option<usize>, durable: Option<usize>, node: &NodeName, pattern: &Pattern) -> SessionId {
         let mut record = self.lock();
         let session = SessionId(record.sessions);
         record.sessions += 1;
-        record.push(Event::Subscribing { session, consumer, node: node.clone(), pattern: pattern.clone() });
+        record.push(Event::Subscribing { session, consumer, durable, node: node.clone(), pattern: pattern.clone() });
         session
     }
 
@@ -101,14 +105,41 @@ impl Record {
         message
     }
 
+    /// Which copy of which message has these properties and this id, in this destination.
+    pub(super) fn label(
+        &mut self,
+        property: impl Fn(&str) -> Option<String>,
+        id: &str,
+        destination: Destination,
+        seen_at: &NodeName,
+    ) -> Option<Label> {
+        let message = self.identify(property(MessageKey::HEADER).as_deref(), seen_at)?;
+        // A later firing's id is that of the first, and its number.
+        let firing = property(JOB).and_then(|job| id.strip_prefix(&job)?.strip_prefix(':')?.parse().ok());
+        Some(Label { message, firing: firing.unwrap_or(0), destination })
+    }
+
+    pub(super) fn delivered(&mut self, session: SessionId, label: Label, receipt: Receipt) -> DeliveryId {
+        self.push(Event::Delivered { session, label, receipt });
+        self.deliveries += 1;
+        DeliveryId(self.deliveries - 1)
+    }
+
     fn transfer(&mut self, channel: Channel, Transfer { waybill, message }: &Transfer) {
-        let key = message.head.properties.iter().find(|(name, _)| name == MessageKey::HEADER);
-        let Some(key) = self.identify(key.map(|(_, value)| value.to_string()).as_deref(), &channel.from) else {
+        let head = &message.head;
+        // A reply is judged where it arrives.
+        if head.destination.kind().is_temporary() {
+            return;
+        }
+        let original = head.extras.as_ref().and_then(|extras| extras.original_destination.as_ref());
+        let destination = original.filter(|_| head.property(DEAD_LETTER_CAUSE).is_some()).unwrap_or(&head.destination);
+        let property = |name: &str| head.property(name).map(ToString::to_string);
+        let Some(label) = self.label(property, &head.id.to_string(), destination.clone(), &channel.from) else {
             return;
         };
         let flows = waybill.flows.iter().map(|(flow, key)| (*flow, key.as_deref().cloned())).collect();
         let (lane, number, cost) = (waybill.lane, waybill.number, message.cost());
-        self.push(Event::Transfer { channel, message: key, lane, number, cost, flows });
+        self.push(Event::Transfer { channel, label, lane, number, cost, flows });
     }
 
     fn control(&mut self, from: &NodeName, to: &NodeName, connection: ConnectionId, control: &Control) {

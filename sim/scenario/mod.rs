@@ -1,24 +1,29 @@
 //! What a simulation is told to do. `run` reads this from YAML, `explore` draws it, and the shrinker writes it back.
 
+mod clients;
 mod fault;
+mod features;
 mod load;
 #[cfg(test)]
 mod tests;
 mod validate;
+mod validate_clients;
 mod values;
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize, Serializer};
 
+pub(super) use self::clients::{
+    Consumer, Move, Producer, Refuse, Resend, ResendMark, Schedule, Stall, Temporary, Transaction, whereabouts,
+};
 pub(super) use self::fault::{Effect, Fault, Flap, Restore, Skew, SlowDisk};
 #[cfg(test)]
 pub(super) use self::load::parse;
 pub(super) use self::load::{load, portable};
 pub(super) use self::validate::check as validate;
-pub(super) use self::values::{Bandwidth, Located, Offset, Parsed, Share, Size, Span};
+pub(super) use self::values::{Bandwidth, Located, Offset, Parsed, Selection, Share, Size, Span};
 use crate::identity::NodeName;
-use crate::message::{Destination, Pattern};
 
 /// Later than any run ends, yet safe to add to.
 pub(super) const FOREVER: Duration = Duration::from_secs(1 << 32);
@@ -87,73 +92,6 @@ pub(super) struct Conditions {
     pub(super) mtu: Option<u16>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct Producer {
-    pub(super) name: String,
-    pub(super) node: NodeRef,
-    pub(super) to: Parsed<Destination>,
-    pub(super) count: u32,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub(super) start: Span,
-    /// The pause between messages.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub(super) every: Span,
-    #[serde(default = "Producer::default_size")]
-    pub(super) size: Size,
-    #[serde(default = "yes", skip_serializing_if = "Clone::clone")]
-    pub(super) persistent: bool,
-    /// Each message expires this long after it is sent, by the clock of the node that it is sent to.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(super) lifetime: Option<Span>,
-    /// How many messages may await their receipts.
-    #[serde(default = "one")]
-    pub(super) window: u32,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub(super) moves: Vec<Move>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct Consumer {
-    pub(super) name: String,
-    pub(super) node: NodeRef,
-    pub(super) from: Parsed<Pattern>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub(super) start: Span,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(super) stop: Option<Span>,
-    #[serde(default = "Consumer::default_prefetch")]
-    pub(super) prefetch: u32,
-    /// The time spent on each message before it is acknowledged.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub(super) work: Span,
-    /// It drops its socket when it stops or moves, without waiting for the receipts of its acknowledgements.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub(super) abrupt: bool,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub(super) stalls: Vec<Stall>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub(super) moves: Vec<Move>,
-}
-
-/// A time in which a consumer keeps what it is given, and acknowledges nothing.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct Stall {
-    pub(super) at: Span,
-    #[serde(rename = "for", default, skip_serializing_if = "Option::is_none")]
-    pub(super) lasts: Option<Span>,
-}
-
-/// A client reconnects to another node.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct Move {
-    pub(super) at: Span,
-    pub(super) to: NodeRef,
-}
-
 /// What a scenario's author wants beyond the guarantees, which are always checked.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
@@ -196,6 +134,18 @@ pub(super) enum Expectation {
         at_least: Option<u64>,
         at_most: Option<u64>,
     },
+    /// The requests of a producer that got a reply.
+    Replies {
+        to: Located<String>,
+        at_least: Option<u64>,
+        at_most: Option<u64>,
+    },
+    /// The messages of a producer that found no room within the `send_timeout`.
+    Refused {
+        of: Located<String>,
+        at_least: Option<u64>,
+        at_most: Option<u64>,
+    },
     DeadLettered {
         at_least: Option<u64>,
         at_most: Option<u64>,
@@ -210,21 +160,13 @@ fn one_a_line<T: Serialize, S: Serializer>(entries: &[T], serializer: S) -> Resu
     serializer.collect_seq(entries.iter().map(serde_saphyr::FlowMap))
 }
 
-fn yes() -> bool {
-    true
-}
-
-fn one() -> u32 {
-    1
-}
-
 impl Scenario {
     /// When the last thing that the scenario schedules happens, if no producer has to wait.
     pub(super) fn script_end(&self) -> Duration {
         let moves = |moves: &[Move]| moves.iter().map(|change| change.at.0).collect::<Vec<_>>();
         let mut times = Vec::new();
         for producer in &self.producers {
-            times.push(producer.start.0 + producer.every.0 * producer.count);
+            times.push(producer.start.0 + producer.every.0 * producer.count + producer.delay_of(producer.firings() - 1));
             times.extend(moves(&producer.moves));
         }
         for consumer in &self.consumers {
@@ -284,40 +226,4 @@ impl Conditions {
 /// Whether `pair` names these two nodes, in either order.
 pub(super) fn joins([first, second]: &[NodeRef; 2], one: &NodeName, other: &NodeName) -> bool {
     (**first == *one && **second == *other) || (**first == *other && **second == *one)
-}
-
-/// The node that a client which began at `first` uses at `time`, and when it next moves.
-pub(super) fn whereabouts<'a>(first: &'a NodeName, moves: &'a [Move], time: Duration) -> (&'a NodeName, Duration) {
-    let past = moves.iter().filter(|change| change.at.0 <= time).max_by_key(|change| change.at);
-    let next = moves.iter().map(|change| change.at.0).filter(|&at| at > time).min();
-    (past.map_or(first, |change| &change.to), next.unwrap_or(FOREVER))
-}
-
-impl Producer {
-    fn default_size() -> Size {
-        Size(100)
-    }
-}
-
-impl Consumer {
-    /// One that is there all along, and keeps up.
-    pub(super) fn new(name: String, node: NodeRef, from: Parsed<Pattern>) -> Self {
-        let (start, stop, work, abrupt, stalls, moves) = Default::default();
-        Self { name, node, from, start, stop, prefetch: Self::default_prefetch(), work, abrupt, stalls, moves }
-    }
-
-    fn default_prefetch() -> u32 {
-        100
-    }
-
-    /// When the stall that covers `time` ends.
-    pub(super) fn stalled_until(&self, time: Duration) -> Option<Duration> {
-        let spans = self.stalls.iter().map(|stall| stall.at.0..stall.at.0 + stall.lasts.map_or(FOREVER, |span| span.0));
-        spans.filter(|span| span.contains(&time)).map(|span| span.end).max()
-    }
-
-    /// It always takes a message the moment it is offered one.
-    pub(super) fn is_prompt(&self) -> bool {
-        self.work.0.is_zero() && self.stalls.is_empty()
-    }
 }

@@ -2,8 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::values::MAX_SPAN;
-use super::{Conditions, Consumer, Effect, Expectation, Fault, Located, NodeRef, Producer, Scenario, Size, Span};
+use super::{Conditions, Consumer, Effect, Expectation, Fault, Located, NodeRef, Producer, Scenario, Size, Span, validate_clients};
 use crate::topology::{StoreSettings, Topology};
 use crate::yaml::{Error, Place, did_you_mean};
 
@@ -38,8 +37,9 @@ pub(in crate::sim) fn check(scenario: &Scenario, topology: &Topology) -> Result<
     for producer in &scenario.producers {
         name(&producer.name, producer.place)?;
         validator.producer(producer)?;
-        messages += u64::from(producer.count);
-        bytes = bytes.saturating_add(producer.size.0.saturating_mul(producer.count.into()));
+        let count = u64::from(producer.count) * u64::from(producer.firings());
+        messages += count;
+        bytes = bytes.saturating_add(producer.size.0.saturating_mul(count));
         let most = format!("a scenario can send at most {MAX_MESSAGES} messages, and {} in all", Size(MAX_BYTES));
         require(messages <= MAX_MESSAGES && bytes <= MAX_BYTES, producer, &most)?;
     }
@@ -59,7 +59,7 @@ pub(in crate::sim) fn check(scenario: &Scenario, topology: &Topology) -> Result<
     })
 }
 
-fn require<T>(holds: bool, at: &Located<T>, cause: &str) -> Result<(), Error> {
+pub(super) fn require<T>(holds: bool, at: &Located<T>, cause: &str) -> Result<(), Error> {
     if holds { Ok(()) } else { Err(at.error(cause)) }
 }
 
@@ -122,19 +122,13 @@ impl Validator<'_> {
                 format!("`{node}` refuses a message of {}: its `message_size` is {}", producer.size, Size(most));
             require(producer.size.0 <= most, node, &cause)?;
         }
-        require(producer.count > 0 && producer.window > 0, producer, "`count` and `window` must be at least 1")?;
-        let cause = format!("`count` times `every` is longer than {}", Span(MAX_SPAN));
-        require(producer.every.0 * producer.count <= MAX_SPAN, producer, &cause)
+        validate_clients::producer(producer)
     }
 
     fn consumer(&self, consumer: &Located<Consumer>) -> Result<(), Error> {
         self.node(&consumer.node)?;
         consumer.moves.iter().try_for_each(|change| self.node(&change.to))?;
-        require(consumer.prefetch > 0, consumer, "`prefetch` must be at least 1")?;
-        require(consumer.stop.is_none_or(|stop| stop > consumer.start), consumer, "`stop` must be later than `start`")?;
-        let mut times = consumer.moves.iter().map(|it| it.at).chain(consumer.stalls.iter().map(|it| it.at));
-        let in_time = times.all(|at| consumer.stop.is_none_or(|stop| at < stop));
-        require(in_time, consumer, "a consumer cannot move or stall once it has stopped")
+        validate_clients::consumer(consumer)
     }
 
     fn fault(&self, fault: &Located<Fault>) -> Result<(), Error> {
@@ -179,6 +173,9 @@ impl Validator<'_> {
             Expectation::Delivered { .. } | Expectation::Relinked { .. } => Ok(()),
             Expectation::Latency { of, .. } => {
                 named("producer", of, self.scenario.producers.iter().map(|it| &*it.name))
+            }
+            Expectation::Replies { to: name, at_least, at_most } | Expectation::Refused { of: name, at_least, at_most } => {
+                named("producer", name, self.scenario.producers.iter().map(|it| &*it.name)).and(range(at_least, at_most))
             }
             Expectation::Consumed { by, at_least, at_most } => {
                 named("consumer", by, self.scenario.consumers.iter().map(|it| &*it.name)).and(range(at_least, at_most))

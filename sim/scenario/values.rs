@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use crate::selector::{Selector, SelectorError, Typing};
 use crate::yaml::{self, Place, Spanned};
 
 /// Keeps every sum of times far from overflow.
@@ -22,6 +23,10 @@ pub(in crate::sim) struct Located<T> {
 /// A value that is read by its `FromStr` and written by its `Display`.
 #[derive(Clone, Debug, PartialEq)]
 pub(in crate::sim) struct Parsed<T>(pub(in crate::sim) T);
+
+/// A selector, as a STOMP client's is read.
+#[derive(Clone, Debug, PartialEq)]
+pub(in crate::sim) struct Selection(pub(in crate::sim) Selector);
 
 /// A duration, or a time since the run began.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -138,6 +143,20 @@ fn write_exactly(formatter: &mut fmt::Formatter<'_>, amount: u64, units: &[(&str
     let fits = units.iter().find(|(_, scale)| amount > 0 && amount.is_multiple_of(*scale));
     let (unit, scale) = fits.unwrap_or(&units[units.len() - 1]);
     write!(formatter, "{}{unit}", amount / scale)
+}
+
+impl FromStr for Selection {
+    type Err = SelectorError;
+
+    fn from_str(text: &str) -> Result<Self, SelectorError> {
+        Selector::parse(text, Typing::Lenient).map(Self)
+    }
+}
+
+impl fmt::Display for Selection {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(formatter)
+    }
 }
 
 impl FromStr for Span {

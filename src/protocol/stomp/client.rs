@@ -86,6 +86,14 @@ impl Client {
         frame.end_with(body);
     }
 
+    /// [`Self::send`], to whatever the `destination` among the headers names.
+    #[cfg(feature = "sim")]
+    pub(crate) fn send_as_addressed(&mut self, headers: Headers<'_>, body: &Bytes) {
+        let mut frame = self.start(Verb::Send, headers);
+        frame.name("content-length").number(body.len());
+        frame.end_with(body);
+    }
+
     pub(crate) fn subscribe(&mut self, id: &str, pattern: &Pattern, mode: AckMode, headers: Headers<'_>) {
         let mut frame = self.start(Verb::Subscribe, headers);
         frame.name("id").text(id);

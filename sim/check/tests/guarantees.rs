@@ -1,22 +1,11 @@
-//! Each checker is shown a history that keeps its promise, and one that differs only in breaking it.
+//! G1 to G7, with clients that only send and acknowledge.
 
-use std::path::Path;
-use std::time::Duration;
+use super::{Edit, Story, contrast_in, flagged, plain, rules};
+use crate::sim::check::Fate;
+use crate::sim::check::Rule::{self, *};
+use crate::sim::history::{Event, StoreFate};
 
-use super::Rule::{self, *};
-use super::{Fate, Verdict, judge};
-use crate::identity::NodeName;
-use crate::mesh::wire::{ConnectionId, FlowId, FlowKey, LaneId, Target};
-use crate::sim::history::{Channel, Event, History, MessageKey, Receipt, SessionId, StoreFate};
-use crate::sim::ledger::Ledger;
-use crate::sim::plan::Plan;
-use crate::sim::scenario;
-
-const MESH: &str = r#"
-mesh: |
-  nodes: {a: {address: "a:1"}, b: {address: "b:1"}, c: {address: "c:1"}}
-  links: [{between: [a, b]}, {between: [b, c], exclude: ["queue://private"]}]
-  destinations: [{match: "queue://small", memory_limit: 2MiB}]
+const CLIENTS: &str = r#"
 producers:
   - {name: orders, node: a, to: "queue://orders", count: 99}
   - {name: prices, node: a, to: "topic://prices", count: 99}
@@ -36,141 +25,13 @@ const ANY_QUEUE: usize = 0;
 const TICKER: usize = 1;
 const HUNG: usize = 2;
 
-type Edit = fn(&mut Receipt);
-
-/// A history that is made up. Its links are up from the start, and its first event comes at 10 s.
-struct Story {
-    plan: Plan,
-    history: History,
-    now: Duration,
-    sessions: usize,
-    messages: u32,
-    transfers: u64,
+fn story(more: &str) -> Story {
+    Story::of(&format!("{CLIENTS}{more}"))
 }
 
-fn channel(from: &str, to: &str) -> Channel {
-    Channel { from: NodeName::new(from), to: NodeName::new(to), connection: ConnectionId(1) }
-}
-
-impl Story {
-    fn new(more: &str) -> Self {
-        let (scenario, topology) = scenario::parse(&format!("{MESH}{more}"), Path::new("story")).unwrap();
-        let (plan, history, now) = (Plan::new(scenario, &topology), History::default(), Duration::ZERO);
-        let mut story = Self { plan, history, now, sessions: 0, messages: 0, transfers: 0 };
-        for (from, to) in [("a", "b"), ("b", "a"), ("b", "c"), ("c", "b")] {
-            story.then(Event::Opened { channel: channel(from, to) });
-        }
-        (0..4).for_each(|producer| story.then(Event::Finished { producer }));
-        story.wait(10);
-        story
-    }
-
-    fn then(&mut self, event: Event) {
-        self.now += Duration::from_millis(1);
-        self.history.events.push((self.now, event));
-    }
-
-    fn wait(&mut self, seconds: u64) {
-        self.now += Duration::from_secs(seconds);
-    }
-
-    fn open(&mut self, consumer: Option<usize>, node: &str) -> SessionId {
-        let session = SessionId(self.sessions);
-        self.sessions += 1;
-        let pattern = self.plan.scenario.consumers[consumer.unwrap_or(ANY_QUEUE)].from.0.clone();
-        self.then(Event::Subscribing { session, consumer, node: NodeName::new(node), pattern });
-        self.then(Event::Subscribed { session });
-        session
-    }
-
-    fn subscribe(&mut self, consumer: usize, node: &str) -> SessionId {
-        self.open(Some(consumer), node)
-    }
-
-    fn send(&mut self, producer: usize) -> MessageKey {
-        self.messages += 1;
-        let message = MessageKey { producer, number: self.messages };
-        self.then(Event::Sent { message, node: (*self.plan.scenario.producers[producer].node).clone() });
-        self.then(Event::Confirmed { message });
-        message
-    }
-
-    /// A transfer on a flow of its own for each target, which have been granted `credit`.
-    fn write(&mut self, message: MessageKey, [from, to]: [&str; 2], targets: &[&str], credit: u64) {
-        let (channel, producer) = (channel(from, to), self.plan.scenario.producers[message.producer].clone());
-        self.transfers += 1;
-        let mut flows = Vec::new();
-        for (index, target) in (0..).zip(targets) {
-            let (flow, target) =
-                (FlowId(self.transfers * 10 + index), Target { node: NodeName::new(target), selector: None });
-            let key = FlowKey { destination: producer.to.0.clone(), target, loan: false, spill: false };
-            self.then(Event::Wanted { channel: channel.clone(), flow, key });
-            self.then(Event::Credited { channel: channel.clone(), flow, bytes: credit });
-            flows.push((flow, None));
-        }
-        let (number, cost) = (self.transfers, producer.size.0);
-        self.then(Event::Transfer { channel, message, lane: LaneId(0), number, cost, flows });
-    }
-
-    fn cross(&mut self, message: MessageKey, link: [&str; 2], targets: &[&str]) {
-        self.write(message, link, targets, 1 << 20);
-        let (channel, number) = (channel(link[0], link[1]), self.transfers);
-        self.then(Event::Taken { channel, lane: LaneId(0), number, late: false });
-    }
-
-    fn deliver(&mut self, session: SessionId, message: MessageKey, edit: Edit) {
-        let mut receipt = Receipt { id: String::new(), redelivered: false, intact: true, dead_letter: false };
-        edit(&mut receipt);
-        self.then(Event::Delivered { session, message, receipt });
-    }
-
-    fn consume_as(&mut self, session: SessionId, message: MessageKey, edit: Edit) {
-        self.deliver(session, message, edit);
-        self.then(Event::Acknowledging { session, message });
-        self.then(Event::Acknowledged { session, message });
-    }
-
-    fn consume(&mut self, session: SessionId, message: MessageKey) {
-        self.consume_as(session, message, plain);
-    }
-
-    fn restart(&mut self, node: &str, store: StoreFate) {
-        self.then(Event::NodeDown { node: NodeName::new(node), store });
-        self.then(Event::NodeUp { node: NodeName::new(node) });
-    }
-
-    /// Ends the story, after a long quiet, with a sweep that finds these messages on this node.
-    fn sweep(mut self, node: &str, found: &[MessageKey]) -> Verdict {
-        self.wait(100);
-        self.then(Event::Sweep);
-        let sweeper = self.open(None, node);
-        found.iter().for_each(|&message| self.consume(sweeper, message));
-        judge(&Ledger::new(&self.plan, &self.history, self.now))
-    }
-
-    fn broken(self) -> Vec<Rule> {
-        rules(&self.sweep("a", &[]))
-    }
-}
-
-fn rules(verdict: &Verdict) -> Vec<Rule> {
-    verdict.by_rule().into_keys().collect()
-}
-
-fn plain(_: &mut Receipt) {}
-
-fn flagged(receipt: &mut Receipt) {
-    receipt.redelivered = true;
-}
-
-/// Tells a story twice: it must break `rule` when told with `true`, and nothing when told with `false`.
 #[track_caller]
 fn contrast(rule: Rule, tell: impl Fn(&mut Story, bool)) {
-    for (wrong, expected) in [(false, vec![]), (true, vec![rule])] {
-        let mut story = Story::new("");
-        tell(&mut story, wrong);
-        assert_eq!(story.broken(), expected, "told with {wrong}");
-    }
+    contrast_in(CLIENTS, rule, tell);
 }
 
 #[test]
@@ -186,7 +47,7 @@ fn a_confirmed_message_that_is_nowhere_is_lost_unless_its_own_store_was_wiped() 
 
 #[test]
 fn wiping_a_receiver_does_not_excuse_what_it_never_acknowledged() {
-    let mut story = Story::new("");
+    let mut story = story("");
     story.subscribe(ANY_QUEUE, "b");
     let message = story.send(ORDERS);
     story.write(message, ["a", "b"], &["b"], 100);
@@ -200,7 +61,7 @@ fn a_restart_excuses_only_a_non_persistent_message() {
         story.send(if wrong { ORDERS } else { SMALL });
         story.restart("a", StoreFate::Kept);
     });
-    let mut story = Story::new("");
+    let mut story = story("");
     story.send(SMALL);
     assert_eq!(story.broken(), [NoLoss]);
 }
@@ -219,7 +80,7 @@ fn a_changed_body_is_a_loss_and_a_needless_dead_letter_is_stuck() {
 #[test]
 fn a_gap_in_a_topic_is_a_loss_only_in_a_calm() {
     for (faults, expected) in [("", vec![NoLoss]), ("faults: [{at: 9s, for: 2s, cut: [a, b]}]", vec![])] {
-        let mut story = Story::new(faults);
+        let mut story = story(faults);
         let session = story.subscribe(TICKER, "b");
         let [_, second] = [story.send(PRICES), story.send(PRICES)];
         story.cross(second, ["a", "b"], &["b"]);
@@ -236,9 +97,9 @@ fn a_repeat_needs_the_flag_an_unconfirmed_acknowledgement_and_a_holder_that_is_g
             let [first, second] = [story.subscribe(ANY_QUEUE, "a"), story.subscribe(ANY_QUEUE, "a")];
             let message = story.send(ORDERS);
             if has("confirmed") {
-                story.consume(first, message)
+                story.consume(first, message);
             } else {
-                story.deliver(first, message, plain)
+                story.deliver(first, message, plain);
             }
             if !has("held") {
                 story.then(Event::Left { session: first });
@@ -278,11 +139,11 @@ fn what_the_sweep_finds_was_stuck_only_if_a_consumer_with_room_could_be_reached(
         (PRIVATE, ANY_QUEUE, "", Fate::Waiting),
         (ORDERS, ANY_QUEUE, "faults: [{at: 1s, cut: [b, c]}]", Fate::Waiting),
     ] {
-        let mut story = Story::new(faults);
+        let mut story = story(faults);
         story.subscribe(consumer, "c");
         let message = story.send(producer);
         let verdict = story.sweep(if producer == ORDERS { "a" } else { "b" }, &[message]);
-        assert_eq!(verdict.fates, [(message, fate)]);
+        assert_eq!((verdict.fates.len(), verdict.count(fate)), (1, 1));
         assert_eq!(rules(&verdict).contains(&NothingStuck), fate == Fate::Stuck);
     }
 }
@@ -412,7 +273,7 @@ fn each_expectation_can_be_met_and_missed() {
         ("dead_lettered: {at_least: X}", "0", "1"),
     ] {
         for (value, expected) in [(met, vec![]), (missed, vec![Expectation])] {
-            let mut story = Story::new(&format!("expect: [{{{}}}]", expectation.replace('X', value)));
+            let mut story = story(&format!("expect: [{{{}}}]", expectation.replace('X', value)));
             let (session, message) = (story.subscribe(ANY_QUEUE, "b"), story.send(ORDERS));
             story.cross(message, ["a", "b"], &["b"]);
             story.wait(2);
@@ -425,7 +286,7 @@ fn each_expectation_can_be_met_and_missed() {
 #[test]
 fn the_trace_hash_covers_each_event_and_its_time() {
     let hash = |wait, edit| {
-        let mut story = Story::new("");
+        let mut story = story("");
         let (session, message) = (story.subscribe(ANY_QUEUE, "a"), story.send(ORDERS));
         story.wait(wait);
         story.deliver(session, message, edit);

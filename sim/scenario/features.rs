@@ -1,0 +1,43 @@
+//! Names the parts of JMS's semantics that a scenario puts to work.
+
+use std::collections::BTreeSet;
+
+use super::Scenario;
+use crate::message::VirtualQueue;
+use crate::topology::{SlowSubscribers, Topology};
+
+impl Scenario {
+    pub(in crate::sim) fn features(&self, topology: &Topology) -> BTreeSet<&'static str> {
+        let mut features = Vec::new();
+        for producer in &self.producers {
+            let policy = topology.policies.of(&producer.to);
+            features.extend([
+                ("composite", !producer.also.is_empty()),
+                ("expiry", producer.lifetime.is_some()),
+                ("forward_to", policy.forwarding.is_some()),
+                ("groups", !producer.groups.is_empty()),
+                ("priority", policy.prioritized && !producer.priorities.is_empty()),
+                ("replies", producer.reply_to.is_some()),
+                ("resends", producer.resend.is_some()),
+                ("schedule", producer.schedule.is_some()),
+                ("send_timeout", policy.send_timeout.is_some()),
+                ("slow_subscribers", policy.slow_subscribers != SlowSubscribers::Wait),
+                ("transactions", producer.transaction.is_some()),
+            ]);
+        }
+        for consumer in &self.consumers {
+            features.extend([
+                ("browsing", consumer.browse),
+                ("durable", consumer.durable),
+                ("exclusive", consumer.exclusive),
+                ("no_local", consumer.no_local),
+                ("redelivery", consumer.refuse.is_some()),
+                ("retroactive", consumer.retroactive),
+                ("selectors", consumer.selector.is_some()),
+                ("transactions", consumer.transaction.is_some()),
+                ("virtual_topics", VirtualQueue::of(&consumer.from).is_some()),
+            ]);
+        }
+        features.into_iter().filter_map(|(name, used)| used.then_some(name)).collect()
+    }
+}
