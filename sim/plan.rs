@@ -74,7 +74,8 @@ impl Plan {
                 }
             }
             let consumers = self.scenario.consumers.iter().filter(|consumer| !consumer.browse);
-            let groups = consumers.filter_map(|it| VirtualQueue::of(&it.from)).filter(|it| it.topics.matches(&destination));
+            let groups =
+                consumers.filter_map(|it| VirtualQueue::of(&it.from)).filter(|it| it.topics.matches(&destination));
             let fed = groups.filter_map(|queue| VirtualQueue::fed(&queue.group, &destination));
             waiting.extend(fed.map(|queue| Posting { destination: queue.clone(), through: Some(queue) }));
             if forwarding.is_none_or(|forwarding| forwarding.keep) {

@@ -19,10 +19,16 @@ pub(super) fn check(ledger: &Ledger<'_>, weather: &Weather<'_>, violations: &mut
                 None if browser.browsed.is_some_and(|end| lay_still(ledger, journey, browser, end)) => "was not shown",
                 None => continue,
                 Some(_) if !was_there(ledger, journey, browser) => "did not wait there, and was shown",
-                Some(2..) if browser.browsed.is_some_and(|end| lay_still(ledger, journey, browser, end)) => "was shown twice",
+                Some(2..) if browser.browsed.is_some_and(|end| lay_still(ledger, journey, browser, end)) => {
+                    "was shown twice"
+                }
                 Some(_) => continue,
             };
-            violations.push(Violation::of(Rule::Browsing, journey, format!("{fault} to {} at {}", browser.name(), browser.node)));
+            violations.push(Violation::of(
+                Rule::Browsing,
+                journey,
+                format!("{fault} to {} at {}", browser.name(), browser.node),
+            ));
         }
         let overdue = browser.life.start + IDLE + Duration::from_millis(20) * ledger.journeys.len() as u32;
         if browser.browsed.is_none() && overdue < browser.life.end && weather.is_calm(&(browser.life.start..overdue)) {

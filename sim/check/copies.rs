@@ -103,7 +103,8 @@ fn may_have_been_dropped(ledger: &Ledger<'_>, journey: &Journey<'_>, session: &S
     let (SlowSubscribers::Drop(limit) | SlowSubscribers::Disconnect(limit)) = policy.slow_subscribers else {
         return false;
     };
-    let sent = || ledger.journeys.values().filter(|other| other.destination == journey.destination && other.sent <= until);
+    let sent =
+        || ledger.journeys.values().filter(|other| other.destination == journey.destination && other.sent <= until);
     let pending = sent().filter(|other| arrival(ledger, other, session).is_none_or(|at| at >= journey.sent));
     let memory = policy.memory_limit.unwrap_or(ledger.plan.topology.nodes[session.node].limits.memory / 2);
     pending.count() as u64 > limit || sent().map(|other| other.producer.size.0 + HEAD_BYTES).sum::<u64>() >= memory

@@ -12,9 +12,11 @@ pub(super) fn check(ledger: &Ledger<'_>, weather: &Weather<'_>, violations: &mut
     for journey in ledger.journeys.values() {
         for (index, repeat) in journey.deliveries.iter().enumerate() {
             let claim = ledger.claim_of(journey, repeat);
-            let mut rivals = journey.deliveries[..index].iter().filter(|first| ledger.claim_of(journey, first) == claim);
+            let mut rivals =
+                journey.deliveries[..index].iter().filter(|first| ledger.claim_of(journey, first) == claim);
             let fault = rivals.find_map(|first| fault(ledger, journey, first, repeat));
-            let fault = fault.or_else(|| ledger.twins_of(journey).find_map(|twin| resent(ledger, journey, twin, repeat)));
+            let fault =
+                fault.or_else(|| ledger.twins_of(journey).find_map(|twin| resent(ledger, journey, twin, repeat)));
             let has_two_homes = |index| knowledge::homes(ledger, weather, index, repeat.at).len() > 1;
             if let Some(fault) = fault
                 && !was_revived(ledger, journey, repeat.at)
@@ -75,7 +77,8 @@ fn resent(ledger: &Ledger<'_>, journey: &Journey<'_>, twin: &Journey<'_>, repeat
             && ledger.plan.topology.nodes[node].limits.resend_window as usize >= ledger.journeys.len()
     };
     let claim = ledger.claim_of(journey, repeat);
-    let mut rivals = twin.deliveries.iter().filter(|it| it.serial < repeat.serial && ledger.claim_of(twin, it) == claim);
+    let mut rivals =
+        twin.deliveries.iter().filter(|it| it.serial < repeat.serial && ledger.claim_of(twin, it) == claim);
     if twin.origin == journey.origin && remembers(journey.origin, repeat.at) {
         return rivals.next().map(|_| format!("though {} had taken it in before", journey.origin));
     }

@@ -52,7 +52,8 @@ pub(super) fn outstanding(ledger: &Ledger<'_>, weather: &Weather<'_>, sweeping: 
     for subscription in subscriptions(ledger, weather) {
         for journey in subscription.journeys().filter(|journey| journey.committed.is_some()) {
             let deliveries = || subscription.deliveries(journey);
-            if deliveries().any(|it| it.acknowledged.is_some()) || !(sweeping || subscription.taker(journey).is_some()) {
+            if deliveries().any(|it| it.acknowledged.is_some()) || !(sweeping || subscription.taker(journey).is_some())
+            {
                 continue;
             }
             if subscription.is_owed(journey) && deliveries().all(|delivery| delivery.acknowledging.is_none()) {
@@ -121,7 +122,8 @@ impl<'a> Subscription<'a> {
             if self.deliveries(journey).any(|delivery| delivery.acknowledging.is_some()) || !self.is_owed(journey) {
                 return None;
             }
-            let detail = format!("was confirmed after {} knew of {name}'s subscription, and is not in it", journey.origin);
+            let detail =
+                format!("was confirmed after {} knew of {name}'s subscription, and is not in it", journey.origin);
             violations.push(Violation::of(Rule::NoLoss, journey, detail));
             return Some(Fate::Lost);
         };

@@ -117,6 +117,9 @@ fn of_queue_message(
     let Some(session) = claimant(ledger, journey).filter(|_| memory::crowded_node(ledger, ledger.end).is_none()) else {
         return Fate::Waiting;
     };
+    if place != session.node && memory::is_full(ledger, session.node, &journey.destination) {
+        return Fate::Waiting;
+    }
     left_behind(ledger, journey, place, session, violations)
 }
 

@@ -42,7 +42,11 @@ pub(super) fn check(ledger: &Ledger<'_>, weather: &Weather<'_>, violations: &mut
             let reached = ledger.plan.reach(journey.origin, destination, |_, _| true);
             let Some(session) = present().find(|it| reached.contains(it.node) && it.selects(journey)) else { continue };
             let is_timely = journey.producer.schedule.is_none() || !ledger.met_a_clock_change(journey, wait.end);
-            if !stable || !is_timely || !weather.is_calm(&(journey.sent..wait.end)) || memory::crowded_node(ledger, wait.end).is_some() {
+            if !stable
+                || !is_timely
+                || !weather.is_calm(&(journey.sent..wait.end))
+                || memory::crowded_node(ledger, wait.end).is_some()
+            {
                 continue;
             }
             let mut others = ledger.journeys.values().filter(|other| other.destination != *destination);

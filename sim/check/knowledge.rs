@@ -21,10 +21,12 @@ pub(super) fn knew(
     time: Duration,
 ) -> bool {
     let Some(subscribed) = session.subscribed else { return false };
-    let announced = subscribed - session.life.start < QUICK_RECEIPT && weather.is_calm(&(session.life.start..subscribed));
+    let announced =
+        subscribed - session.life.start < QUICK_RECEIPT && weather.is_calm(&(session.life.start..subscribed));
     let told = if announced || node == session.node { subscribed } else { weather.settled(subscribed, weather.lag) };
     let wipes = ledger.outages.iter().filter(|outage| outage.node == node && outage.store != StoreFate::Kept);
-    let told_again = wipes.filter(|outage| outage.span.start <= time).map(|it| weather.settled(it.span.end, weather.lag));
+    let told_again =
+        wipes.filter(|outage| outage.span.start <= time).map(|it| weather.settled(it.span.end, weather.lag));
     told_again.fold(told, Duration::max) < time && !ledger.forgot(session.node, &(session.life.start..time))
 }
 
@@ -32,7 +34,8 @@ pub(super) fn knew(
 pub(super) fn is_fed(ledger: &Ledger<'_>, weather: &Weather<'_>, journey: &Journey<'_>) -> bool {
     let Some(queue) = &journey.through else { return true };
     // It is routed when it is taken in, or when it fires.
-    let routed = journey.sent..if journey.producer.schedule.is_some() { FOREVER } else { journey.confirmed.unwrap_or(FOREVER) };
+    let routed =
+        journey.sent..if journey.producer.schedule.is_some() { FOREVER } else { journey.confirmed.unwrap_or(FOREVER) };
     ledger.plan.topology.policies.of(queue).remove_after.is_none()
         && ledger.sessions_of(queue).any(|session| {
             knew(ledger, weather, journey.origin, session, journey.sent)
@@ -42,10 +45,16 @@ pub(super) fn is_fed(ledger: &Ledger<'_>, weather: &Weather<'_>, journey: &Journ
 }
 
 /// The nodes that may have made the consumer's durable subscription by `time`, not knowing that it existed.
-pub(super) fn homes<'a>(ledger: &Ledger<'a>, weather: &Weather<'_>, index: usize, time: Duration) -> BTreeSet<&'a NodeName> {
+pub(super) fn homes<'a>(
+    ledger: &Ledger<'a>,
+    weather: &Weather<'_>,
+    index: usize,
+    time: Duration,
+) -> BTreeSet<&'a NodeName> {
     let sessions = || ledger.sessions.iter().filter(|session| session.durable == Some(index));
     let founders = sessions().filter(|session| {
-        session.life.start <= time && !sessions().any(|earlier| knew(ledger, weather, session.node, earlier, session.life.start))
+        session.life.start <= time
+            && !sessions().any(|earlier| knew(ledger, weather, session.node, earlier, session.life.start))
     });
     founders.map(|session| session.node).collect()
 }

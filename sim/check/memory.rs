@@ -31,8 +31,7 @@ pub(super) fn check(ledger: &Ledger<'_>, _: &Weather<'_>, violations: &mut Vec<V
 /// A node that may be at a node-wide limit at `time`, so that any of its destinations may have to wait.
 pub(super) fn crowded_node<'a>(ledger: &Ledger<'a>, time: Duration) -> Option<&'a NodeName> {
     let nodes = &ledger.plan.topology.nodes;
-    let offered: u64 =
-        ledger.journeys.values().map(|journey| journey.producer.size.0 + HEAD_BYTES).sum();
+    let offered: u64 = ledger.journeys.values().map(|journey| journey.producer.size.0 + HEAD_BYTES).sum();
     if nodes.values().all(|node| offered < node.limits.memory.min(node.limits.store) / 2) {
         return None;
     }
@@ -50,6 +49,22 @@ pub(super) fn crowded_node<'a>(ledger: &Ledger<'a>, time: Duration) -> Option<&'
     }
     let limit = |node, paged| if paged { nodes[node].limits.store } else { nodes[node].limits.memory };
     held.into_iter().find(|&((node, paged), bytes)| bytes >= limit(node, paged) / 2).map(|((node, _), _)| node)
+}
+
+/// Whether what is left of a queue on a node at the end may fill the queue's own limits, so that no more can come.
+pub(super) fn is_full(ledger: &Ledger<'_>, node: &NodeName, queue: &Destination) -> bool {
+    let policy = ledger.plan.topology.policies.of(queue);
+    let is_over = |persistent, limit| {
+        let left = ledger.journeys.values().filter(|journey| {
+            journey.destination == *queue
+                && journey.producer.persistent == persistent
+                && journey.custodian(ledger.end) == node
+                && journey.deliveries.iter().any(|delivery| delivery.swept && !delivery.receipt.dead_letter)
+        });
+        left.map(|journey| journey.producer.size.0 + HEAD_BYTES).sum::<u64>() >= limit
+    };
+    policy.store_limit.is_some_and(|limit| is_over(true, limit))
+        || policy.memory_limit.is_some_and(|it| is_over(false, it))
 }
 
 fn check_credit(ledger: &Ledger<'_>, violations: &mut Vec<Violation>) {

@@ -29,7 +29,8 @@ pub(super) fn check(ledger: &Ledger<'_>, weather: &Weather<'_>, violations: &mut
             *ahead = journey;
         } else if journey.confirmed.is_some() && !may_have_been_in_doubt(ledger, weather, journey, &hops) {
             let name = ledger.sessions[delivery.session.0].name();
-            let detail = format!("reached {name} after #{}, which was sent later and came the same way", ahead.number());
+            let detail =
+                format!("reached {name} after #{}, which was sent later and came the same way", ahead.number());
             violations.push(Violation::of(Rule::Order, journey, detail));
         }
     }
@@ -60,7 +61,7 @@ pub(super) fn stream<'a>(ledger: &Ledger<'_>, journey: &'a Journey<'_>) -> Strea
 /// The hops that brought the message to this delivery.
 fn path<'a>(ledger: &Ledger<'_>, journey: &'a Journey<'a>, delivery: &Delivery<'_>) -> Vec<&'a Hop<'a>> {
     let session = &ledger.sessions[delivery.session.0];
-    let visited = |node| ledger.sessions.iter().any(|it| it.durable == session.durable && it.node == node);
+    let visited = |node: &NodeName| ledger.sessions.iter().any(|it| it.durable == session.durable && it.node == node);
     let toward = |hop: &Hop<'_>| match session.durable {
         _ if journey.is_queued() => true,
         Some(_) => hop.targets().any(visited),

@@ -20,7 +20,8 @@ pub(super) fn check(ledger: &Ledger<'_>, weather: &Weather<'_>, violations: &mut
             continue;
         }
         let reaches = |from: &Session<'_>, to: &Session<'_>| ledger.plan.connects(from.node, to.node, destination);
-        let mut deliveries: Vec<_> = journeys.iter().flat_map(|&it| it.deliveries.iter().map(move |one| (it, one))).collect();
+        let mut deliveries: Vec<_> =
+            journeys.iter().flat_map(|&it| it.deliveries.iter().map(move |one| (it, one))).collect();
         deliveries.retain(|(_, delivery)| !delivery.swept && !delivery.receipt.dead_letter);
         deliveries.sort_by_key(|(_, delivery)| delivery.serial);
         let mut previous = BTreeMap::<_, (&Journey<'_>, &Delivery<'_>)>::new();

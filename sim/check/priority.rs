@@ -35,7 +35,8 @@ pub(super) fn check(ledger: &Ledger<'_>, weather: &Weather<'_>, violations: &mut
         }
         let Some(demand) = sessions.iter().map(|session| session.life.start).min() else { continue };
         let mut exits = BTreeMap::<_, Vec<_>>::new();
-        let is_plain = |it: &&Journey<'_>| !it.is_dead() && it.producer.groups.is_empty() && it.producer.schedule.is_none();
+        let is_plain =
+            |it: &&Journey<'_>| !it.is_dead() && it.producer.groups.is_empty() && it.producer.schedule.is_none();
         for journey in journeys.into_iter().filter(is_plain) {
             for (exit, departure) in journey.rests().filter_map(|rest| departure(journey, rest, demand)) {
                 exits.entry((departure.rest.node, exit)).or_default().push(departure);
@@ -43,7 +44,8 @@ pub(super) fn check(ledger: &Ledger<'_>, weather: &Weather<'_>, violations: &mut
         }
         for ((node, _), mut departures) in exits {
             departures.sort_by_key(|departure| departure.serial);
-            let priority = |departure: &Departure<'_>| departure.journey.producer.priority_of(departure.journey.number());
+            let priority =
+                |departure: &Departure<'_>| departure.journey.producer.priority_of(departure.journey.number());
             // By priority, the last to be picked so far.
             let mut gone = BTreeMap::<u8, &Departure<'_>>::new();
             for urgent in &departures {

@@ -22,7 +22,8 @@ pub(super) fn check(ledger: &Ledger<'_>, fates: &[(JourneyKey, Fate)], violation
         let waits = ledger.plan.topology.policies.of(destination).slow_subscribers == SlowSubscribers::Wait;
         backlogs.contains(destination) || (waits && present.any(|session| !takes_messages(ledger, session)))
     };
-    for (index, producer) in scenario.producers.iter().enumerate().filter(|(index, _)| !ledger.finished.contains(index)) {
+    for (index, producer) in scenario.producers.iter().enumerate().filter(|(index, _)| !ledger.finished.contains(index))
+    {
         let own = || ledger.journeys.values().filter(|journey| journey.key.message.producer == index);
         let destinations: BTreeSet<_> = own().map(|journey| &journey.destination).chain(producer.addresses()).collect();
         if destinations.into_iter().any(is_held_up) || memory::crowded_node(ledger, ledger.end).is_some() {

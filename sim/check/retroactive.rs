@@ -46,9 +46,8 @@ fn came(journey: &Journey<'_>, node: &NodeName) -> Range<Duration> {
     if journey.origin == node {
         return journey.sent..journey.confirmed.filter(|_| journey.producer.schedule.is_none()).unwrap_or(FOREVER);
     }
-    let arrives = |hop: &&Hop<'_>| {
-        hop.to == node && hop.subscription().is_none() && hop.targets().any(|target| target == node)
-    };
+    let arrives =
+        |hop: &&Hop<'_>| hop.to == node && hop.subscription().is_none() && hop.targets().any(|target| target == node);
     // A node that lost its store is sent it again.
     let mut hops = journey.hops.iter().filter(arrives);
     let first = hops.clone().next().map_or(journey.sent, |hop| hop.at);
@@ -67,7 +66,9 @@ fn missed<'a>(
     let replayed = session.subscribed? + weather.lag + REPLAY * history.count.min(journeys.len() as u64) as u32;
     let stayed = session.life.end >= ledger.end.min(replayed + IDLE) && session.consumer?.is_prompt();
     let mut hindrances = ledger.plan.scenario.faults.iter().filter(|fault| fault.effect.hinders_node(node));
-    if !stayed || hindrances.any(|it| it.effect.downs().is_none() && it.at.0 < replayed && it.window().end + IDLE > start) {
+    if !stayed
+        || hindrances.any(|it| it.effect.downs().is_none() && it.at.0 < replayed && it.window().end + IDLE > start)
+    {
         return None;
     }
     let arrivals: Vec<_> = journeys.iter().map(|journey| (came(journey, node), journey.producer.size.0)).collect();
@@ -84,7 +85,9 @@ fn missed<'a>(
             && later.clone().count() as u64 <= history.count
             && later.map(|(_, size)| size + HEAD_BYTES).sum::<u64>() <= room
             && !if journey.producer.persistent { ledger.forgot(node, &since) } else { ledger.restarted(node, &since) }
-            && history.age.is_none_or(|age| journey.sent + age > replayed && !ledger.met_a_clock_change(journey, replayed))
+            && history
+                .age
+                .is_none_or(|age| journey.sent + age > replayed && !ledger.met_a_clock_change(journey, replayed))
             && !ledger.may_have_expired(journey, replayed)
             && journey.producer.resend.is_none()
     };

@@ -33,7 +33,12 @@ fn fired_early(ledger: &Ledger<'_>, journey: &Journey<'_>) -> Option<String> {
         .then(|| format!("was seen at {}, and was not due until {}", Clock(seen), Clock(journey.due())))
 }
 
-fn outlived(ledger: &Ledger<'_>, weather: &Weather<'_>, journey: &Journey<'_>, delivery: &Delivery<'_>) -> Option<String> {
+fn outlived(
+    ledger: &Ledger<'_>,
+    weather: &Weather<'_>,
+    journey: &Journey<'_>,
+    delivery: &Delivery<'_>,
+) -> Option<String> {
     // A firing that was delayed has its whole lifetime.
     let born = journey.producer.schedule.and(journey.first_seen()).unwrap_or(journey.sent);
     let expiry = born + journey.producer.lifetime?.0;
@@ -71,7 +76,8 @@ fn mistimed_wait(ledger: &Ledger<'_>, weather: &Weather<'_>, journey: &Journey<'
     let topology = &ledger.plan.topology;
     let of = |to| topology.policies.of(to).send_timeout.or(topology.nodes[journey.origin].limits.send_timeout);
     let copies = ledger.copies_of(journey.key.message).map(|copy| &copy.destination);
-    let timeouts: Vec<_> = copies.chain(journey.producer.schedule.iter().flat_map(|_| journey.producer.addresses())).map(of).collect();
+    let timeouts: Vec<_> =
+        copies.chain(journey.producer.schedule.iter().flat_map(|_| journey.producer.addresses())).map(of).collect();
     let waited = Clock(end - start);
     if journey.refused.is_some() {
         let is_early = timeouts.iter().all(|timeout| timeout.is_none_or(|timeout| end + TURNS < start + timeout));

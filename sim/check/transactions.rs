@@ -46,7 +46,8 @@ fn torn(
     let sent = || sends.iter().flat_map(|&message| ledger.copies_of(message)).filter(|it| it.confirmed.is_none());
     let acknowledged = || {
         let each = acknowledgements.iter().map(|(key, index)| (&ledger.journeys[key], *index));
-        let each = each.filter(|(journey, index)| journey.is_queued() && journey.deliveries[*index].acknowledged.is_none());
+        let each =
+            each.filter(|(journey, index)| journey.is_queued() && journey.deliveries[*index].acknowledged.is_none());
         each.map(|(journey, index)| (journey, index + 1 < journey.deliveries.len()))
     };
     let is_single = |it: &Journey<'_>| !was_sent_again(ledger, it, FOREVER) && !was_revived(ledger, it, FOREVER);

@@ -95,7 +95,8 @@ fn consuming(workload: &mut Workload<'_>, mut consumer: Consumer, destination: &
     let policy = workload.topology.policies.of(destination);
     if workload.dice.chance(20) && is_quick(policy.redelivery) {
         let dice = &mut *workload.dice;
-        consumer.refuse = Some(Refuse { every: dice.number(3..=20) as u32, times: *dice.pick(&[None, Some(1), Some(2)]) });
+        consumer.refuse =
+            Some(Refuse { every: dice.number(3..=20) as u32, times: *dice.pick(&[None, Some(1), Some(2)]) });
     }
     consumer.transaction = workload.dice.chance(20).then(|| transaction(workload));
     if workload.dice.chance(if consumer.transaction.is_some() { 60 } else { 3 }) {

@@ -55,7 +55,8 @@ fn rules(dice: &mut Dice) -> Vec<String> {
     let targets = r#"["queue://sim.c", {to: "topic://sim.a", selector: "color = 'red'"}]"#;
     let all = [
         r#"match: "queue://sim.urgent", prioritized: true"#.to_owned(),
-        r#"match: "queue://sim.a", redelivery: {max: 2, delay: 300ms, backoff: 2}, dead_letter: "queue://DLQ.*""#.to_owned(),
+        r#"match: "queue://sim.a", redelivery: {max: 2, delay: 300ms, backoff: 2}, dead_letter: "queue://DLQ.*""#
+            .to_owned(),
         format!(r#"match: "queue://sim.tight", memory_limit: 32KiB, store_limit: 32KiB, send_timeout: {timeout}"#),
         format!(r#"match: "queue://sim.split", forward_to: {targets}, keep: {keep}"#),
         format!(r#"match: "topic://sim.news", history: {count}"#),

@@ -69,7 +69,8 @@ pub(super) fn draw(dice: &mut Dice, topology: &Topology, mood: Mood, scenario: &
             false => workload.dice.pick(&choices).clone(),
         };
         unused.remove(&destination);
-        let firsts = Firsts { producer: workload.scenario.producers.len(), consumer: workload.scenario.consumers.len() };
+        let firsts =
+            Firsts { producer: workload.scenario.producers.len(), consumer: workload.scenario.consumers.len() };
         part(&mut workload, &destination);
         if featured {
             features::add(&mut workload, &destination, firsts);
@@ -220,7 +221,8 @@ impl Workload<'_> {
     pub(super) fn consumer(&mut self, destination: &Destination) -> Consumer {
         let siblings = destination.name().rsplit_once('.').filter(|_| self.dice.chance(10));
         let wildcard = siblings.and_then(|(parent, _)| Pattern::new(destination.kind(), &format!("{parent}.*")).ok());
-        let consumer = Consumer::new(String::new(), self.node(), Parsed(wildcard.unwrap_or_else(|| destination.into())));
+        let consumer =
+            Consumer::new(String::new(), self.node(), Parsed(wildcard.unwrap_or_else(|| destination.into())));
         Consumer { prefetch: *self.dice.pick(&[1, 10, 100]), ..consumer }
     }
 

@@ -138,7 +138,14 @@ impl<'a> Clerk<'a> {
         }
     }
 
-    fn sent(&mut self, at: Duration, message: MessageKey, origin: &'a NodeName, staged: bool, sender: Option<SessionId>) {
+    fn sent(
+        &mut self,
+        at: Duration,
+        message: MessageKey,
+        origin: &'a NodeName,
+        staged: bool,
+        sender: Option<SessionId>,
+    ) {
         let producer = &self.ledger.plan.producers[message.producer];
         let postings = self.ledger.plan.postings(producer, message.number);
         for (copy, Posting { destination, through }) in postings.iter().enumerate() {

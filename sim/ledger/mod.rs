@@ -88,8 +88,18 @@ fn copies(first: MessageKey, last: MessageKey) -> RangeInclusive<JourneyKey> {
 impl<'a> Ledger<'a> {
     pub(super) fn new(plan: &'a Plan, history: &'a History, now: Duration) -> Self {
         let (journeys, strays, commits, sessions, outages, openings, finished) = Default::default();
-        let mut clerk =
-            Clerk::new(Self { plan, history, journeys, strays, commits, sessions, outages, openings, finished, end: now });
+        let mut clerk = Clerk::new(Self {
+            plan,
+            history,
+            journeys,
+            strays,
+            commits,
+            sessions,
+            outages,
+            openings,
+            finished,
+            end: now,
+        });
         for (serial, (at, event)) in history.events.iter().enumerate() {
             clerk.enter(serial, *at, event);
         }

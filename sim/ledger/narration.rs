@@ -31,7 +31,9 @@ impl Ledger<'_> {
             let session = &self.sessions[delivery.session.0];
             let (name, node) = (session.name(), session.node);
             let mut step = format!("delivered to {name} at {node}");
-            step.extend(delivery.receipt.redelivered.then(|| format!(", flagged as delivery {}", delivery.receipt.count)));
+            step.extend(
+                delivery.receipt.redelivered.then(|| format!(", flagged as delivery {}", delivery.receipt.count)),
+            );
             step.extend(delivery.receipt.dead_letter.then_some(", as a dead letter"));
             steps.push((delivery.at, step));
             steps.extend(delivery.acknowledging.map(|at| (at, format!("{name} acknowledges"))));

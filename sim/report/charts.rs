@@ -137,8 +137,9 @@ impl Chart<'_> {
         let mut points = BTreeMap::new();
         for journey in self.ledger.journeys.values() {
             let Some(latency) = journey.latency() else { continue };
-            let point =
-                points.entry((journey.key.message.producer, self.x(journey.sent) as u32 / 3)).or_insert((latency, journey));
+            let point = points
+                .entry((journey.key.message.producer, self.x(journey.sent) as u32 / 3))
+                .or_insert((latency, journey));
             *point = if latency > point.0 { (latency, journey) } else { *point };
         }
         let Some(longest) = points.values().map(|(latency, _)| *latency).max() else {
@@ -155,7 +156,11 @@ impl Chart<'_> {
         }
         for (latency, journey) in points.into_values() {
             let (x, y) = (self.x(journey.sent), self.y - decades(latency) * DECADE);
-            write!(self.body, "<circle class=s{} cx='{x:.1}' cy='{y:.1}' r='2.2'>", journey.key.message.producer % COLOURS)?;
+            write!(
+                self.body,
+                "<circle class=s{} cx='{x:.1}' cy='{y:.1}' r='2.2'>",
+                journey.key.message.producer % COLOURS
+            )?;
             writeln!(self.body, "<title>{}: {}</title></circle>", Text(journey.name()), Clock(latency))?;
         }
         for (index, producer) in self.ledger.plan.producers.iter().enumerate() {

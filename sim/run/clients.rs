@@ -68,8 +68,8 @@ impl Clients {
             let role = Role { consumer: Some(index), durable: consumer.durable.then_some(index) };
             clients.task(async move |clients| consume(clients, role, &clients.plan.scenario.consumers[index]).await)
         });
-        let producers =
-            (0..plan.scenario.producers.len()).map(|index| clients.task(async move |clients| produce(clients, index).await));
+        let producers = (0..plan.scenario.producers.len())
+            .map(|index| clients.task(async move |clients| produce(clients, index).await));
         clients.replace_all(world, consumers.chain(producers).collect());
         clients
     }

@@ -88,7 +88,8 @@ fn destination(header: &str) -> Option<Destination> {
 impl Session<'_> {
     fn subscribe(&mut self) {
         let Consumer { prefetch, exclusive, retroactive, no_local, browse, .. } = *self.consumer;
-        let (prefetch, receipt) = (prefetch.to_string(), self.line.upon_receipt([Event::Subscribed { session: self.id }]));
+        let (prefetch, receipt) =
+            (prefetch.to_string(), self.line.upon_receipt([Event::Subscribed { session: self.id }]));
         let selector = self.consumer.selector.as_ref().map(|selector| selector.to_string());
         let flags = [
             ("activemq.exclusive", exclusive),
@@ -215,7 +216,12 @@ impl Session<'_> {
         if self.consumer.result_to.is_some() && request.producer < plan.scenario.producers.len() {
             self.counts.results += 1;
             let message = MessageKey { producer: plan.results_of(index), number: self.counts.results, attempt: 0 };
-            self.clients.recorder.record(Event::Sent { message, node: self.node.clone(), staged, session: Some(self.id) });
+            self.clients.recorder.record(Event::Sent {
+                message,
+                node: self.node.clone(),
+                staged,
+                session: Some(self.id),
+            });
             self.line.send(&plan.producers[message.producer], message, staged, &[]);
             self.results.extend(staged.then_some(message));
         }
@@ -227,11 +233,13 @@ impl Session<'_> {
         let acknowledgements: Vec<_> = staged.iter().map(|held| held.delivery).collect();
         self.counts.transactions += 1;
         if self.consumer.transaction.is_some_and(|transaction| transaction.aborts(self.counts.transactions)) {
-            self.line.end_transaction(Verb::Abort, acknowledgements.iter().map(|&delivery| Event::RolledBack { delivery }));
+            self.line
+                .end_transaction(Verb::Abort, acknowledgements.iter().map(|&delivery| Event::RolledBack { delivery }));
             return staged.into_iter().rev().for_each(|held| self.in_hand.push_front(held));
         }
         let settled = acknowledgements.iter().map(|&delivery| Event::Settled { delivery });
-        self.line.end_transaction(Verb::Commit, settled.chain(sends.iter().map(|&message| Event::Confirmed { message })));
+        self.line
+            .end_transaction(Verb::Commit, settled.chain(sends.iter().map(|&message| Event::Confirmed { message })));
         self.clients.recorder.record(Event::Committing { sends, acknowledgements });
     }
 }

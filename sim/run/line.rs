@@ -55,8 +55,12 @@ impl<'a> Line<'a> {
         let (to, key, persistent) = (addresses.join(","), message.to_string(), producer.persistent.to_string());
         let priority = producer.priority_of(message.number).to_string();
         let receipt = (!staged).then(|| self.upon_receipt([Event::Confirmed { message }]));
-        let mut headers =
-            vec![("destination", &*to), (MessageKey::HEADER, &key), ("persistent", &persistent), ("priority", &priority)];
+        let mut headers = vec![
+            ("destination", &*to),
+            (MessageKey::HEADER, &key),
+            ("persistent", &persistent),
+            ("priority", &priority),
+        ];
         headers.push(receipt.as_deref().map_or(IN_TRANSACTION, |receipt| ("receipt", receipt)));
         headers.extend(producer.group_of(message.number).map(|group| ("JMSXGroupID", group)));
         headers.extend(producer.properties_of(message.number).chain(more.iter().copied()));

@@ -58,7 +58,13 @@ impl Recorder {
         self.lock().push(event);
     }
 
-    pub(super) fn subscribing(&self, consumer: Option<usize>, durable: Option<usize>, node: &NodeName, pattern: &Pattern) -> SessionId {
+    pub(super) fn subscribing(
+        &self,
+        consumer: Option<usize>,
+        durable: Option<usize>,
+        node: &NodeName,
+        pattern: &Pattern,
+    ) -> SessionId {
         let mut record = self.lock();
         let session = SessionId(record.sessions);
         record.sessions += 1;

@@ -166,7 +166,8 @@ impl Scenario {
         let moves = |moves: &[Move]| moves.iter().map(|change| change.at.0).collect::<Vec<_>>();
         let mut times = Vec::new();
         for producer in &self.producers {
-            times.push(producer.start.0 + producer.every.0 * producer.count + producer.delay_of(producer.firings() - 1));
+            times
+                .push(producer.start.0 + producer.every.0 * producer.count + producer.delay_of(producer.firings() - 1));
             times.extend(moves(&producer.moves));
         }
         for consumer in &self.consumers {

@@ -2,7 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use super::{Conditions, Consumer, Effect, Expectation, Fault, Located, NodeRef, Producer, Scenario, Size, Span, validate_clients};
+use super::{
+    Conditions, Consumer, Effect, Expectation, Fault, Located, NodeRef, Producer, Scenario, Size, Span,
+    validate_clients,
+};
 use crate::topology::{StoreSettings, Topology};
 use crate::yaml::{Error, Place, did_you_mean};
 
@@ -174,8 +177,10 @@ impl Validator<'_> {
             Expectation::Latency { of, .. } => {
                 named("producer", of, self.scenario.producers.iter().map(|it| &*it.name))
             }
-            Expectation::Replies { to: name, at_least, at_most } | Expectation::Refused { of: name, at_least, at_most } => {
-                named("producer", name, self.scenario.producers.iter().map(|it| &*it.name)).and(range(at_least, at_most))
+            Expectation::Replies { to: name, at_least, at_most }
+            | Expectation::Refused { of: name, at_least, at_most } => {
+                named("producer", name, self.scenario.producers.iter().map(|it| &*it.name))
+                    .and(range(at_least, at_most))
             }
             Expectation::Consumed { by, at_least, at_most } => {
                 named("consumer", by, self.scenario.consumers.iter().map(|it| &*it.name)).and(range(at_least, at_most))

@@ -132,7 +132,10 @@ impl World {
         self.network.advance(self.tick);
         panics::take().map_or(Ok(()), Err)
     }
+}
 
+#[cfg(test)]
+impl World {
     pub(crate) fn run_for(&mut self, duration: Duration) -> Result<(), Panic> {
         self.run_until(duration, || false).map(drop)
     }

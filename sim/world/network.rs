@@ -73,6 +73,7 @@ impl Network {
     }
 
     /// Sets both directions.
+    #[cfg(test)]
     pub(crate) fn set_conditions(&self, a: &NodeName, b: &NodeName, conditions: Conditions) {
         self.change(a, b, |old| *old = conditions);
         self.change(b, a, |old| *old = conditions);
@@ -83,6 +84,7 @@ impl Network {
         locked(&self.0).named_path(from, to).is_cut = true;
     }
 
+    #[cfg(test)]
     pub(crate) fn cut(&self, a: &NodeName, b: &NodeName) {
         self.cut_one_way(a, b);
         self.cut_one_way(b, a);
@@ -104,6 +106,7 @@ impl Network {
     }
 
     /// Whether the node can look up the addresses that it dials.
+    #[cfg(test)]
     pub(crate) fn set_name_service(&self, node: &NodeName, works: bool) {
         self.attachment(node).with(|interface| interface.resolves_peers = works);
     }
@@ -113,6 +116,7 @@ impl Network {
     }
 
     /// Sums up the time, ends and length of every datagram so far. Ciphertext differs between replays.
+    #[cfg(test)]
     pub(crate) fn trace_hash(&self) -> u64 {
         locked(&self.0).trace.finish()
     }

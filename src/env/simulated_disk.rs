@@ -52,6 +52,7 @@ struct State {
 
 enum Fault {
     PowerCut,
+    #[cfg(test)]
     Error(ErrorKind),
 }
 
@@ -119,6 +120,7 @@ impl SimulatedDisk {
 
     /// Fails one call: 1 is the next. As on Linux, what a failed sync covered stays readable, but no later sync
     /// makes it durable unless it is written again.
+    #[cfg(test)]
     pub(crate) fn fail_call(&self, nth_next_call: u64, kind: ErrorKind) {
         self.plan(nth_next_call, Fault::Error(kind));
     }
@@ -161,6 +163,7 @@ impl State {
         self.counters.calls += 1;
         match self.faults.remove(&self.counters.calls) {
             None => action(self),
+            #[cfg(test)]
             Some(Fault::Error(kind)) => Err(io::Error::new(kind, "a simulated disk fault")),
             Some(Fault::PowerCut) => {
                 // The caller never learns whether the call took effect.

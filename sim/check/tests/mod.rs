@@ -148,7 +148,8 @@ impl Story {
 
     /// Consumes the copy that went to another destination.
     fn consume_in(&mut self, session: SessionId, message: MessageKey, destination: &str) {
-        let delivery = self.hand_over(session, Label { message, firing: 0, destination: destination.parse().unwrap() }, plain);
+        let delivery =
+            self.hand_over(session, Label { message, firing: 0, destination: destination.parse().unwrap() }, plain);
         self.settle(delivery, false);
     }
 

@@ -130,7 +130,8 @@ fn a_subscriber_that_hangs_stops_no_producer_of_a_topic_that_drops() {
 fn a_refused_message_comes_again_after_its_delay_and_is_dead_lettered_after_the_last_refusal() {
     let third: Edit = |it| (it.redelivered, it.count) = (true, 3);
     // How long until it comes again, whether it is refused a second time, and how it comes in the end.
-    let cases = [(Timing, (1, false, flagged as Edit)), (NothingStuck, (2, false, dead)), (NoDuplicate, (2, true, third))];
+    let cases =
+        [(Timing, (1, false, flagged as Edit)), (NothingStuck, (2, false, dead)), (NoDuplicate, (2, true, third))];
     for (rule, faulty) in cases {
         contrast_in(&clients("queue://poison", "", "refuse: {every: 1}"), rule, |story, wrong| {
             let (wait, twice, end) = if wrong { faulty } else { (2, true, dead as Edit) };

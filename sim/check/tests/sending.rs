@@ -73,10 +73,15 @@ fn a_composite_reaches_all_of_its_parts_or_none() {
 
 #[test]
 fn a_rule_forwards_once_and_only_what_it_selects() {
-    for (extra, rule) in [("queue://other", OnlyOnDemand), ("queue://split", OnlyOnDemand), ("queue://one", NoDuplicate)] {
+    for (extra, rule) in
+        [("queue://other", OnlyOnDemand), ("queue://split", OnlyOnDemand), ("queue://one", NoDuplicate)]
+    {
         contrast_in(&clients("queue://split", "properties: {color: [blue]}"), rule, |story, wrong| {
             let (session, message) = (story.subscribe(0, "a"), story.send(0));
-            ["queue://one"].into_iter().chain(wrong.then_some(extra)).for_each(|to| story.consume_in(session, message, to));
+            ["queue://one"]
+                .into_iter()
+                .chain(wrong.then_some(extra))
+                .for_each(|to| story.consume_in(session, message, to));
         });
     }
 }

@@ -1,6 +1,6 @@
 //! A small STOMP 1.2 client, for the command line and the simulator.
 //!
-//! Frames are only queued. [`Client::next_frame`] and [`Client::flush`] write them, so sends can be pipelined.
+//! Frames are only queued. [`Client::next_frame`] writes them, so sends can be pipelined.
 
 use std::io;
 
@@ -129,6 +129,7 @@ impl Client {
 
     /// Writes all that is queued, and reads nothing: a broker stops reading from a client that leaves thousands
     /// of receipts unread. Safe to cancel.
+    #[cfg(test)]
     pub(crate) async fn flush(&mut self) -> Result<(), ClientError> {
         Ok(self.outbox.flush_to(&mut self.writer).await?)
     }
