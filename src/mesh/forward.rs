@@ -94,6 +94,7 @@ impl Mesh {
         let stay_until = queued.travel.stay_until;
         if stay_until > now.moment && rivals.is_wanted_here(&queued.message.head) {
             queues.touch_at(id, stay_until);
+            self.traffic.get_mut(&id)?.intake(target)?.detained = true;
             return None;
         }
         let (cost, may_borrow) = (queued.entry.cost, queued.entry.history.moves == 0);

@@ -79,6 +79,8 @@ impl Allowance {
 /// All the flows into this node for one destination and target.
 pub(super) struct Intake {
     pub(super) target: Target,
+    /// At this look, the next message for the target had to stay with the consumers here a little longer.
+    pub(super) detained: bool,
     flows: BTreeMap<FlowRef, Inflow>,
     /// Arrivals less departures since the target was last hungry.
     held: u64,
@@ -90,7 +92,15 @@ pub(super) struct Intake {
 
 impl Intake {
     pub(super) fn new(target: Target) -> Self {
-        Self { target, flows: BTreeMap::new(), held: 0, pace: 0, paced_at: Moment::default(), drained: None }
+        Self {
+            target,
+            detained: false,
+            flows: BTreeMap::new(),
+            held: 0,
+            pace: 0,
+            paced_at: Moment::default(),
+            drained: None,
+        }
     }
 
     pub(super) fn is_empty(&self) -> bool {

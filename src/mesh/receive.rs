@@ -117,6 +117,10 @@ impl Mesh {
         }
         if arrival.here && !topic {
             (arrival.history, arrival.travel) = come_to_rest(history, now.moment);
+            // One that was only passing has no cause to wait for the consumers here.
+            if targets[0].node != self.identity.name {
+                arrival.travel = Travel::default();
+            }
         } else if usize::from(hops) >= self.atlas.node_count() {
             arrival.travel.stay_until = now.moment + LOOP_PAUSE;
         } else {
@@ -156,11 +160,12 @@ impl Mesh {
 
     fn remote_downstream(
         &mut self,
-        intake: &Intake,
+        intake: &mut Intake,
         id: DestinationId,
         remote: &[RemoteDemand],
         queues: &Queues,
     ) -> Downstream {
+        let detained = std::mem::take(&mut intake.detained);
         let (state, target) = (&queues[id], &intake.target);
         let route = super::route_to(remote, state.name.kind(), target);
         let Some(link) = route.and_then(|route| self.usable(&route.hop)) else { return Downstream::default() };
@@ -175,8 +180,8 @@ impl Mesh {
         let standing = link.accounts.standing(id, target);
         Downstream {
             present: true,
-            hungry: passing == 0 && standing == Standing::Funded,
-            blocked: passing > 0 || standing == Standing::Waiting,
+            hungry: passing == 0 && !detained && standing == Standing::Funded,
+            blocked: passing > 0 || detained || standing == Standing::Waiting,
             backlog: passing + waiting(state.main.as_ref()),
             round_trip: link.round_trip,
         }
