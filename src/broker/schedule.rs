@@ -35,6 +35,9 @@ const CRON_FIELDS: [&str; 5] = ["minute", "hour", "day of the month", "month", "
 /// A job that finds its destination full tries again after this.
 const RETRY: Duration = Duration::from_secs(1);
 
+/// How often a job that waits looks at the wall clock, which may have been set meanwhile.
+const CLOCK_CHECK: Duration = Duration::from_secs(1);
+
 struct Job {
     delay: u64,
     period: u64,
@@ -179,7 +182,7 @@ impl Broker {
         for _ in 0..QUANTUM {
             let Some(due) = self.queues[queue].first_position().map(scheduled_time) else { return };
             if due > now.wall {
-                return self.queues.touch_at(destination, now.moment_of(due));
+                return self.queues.touch_at(destination, now.moment_of(due).min(now.moment + CLOCK_CHECK));
             }
             let Next::Ready(position) = self.queues.next(queue, &Taker::First, now, |_| Verdict::Take) else { return };
             if scheduled_time(position) > now.wall {
