@@ -33,7 +33,10 @@ pub(super) fn check(ledger: &Ledger<'_>, weather: &Weather<'_>, violations: &mut
             let wait = start..start + allowed;
             let next = moved.get(moved.partition_point(|&at| at < wait.start));
             // One that never arrives is for the other checkers.
-            if journey.deliveries.is_empty() || next.is_some_and(|&at| at <= wait.end) || wait.end >= ledger.end {
+            if journey.deliveries.iter().all(|it| it.at < start)
+                || next.is_some_and(|&at| at <= wait.end)
+                || wait.end >= ledger.end
+            {
                 continue;
             }
             let watched = wait.start.saturating_sub(weather.lag)..wait.end;

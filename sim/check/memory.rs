@@ -132,9 +132,11 @@ fn check_transit(ledger: &Ledger<'_>, violations: &mut Vec<Violation>) {
         // A flow starts afresh with each connection, and with each consumer that comes.
         let rounds = |(from, target, _): &(&NodeName, &Target, bool)| {
             let consumers = ledger.sessions_of(destination).filter(|session| *session.node == target.node).count();
-            (ledger.openings.get(&(*from, node)).map_or(1, Vec::len) + consumers.saturating_sub(1)) as u64
+            // On the way, as much again may be bound to the next link on that one's credit, and not yet be written.
+            let windows = if target.node == *node { 2 } else { 3 };
+            (ledger.openings.get(&(*from, node)).map_or(1, Vec::len) + consumers.saturating_sub(1)) as u64 * windows
         };
-        let allowed = flows[&(node, destination)].iter().map(rounds).sum::<u64>() * (FLOW_BYTES + 2 * largest);
+        let allowed = flows[&(node, destination)].iter().map(rounds).sum::<u64>() * (FLOW_BYTES / 2 + largest);
         let (at, bytes) = peak(&levels(rests));
         if bytes > allowed {
             let detail = format!(

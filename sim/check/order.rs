@@ -7,6 +7,7 @@ use super::weather::Weather;
 use super::{Rule, Violation};
 use crate::identity::NodeName;
 use crate::message::Destination;
+use crate::sim::history::SessionId;
 use crate::sim::ledger::{Delivery, Hop, Journey, Ledger, overlap};
 
 pub(super) fn check(ledger: &Ledger<'_>, weather: &Weather<'_>, violations: &mut Vec<Violation>) {
@@ -44,12 +45,16 @@ pub(super) struct Stream<'a> {
     destination: &'a Destination,
     priority: Option<u8>,
     group: Option<&'a str>,
+    /// The exclusive consumers whose selectors take them. Others get them only when those have gone.
+    claimed_by: Vec<SessionId>,
 }
 
 pub(super) fn stream<'a>(ledger: &Ledger<'_>, journey: &'a Journey<'_>) -> Stream<'a> {
     let Journey { producer, origin, ref destination, .. } = *journey;
     let ranked = !producer.priorities.is_empty() && ledger.plan.topology.policies.of(destination).prioritized;
+    let exclusive = ledger.sessions_of(destination).filter(|session| session.consumer.is_some_and(|it| it.exclusive));
     Stream {
+        claimed_by: exclusive.filter(|session| session.selects(journey)).map(|session| session.id).collect(),
         producer: journey.key.message.producer,
         origin,
         destination,

@@ -1,7 +1,7 @@
 //! The network between the machines, and the handle that steers it.
 
 use std::collections::BTreeMap;
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{DefaultHasher, Hash};
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::{Arc, Mutex};
@@ -118,7 +118,7 @@ impl Network {
     /// Sums up the time, ends and length of every datagram so far. Ciphertext differs between replays.
     #[cfg(test)]
     pub(crate) fn trace_hash(&self) -> u64 {
-        locked(&self.0).trace.finish()
+        std::hash::Hasher::finish(&locked(&self.0).trace)
     }
 
     /// Connects a client to a TCP port of the node, as if from its own machine: no link's conditions apply.
