@@ -12,6 +12,17 @@ const FILTERS: [&str; 4] = [
     r#"include: ["queue://sim.a", "topic://sim.*"]"#,
 ];
 
+/// These make a journal page, compact and write checkpoints all the time, so that crashes fall amid that.
+const JOURNAL_SETTINGS: [&str; 7] = [
+    "checkpoint_interval: 1s",
+    "cleanup_interval: 1s",
+    "index_cache: 1KiB",
+    "write_batch: 4KiB",
+    "compression: lz4",
+    "archive: old",
+    r#"journals: [{name: x, match: "queue://sim.a"}, {match: ["queue://>", "topic://>"], per_destination: true}]"#,
+];
+
 /// The text of a topology file.
 pub(super) fn draw(dice: &mut Dice, nodes: RangeInclusive<u64>, featured: bool) -> String {
     // Small graphs run faster, and their failures are easier to read.
@@ -20,7 +31,7 @@ pub(super) fn draw(dice: &mut Dice, nodes: RangeInclusive<u64>, featured: bool) 
     for node in 1..=count {
         let store = match dice.chance(6) {
             true => "kind: memory".to_owned(),
-            false => format!("segment_size: {}", dice.pick(&["64KiB", "64KiB", "256KiB", "1MiB", "4MiB"])),
+            false => journal(dice),
         };
         let limits = if dice.chance(10) { ", limits: {memory: 16MiB}" } else { "" };
         lines.push(format!("  n{node}: {{address: \"n{node}:7400\", store: {{{store}}}{limits}}}"));
@@ -47,6 +58,13 @@ pub(super) fn draw(dice: &mut Dice, nodes: RangeInclusive<u64>, featured: bool) 
     lines.extend((!rules.is_empty()).then(|| "destinations:".to_owned()));
     lines.extend(rules.into_iter().map(|rule| format!("  - {{{rule}}}")));
     lines.join("\n") + "\n"
+}
+
+fn journal(dice: &mut Dice) -> String {
+    let size = format!("segment_size: {}", dice.pick(&["64KiB", "64KiB", "256KiB", "1MiB", "4MiB"]));
+    let is_tuned = dice.chance(50);
+    let settings = JOURNAL_SETTINGS.into_iter().filter(|_| is_tuned && dice.chance(50));
+    settings.fold(size, |all, setting| all + ", " + setting)
 }
 
 fn rules(dice: &mut Dice) -> Vec<String> {

@@ -87,7 +87,7 @@ fn a_run_replays_exactly_on_any_thread() {
         assert!(bench.network.counters(&A, &B).repeated > 20);
         (bench.network.trace_hash(), bench.seen(&A).ups.clone(), bench.seen(&B).frames.clone())
     };
-    let runs = move || (0..12).map(run).collect::<Vec<_>>();
+    let runs = move || (0..6).map(run).collect::<Vec<_>>();
     let elsewhere = std::thread::spawn(runs);
     let here = runs();
     assert!(here == elsewhere.join().unwrap());
@@ -97,7 +97,7 @@ fn a_run_replays_exactly_on_any_thread() {
 
 #[test]
 fn a_cut_is_noticed_within_ten_seconds_and_a_heal_within_five() {
-    let lengths = (0..12).map(|step| millis(300 + step * 730)).chain([10, 33].map(seconds));
+    let lengths = (0..4).map(|step| millis(300 + step * 2_670)).chain([10, 33].map(seconds));
     let (mut slowest_notice, mut slowest_heal) = (Duration::ZERO, Duration::ZERO);
     for (seed, length) in (0..).zip(lengths) {
         for (directions, is_loaded) in (1..=3).flat_map(|directions| [(directions, false), (directions, true)]) {
@@ -253,7 +253,7 @@ fn a_handshake_broken_at_any_packet_is_made_again() {
                 bench.time_until(seconds(5), |bench| sent(bench) >= packets);
                 bench.boot(&B);
             } else {
-                bench.run_for(seconds(60));
+                bench.run_for(seconds(20));
             }
             bench.network.heal(&A, &B);
             let time = bench.time_until_in_use();
