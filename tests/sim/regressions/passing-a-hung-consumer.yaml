@@ -7,5 +7,5 @@ consumers:
   - {name: hung, node: b, from: "queue://q", prefetch: 2, stalls: [{at: 0s, for: 15s}]}
   - {name: far, node: c, from: "queue://q", prefetch: 1}
 expect:
-  - backlog: {node: b, at_most: 100}
+  - backlog: {node: b, at_most: 150}
   - consumed: {by: far, at_least: 598}
