@@ -14,6 +14,7 @@ mod link;
 mod mesh;
 mod message;
 mod node;
+mod password;
 mod printable;
 mod protocol;
 mod queues;

@@ -16,6 +16,17 @@ pub(crate) struct Status {
     pub(crate) dropped: u64,
     /// Second copies of messages that their producers sent twice, dropped here.
     pub(crate) resends: u64,
+    /// Those that the node shows or trusts, the first to expire first.
+    #[serde(default)]
+    pub(crate) certificates: Vec<CertificateStatus>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct CertificateStatus {
+    pub(crate) file: String,
+    pub(crate) subject: String,
+    /// In seconds since 1970.
+    pub(crate) expires: i64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

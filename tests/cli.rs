@@ -85,7 +85,7 @@ fn wrong_usage_is_exit_2() {
         (&["send", "orders", "x"][..], "queue://"),
         (&["send", "queue://a.>", "x"], "wildcard"),
         (&["receive", "queue://a", "--count", "0"], "at least 1"),
-        (&["receive", "queue://a", "--url", "ssl://localhost:1"], "not supported"),
+        (&["receive", "queue://a", "--url", "amqp://localhost:1"], "not supported"),
         (&["run", "--node", "a"], "<FILE>"),
     ] {
         let outcome = with_file("", arguments);
@@ -97,7 +97,7 @@ fn wrong_usage_is_exit_2() {
 #[test]
 fn up_refuses_a_file_that_is_meant_for_several_machines() {
     // The address is reserved for documentation, and is only tried as one to bind.
-    let elsewhere = "nodes: {a: {admin: '192.0.2.1:1'}}";
+    let elsewhere = "nodes: {a: {admin: '192.0.2.1:1', anonymous: true}}";
     with_file(elsewhere, &["up", "mesh.yaml"]).failed(1, &["192.0.2.1:1", "not this machine", "--node"]);
     let shared = "defaults: {store: {path: mq}}\nnodes: {a: , b: }";
     with_file(shared, &["up", "mesh.yaml"]).failed(1, &["a and b both use the journal mq"]);

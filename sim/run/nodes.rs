@@ -15,7 +15,7 @@ use crate::node::{Node, NodeConfig};
 use crate::security::Credentials;
 use crate::sim::history::{Event, StoreFate};
 use crate::sim::world::World;
-use crate::topology::{Address, JournalChoice, StoreSettings, Topology};
+use crate::topology::{Address, JournalChoice, SecuritySettings, StoreSettings, Topology};
 
 pub(super) const CLIENT_PORT: u16 = 61_616;
 const LINK_PORT: u16 = 7400;
@@ -64,14 +64,14 @@ pub(super) struct Orders {
 /// The files of a store, by name.
 pub(super) type Backup = Vec<(PathBuf, Vec<u8>)>;
 
-/// Keeps what decides how the mesh behaves, and replaces addresses, listeners and paths.
+/// Keeps what decides how the mesh behaves, replaces addresses, listeners and paths, and leaves out logins and TLS.
 fn relocate(topology: &Topology) -> Topology {
     let address = |name: &NodeName| vec![Address { host: format!("{name}.invalid"), port: LINK_PORT }];
-    let mut topology = topology.clone();
+    let mut topology = Topology { security: SecuritySettings::default(), ..topology.clone() };
     for (name, node) in &mut topology.nodes {
         node.address = if node.address.is_empty() { Vec::new() } else { address(name) };
-        node.listen = vec![Address { host: "127.0.0.1".to_owned(), port: CLIENT_PORT }];
-        (node.bind, node.admin) = (None, None);
+        node.listen = vec![Address { host: "127.0.0.1".to_owned(), port: CLIENT_PORT }.into()];
+        (node.bind, node.admin, node.tls, node.audit) = (None, None, None, None);
         if let StoreSettings::Journal { path, options, .. } = &mut node.store {
             *path = STORE_FOLDER.into();
             options.topology_file = None;

@@ -1,16 +1,24 @@
 //! Accepts admin connections, and bounds how many there are and how long each may stay.
 
+use std::net::SocketAddr;
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
+use hyper::Request;
+use hyper::body::Incoming;
 use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use crate::env::{Listener, Stream};
+use crate::env::Stream;
+use crate::protocol::Port;
+use crate::security::Gate;
+use crate::topology::ClientAuth;
 
 /// Plenty for probes and operators, and too few to starve clients of file descriptors. More wait to be accepted.
 pub(super) const MAX_CONNECTIONS: usize = 128;
@@ -25,7 +33,7 @@ const MAX_BUFFER_BYTES: usize = 64 << 10;
 /// Accepting fails while the process has no file descriptor left, and trying again at once would spin.
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
-pub(super) async fn accept(mut listener: Box<dyn Listener>, routes: Router) {
+pub(super) async fn accept(Port { mut listener, tls }: Port, routes: Router, gate: Arc<Gate>) {
     let mut connections = JoinSet::new();
     let mut failing = false;
     loop {
@@ -33,9 +41,9 @@ pub(super) async fn accept(mut listener: Box<dyn Listener>, routes: Router) {
             biased;
             Some(_) = connections.join_next() => {}
             accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
-                Ok((stream, _)) => {
+                Ok((stream, address)) => {
                     failing = false;
-                    connections.spawn(converse(stream, routes.clone()));
+                    connections.spawn(converse(stream, address, tls, routes.clone(), gate.clone()));
                 }
                 Err(error) => {
                     if !std::mem::replace(&mut failing, true) {
@@ -48,11 +56,23 @@ pub(super) async fn accept(mut listener: Box<dyn Listener>, routes: Router) {
     }
 }
 
-async fn converse(stream: Box<dyn Stream>, routes: Router) {
+async fn converse(
+    stream: Box<dyn Stream>,
+    address: SocketAddr,
+    tls: Option<ClientAuth>,
+    routes: Router,
+    gate: Arc<Gate>,
+) {
+    let Ok(Some((stream, peer))) = timeout(KEEP_ALIVE, gate.receive(stream, address, tls)).await else { return };
+    let routes = TowerToHyperService::new(routes);
+    let service = service_fn(move |mut request: Request<Incoming>| {
+        request.extensions_mut().insert(peer.clone());
+        routes.call(request)
+    });
     let mut builder = http1::Builder::new();
     // The date header would read the system clock, which is beyond the seam.
     builder.auto_date_header(false).half_close(true).max_buf_size(MAX_BUFFER_BYTES);
-    let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes)));
+    let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
     if timeout(KEEP_ALIVE, &mut connection).await.is_err() {
         connection.as_mut().graceful_shutdown();
         // However it ends, there is nobody to tell.

@@ -8,7 +8,9 @@ use tokio::time::Instant;
 
 use super::connections::{KEEP_ALIVE, LAST_REQUEST_TIME_LIMIT, MAX_CONNECTIONS};
 use super::*;
-use crate::env::Stream;
+use crate::env::real::Real;
+use crate::env::{Listener, Stream};
+use crate::security::tests::gate;
 
 impl Listener for mpsc::UnboundedReceiver<DuplexStream> {
     fn accept(&mut self) -> BoxFuture<'_, io::Result<(Box<dyn Stream>, SocketAddr)>> {
@@ -22,14 +24,22 @@ struct Server(mpsc::UnboundedSender<DuplexStream>);
 
 impl Server {
     fn start(status: Option<Status>, delay: Duration) -> Self {
+        Self::guarded("", status, delay)
+    }
+
+    fn guarded(security: &str, status: Option<Status>, delay: Duration) -> Self {
         let (sender, listener) = mpsc::unbounded_channel();
-        tokio::spawn(serve(Box::new(listener), move || {
-            let status = status.clone();
-            Box::pin(async move {
-                tokio::time::sleep(delay).await;
-                status
-            })
-        }));
+        tokio::spawn(serve(
+            Port { listener: Box::new(listener), tls: None },
+            gate(&Real::new(), security),
+            move || {
+                let status = status.clone();
+                Box::pin(async move {
+                    tokio::time::sleep(delay).await;
+                    status
+                })
+            },
+        ));
         Self(sender)
     }
 
@@ -41,8 +51,12 @@ impl Server {
     }
 
     async fn ask(&self, request: &str) -> (u16, String) {
+        self.ask_with(request, "").await
+    }
+
+    async fn ask_with(&self, request: &str, headers: &str) -> (u16, String) {
         let mut answer = String::new();
-        self.open(&format!("{request} HTTP/1.0\r\n\r\n")).await.read_to_string(&mut answer).await.unwrap();
+        self.open(&format!("{request} HTTP/1.0\r\n{headers}\r\n")).await.read_to_string(&mut answer).await.unwrap();
         (answer[9..12].parse().unwrap(), answer.split_once("\r\n\r\n").unwrap().1.to_owned())
     }
 }
@@ -80,4 +94,34 @@ async fn idle_and_slow_connections_are_closed_and_give_way_to_those_that_wait() 
         connection.read_to_end(&mut Vec::new()).await.unwrap();
     }
     assert!(start.elapsed() <= KEEP_ALIVE + LAST_REQUEST_TIME_LIMIT);
+}
+
+#[tokio::test(start_paused = true)]
+async fn all_but_the_probes_need_the_login_of_an_administrator() {
+    let security = "anonymous: true\nusers: [{name: op, password: 'a:b', groups: ops}, {name: app, password: a}]\n\
+                    access: [{match: 'queue://a', admin: [ops, anonymous], read: '*'}]";
+    let server = Server::guarded(security, Some(Status::default()), Duration::ZERO);
+    assert_eq!(server.ask("GET /healthz").await.0, 200);
+    assert_eq!(server.ask("GET /nothing").await.0, 401);
+    // op:a:b, op:a, app:a, :x
+    for (login, code) in [("b3A6YTpi", 200), ("b3A6YQ==", 401), ("YXBwOmE=", 403), ("Ong=", 401), ("!", 401)] {
+        let header = format!("Authorization: Basic {login}\r\n");
+        assert_eq!(server.ask_with("GET /api/v1/status", &header).await.0, code, "{login}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn other_sites_are_refused() {
+    let server = Server::start(Some(Status::default()), Duration::ZERO);
+    for (headers, code) in [
+        ("Host: localhost:1\r\nOrigin: http://localhost:1\r\n", 200),
+        ("Host: [::1]:1\r\nSec-Fetch-Site: same-origin\r\n", 200),
+        ("Host: localhost:1\r\nOrigin: http://localhost:2\r\n", 403),
+        ("Host: localhost:1\r\nOrigin: null\r\n", 403),
+        ("Host: localhost:1\r\nSec-Fetch-Site: same-site\r\nSec-Fetch-Dest: document\r\n", 403),
+        ("Host: rebound.example:1\r\nSec-Fetch-Site: same-origin\r\n", 403),
+    ] {
+        assert_eq!(server.ask_with("GET /api/v1/status", headers).await.0, code, "{headers}");
+    }
+    assert_ne!(server.ask_with("GET /", "Sec-Fetch-Site: cross-site\r\nSec-Fetch-Dest: document\r\n").await.0, 403);
 }

@@ -8,6 +8,7 @@ use std::mem;
 
 use super::Broker;
 use super::api::{Refusal, SessionId, Token};
+use super::crowd::Share;
 use super::demand::Elsewhere;
 use super::routing::{Outgoing, Posting, Postings};
 use super::transaction::Transaction;
@@ -31,6 +32,8 @@ pub(super) struct Parked {
     /// What it still takes of its session's command window.
     pub(super) charge: u64,
     pub(super) since: Moment,
+    /// Set once a send waits.
+    pub(super) share: Option<Share>,
 }
 
 impl Work {
@@ -57,7 +60,8 @@ impl Broker {
         let behind_commit = state.stalled.iter().any(|earlier| !earlier.work.is_apart());
         let behind_send = state.parked > 0 && matches!(parked.work, Work::Commit(_));
         if (behind_commit || behind_send) && !parked.work.is_apart() {
-            state.stalled.push_back(parked);
+            let Some(parked) = self.let_wait(parked) else { return };
+            self.session(session).stalled.push_back(parked);
             self.stalled.insert(session);
         } else if let Some(commit) = self.offer(parked, elsewhere) {
             self.session(session).stalled.push_back(commit);
@@ -69,7 +73,7 @@ impl Broker {
     fn offer(&mut self, parked: Parked, elsewhere: &mut impl Elsewhere) -> Option<Parked> {
         let Work::Send(send) = &parked.work else { return self.attempt(parked, elsewhere).map(|(commit, _)| commit) };
         let ahead = if self.parked.is_empty() { None } else { self.queues.find(&send.message.head.destination) };
-        let (mut parked, destination) = match ahead.filter(|destination| self.parked.contains_key(destination)) {
+        let (parked, destination) = match ahead.filter(|destination| self.parked.contains_key(destination)) {
             Some(destination) => (parked, destination),
             None => {
                 let (parked, full) = self.attempt(parked, elsewhere)?;
@@ -78,6 +82,7 @@ impl Broker {
                 (parked, addressed)
             }
         };
+        let mut parked = self.let_wait(parked)?;
         let session = self.session(parked.session);
         session.parked += 1;
         // One send waits outside the window, or a large one would stop its connection's acknowledgements.

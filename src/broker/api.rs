@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
 use crate::message::{Destination, Message, MessageId, Pattern};
+use crate::security::Denial;
 use crate::selector::Selector;
 
 /// The [`Command::cost`] that a connection may have sent and not yet heard [`Output::Taken`] for.
@@ -228,6 +229,8 @@ pub(crate) enum Output {
     Browsed(ConsumerId),
     /// This much [`Command::cost`] has left the [`COMMAND_WINDOW`].
     Taken(u64),
+    /// Whether the connection is to stop reading, though its window has room: too many sends wait on this node.
+    Hold(bool),
     /// The last output of a session that disconnected.
     Closed,
 }
@@ -252,6 +255,10 @@ pub(crate) struct Hints {
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum Refusal {
+    #[error(transparent)]
+    Denied(#[from] Denial),
+    #[error("the access rules have changed: {0}")]
+    Withdrawn(Denial),
     #[error("client id {0:?} is in use on another connection")]
     ClientIdInUse(SmolStr),
     #[error("the limit of {limit} {what} is reached")]

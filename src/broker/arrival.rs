@@ -100,7 +100,7 @@ impl Broker {
             let (queue, session) = (attachment.queue, &self.sessions[&attachment.session]);
             let consumer = &session.consumers[&attachment.consumer];
             let idle = matches!(attachment.mode, Mode::Consuming) && self.queues[queue].is_empty();
-            let idle = idle && session.has_window() && consumer.has_room();
+            let idle = idle && session.has_window(&self.crowd) && consumer.has_room();
             if idle && plain && consumer.subscription.mode == AckMode::Auto {
                 self.deliver(destination, index, Arc::clone(message), None, false);
             } else {

@@ -60,13 +60,22 @@ struct Record {
     claims: Vec<(QueueId, Entry, Option<AuditKey>, Outcome)>,
 }
 
-impl Branches {
-    pub(super) fn list_prepared(&self) -> Answer {
-        Answer::Prepared(self.prepared.keys().cloned().collect())
-    }
-}
-
 impl Broker {
+    /// Those that the session may finish.
+    pub(super) fn list_prepared(&self, session: SessionId) -> Answer {
+        let principal = self.restricted(session);
+        let may_finish = |branch| principal.is_none_or(|principal| self.may_finish(principal, branch).is_ok());
+        let visible = self.branches.prepared.iter().filter(|(_, branch)| may_finish(branch));
+        Answer::Prepared(visible.map(|(xid, _)| xid.clone()).collect())
+    }
+
+    /// All of a branch but the open parts of this session.
+    pub(super) fn others_parts(&self, session: SessionId, xid: &Xid) -> impl Iterator<Item = &Transaction> {
+        let parts = self.branches.open.get(xid).into_iter().flat_map(|open| &open.parts);
+        let parts = parts.filter(move |(owner, _)| *owner != session);
+        parts.map(|(owner, part)| &self.sessions[owner].transactions[part]).chain(self.branches.prepared.get(xid))
+    }
+
     /// The session is about to roll back its transactions.
     pub(super) fn leave_branches(&mut self, session: SessionId) {
         let (transactions, Branches { open, broken, .. }) = (&self.sessions[&session].transactions, &mut self.branches);

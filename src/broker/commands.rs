@@ -36,7 +36,7 @@ impl Broker {
             self.leave(id);
         }
         let mut session = self.sessions.remove(&id).expect("it was just found");
-        while let Some(unflushed) = session.pop_flushed(Tag(u64::MAX)) {
+        while let Some(unflushed) = session.pop_flushed(Tag(u64::MAX), &mut self.crowd) {
             unflushed.lease.into_iter().for_each(|lease| self.give_back(lease));
         }
         for parked in session.stalled {
@@ -62,6 +62,7 @@ impl Broker {
         let connection = self.session(id).connection.clone();
         if !connection.is_empty() {
             self.end_temporaries(&connection);
+            self.access.release_id(&connection);
             self.advise_of_connection(id, false);
             self.session(id).connection = SmolStr::default();
         }
@@ -80,9 +81,10 @@ impl Broker {
             }
             let (charge, Command { action, confirm }) = (command.cost(), command);
             match self.perform(id, action, elsewhere) {
-                Ok(Step::Admit(work)) => {
-                    self.submit(Parked { session: id, work, confirm, charge, since: self.now.moment }, elsewhere)
-                }
+                Ok(Step::Admit(work)) => self.submit(
+                    Parked { session: id, work, confirm, charge, since: self.now.moment, share: None },
+                    elsewhere,
+                ),
                 Ok(Step::Purge(name)) => self.deletions.push(Deletion { name, session: id, confirm, charge }),
                 Ok(Step::Leave) => self.session(id).phase = Phase::Leaving(confirm),
                 Ok(Step::Announce) if confirm.is_some() => {
@@ -101,6 +103,7 @@ impl Broker {
     }
 
     fn perform(&mut self, id: SessionId, action: Action, elsewhere: &mut impl Elsewhere) -> Result<Step, Refusal> {
+        self.authorize(id, &action)?;
         match action {
             Action::Send(message, options) => {
                 self.check_temporaries(id, &message.head, options.declared_temporaries)?;
@@ -148,7 +151,7 @@ impl Broker {
             }
             Action::Spoil(transaction) => self.session(id).spoil(transaction),
             Action::Branch(xid, step) => return self.step_branch(id, *xid, step, elsewhere),
-            Action::ListPrepared => return Ok(Step::Answer(self.branches.list_prepared())),
+            Action::ListPrepared => return Ok(Step::Answer(self.list_prepared(id))),
             Action::Nothing => {}
             Action::LogOut => self.leave(id),
             Action::Disconnect => {
@@ -160,6 +163,7 @@ impl Broker {
     }
 
     fn connect(&mut self, id: SessionId, connection: SmolStr, client_id: Option<SmolStr>) -> Result<(), Refusal> {
+        self.check_id(id, &connection)?;
         if let Some(client_id) = &client_id {
             match self.client_ids.get(client_id) {
                 Some(&old) if self.sessions[&old].connection == connection => self.supersede(old),
@@ -168,14 +172,15 @@ impl Broker {
             }
             self.client_ids.insert(client_id.clone(), id);
         }
+        self.claim_id(id, &connection);
         let session = self.session(id);
         (session.connection, session.client_id) = (connection, client_id);
         self.advise_of_connection(id, true);
         Ok(())
     }
 
-    /// Ends a session whose socket may look alive, but whose client has come back on another.
-    fn supersede(&mut self, id: SessionId) {
+    /// Ends a session whose socket may look alive: its client has come back on another, or may no longer log in.
+    pub(super) fn supersede(&mut self, id: SessionId) {
         self.leave(id);
         let session = self.session(id);
         session.phase = Phase::Left;
@@ -204,6 +209,10 @@ impl Broker {
     /// Follows up on whatever was just done for a session.
     pub(super) fn attend(&mut self, id: SessionId) {
         let Some(session) = self.sessions.get_mut(&id) else { return };
+        if session.held && session.parked == 0 && session.stalled.is_empty() {
+            session.held = false;
+            session.notify(Output::Hold(false));
+        }
         if session.is_drained()
             && let Phase::Leaving(confirm) = &mut session.phase
         {

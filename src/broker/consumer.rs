@@ -18,6 +18,7 @@ const MAX_CONSUMERS_PER_SESSION: usize = 100_000;
 
 pub(super) struct Consumer {
     pub(super) serial: u64,
+    weight: usize,
     /// For a durable subscriber, the one pattern is its hidden queue.
     pub(super) subscription: Subscription,
     pub(super) exclusive: Option<Seniority>,
@@ -72,6 +73,9 @@ impl Broker {
         if subscription.browse && subscription.patterns.iter().any(|pattern| pattern.kind().is_any_topic()) {
             return Err(Refusal::NotBrowsable);
         }
+        let weight = subscription.weight();
+        self.crowd.check_interest(weight)?;
+        self.check_virtual_queues(&subscription.patterns)?;
         let durable = self.resume_durable(session, id, &mut subscription)?;
         for name in subscription.patterns.iter().filter_map(Pattern::exact) {
             if name.kind().is_temporary() && !self.own_temporary(session, &name, false)? {
@@ -83,6 +87,7 @@ impl Broker {
         let (patterns, browse) = (subscription.patterns.clone(), subscription.browse);
         let consumer = Consumer {
             serial: self.last_serial,
+            weight,
             exclusive: (subscription.exclusive && !browse).then(|| elsewhere.next_seniority()),
             subscription,
             durable,
@@ -94,6 +99,7 @@ impl Broker {
             waiters: WaitList::default(),
         };
         consumer.adverts().for_each(|advert| self.adverts.add(advert));
+        self.crowd.interests += weight;
         self.session(session).consumers.insert(id, consumer);
         for pattern in &patterns {
             if !browse {
@@ -124,6 +130,7 @@ impl Broker {
         let mode = Mode::at_start(&consumer.subscription, destination, queue, &self.queues);
         consumer.browsing += usize::from(consumer.subscription.browse);
         let published = topic || name.kind() == Kind::Subscription;
+        self.crowd.attachments += 1;
         self.audiences.entry(destination).or_default().attachments.push(Attachment {
             session,
             consumer: id,
@@ -147,6 +154,7 @@ impl Broker {
 
     pub(super) fn unsubscribe(&mut self, session: SessionId, id: ConsumerId) {
         let Some(mut consumer) = self.session(session).consumers.remove(&id) else { return };
+        self.crowd.interests -= consumer.weight;
         self.pulls.cancel(session, id, &mut consumer.pull);
         consumer.adverts().for_each(|advert| self.adverts.remove(advert));
         for pattern in &consumer.subscription.patterns {
@@ -175,6 +183,7 @@ impl Broker {
         let audience = self.audiences.get_mut(&destination).expect("an attached destination has an audience");
         let index = audience.attachments.iter().position(|attachment| attachment.serial == serial);
         let Attachment { queue, session, .. } = audience.attachments.remove(index.expect("the consumer is attached"));
+        self.crowd.attachments -= 1;
         audience.groups.retain(|_, owner| *owner != serial);
         let state = &mut self.queues[destination];
         state.last_active = self.now.moment;

@@ -23,6 +23,11 @@ pub(crate) enum Advert {
     Resigned(Demand),
     /// A temporary destination that its client has declared. Other clients send only to those that they are told of.
     Temporary(Destination),
+    /// The user of a connection that has temporary destinations.
+    Login {
+        connection: SmolStr,
+        user: SmolStr,
+    },
 }
 
 /// What one or more consumers ask for.

@@ -110,7 +110,7 @@ impl Broker {
         let attachment = &mut self.audiences.get_mut(&destination).expect("it has an attachment").attachments[index];
         let session = self.sessions.get_mut(&attachment.session).expect("an attachment's session is live");
         attachment.hungry = false;
-        if !session.has_window() {
+        if !session.has_window(&self.crowd) {
             session.waiters.join(destination, &mut attachment.on_session_list);
             return false;
         }
@@ -156,6 +156,7 @@ impl Broker {
         if let Some(lease) = lease.take_if(|lease| self.queues[lease.claim.queue].role == Role::Subscriber) {
             self.queues.remove(lease.claim);
         }
+        self.crowd.unflushed_cost += cost;
         session.await_flush(tag, cost, auto.then_some(id), lease);
         session.list(attachment.session, &mut self.speaking);
     }

@@ -124,6 +124,12 @@ impl Broker {
         }
     }
 
+    /// The topics of the session's durable subscription of this name.
+    pub(super) fn durable_pattern(&self, session: SessionId, name: &SmolStr) -> Option<&Pattern> {
+        let key = DurableKey { client_id: self.sessions[&session].client_id.clone()?, name: name.clone() };
+        self.durables.entries.get(&key)?.current(&self.name)?.1.map(|demand| &demand.pattern)
+    }
+
     /// Finds or makes the durable subscription that `subscription` names, and turns it to the hidden queue.
     pub(super) fn resume_durable(
         &mut self,

@@ -1,5 +1,6 @@
 //! Producers and consumers on one node, with JMS's semantics and in no protocol's terms. No I/O happens here.
 
+mod access;
 mod admission;
 mod advisory;
 pub(crate) mod api;
@@ -9,6 +10,7 @@ mod branch;
 mod cleanup;
 mod commands;
 mod consumer;
+mod crowd;
 mod deletion;
 mod demand;
 mod dispatch;
@@ -31,6 +33,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use rustc_hash::FxHashMap;
 use smol_str::{SmolStr, format_smolstr};
 
+use self::access::Access;
 use self::admission::Parked;
 use self::advisory::Advisories;
 use self::api::{ConsumerId, Output, Refusal, SessionId};
@@ -38,6 +41,7 @@ pub(crate) use self::arrival::Arrival;
 use self::audience::Audience;
 pub(crate) use self::audience::Rivals;
 use self::branch::Branches;
+use self::crowd::Crowd;
 use self::deletion::Deletion;
 use self::demand::Tally;
 pub(crate) use self::demand::{Advert, Demand, Elsewhere, News, RemoteDemand, Round, Route, Seniority};
@@ -56,9 +60,6 @@ use crate::status::DestinationStatus;
 use crate::store::{Position, QueueId, Recovered, StoreError};
 use crate::time::{Moment, Now};
 use crate::topology::Policies;
-
-/// Clients can open no more than this on one node.
-const MAX_DESTINATIONS: usize = 200_000;
 
 pub(crate) struct Broker {
     pub(crate) queues: Queues,
@@ -93,6 +94,8 @@ pub(crate) struct Broker {
     deletions: Vec<Deletion>,
     pulls: pull::Alarms,
 
+    access: Access,
+    crowd: Crowd,
     producers: Producers,
     branches: Branches,
     durables: Durables,
@@ -111,6 +114,8 @@ impl Broker {
     ) -> Result<Self, StoreError> {
         let mut broker = Self {
             resends: Resends::recover(queues.limits().resend_window, recovered)?,
+            access: Access::default(),
+            crowd: Crowd::new(queues.limits().clients),
             queues,
             now: Now::default(),
             ignored_acks: 0,
@@ -192,8 +197,10 @@ impl Broker {
     fn open_for_client(&mut self, name: &Destination) -> Result<DestinationId, Refusal> {
         match self.queues.find(name) {
             Some(id) => Ok(id),
-            None if self.queues.destinations().len() < MAX_DESTINATIONS => Ok(self.open(name)),
-            None => Err(Refusal::Limit { what: "destinations on one node", limit: MAX_DESTINATIONS }),
+            None => {
+                self.crowd.check_destination(self.queues.destinations().len())?;
+                Ok(self.open(name))
+            }
         }
     }
 
@@ -202,6 +209,7 @@ impl Broker {
         match advert {
             Advert::Durable(durable) => self.durables.learn(node, durable, holds),
             Advert::VirtualQueue(queue) => self.virtual_queues.count(queue, holds),
+            Advert::Login { connection, user } => self.access.learn(connection, user, holds),
             Advert::Temporary(name) => self.learn_of_temporary(node, name, holds),
             Advert::Demand(demand) if demand.pattern.is_advisory() => {
                 self.advisories.listeners = self.advisories.listeners.saturating_add_signed(if holds { 1 } else { -1 });

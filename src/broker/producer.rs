@@ -33,6 +33,7 @@ impl Broker {
         destinations: Vec<Destination>,
     ) -> Result<(), Refusal> {
         self.remove_producer(session, &id);
+        self.crowd.check_interest(destinations.len())?;
         for name in destinations.iter().filter(|name| !name.kind().is_temporary()) {
             let destination = self.open_for_client(name)?;
             if name.kind() == Kind::Queue && self.queues[destination].policy.forwarding.is_none() {
@@ -43,12 +44,14 @@ impl Broker {
             *self.producers.counts.entry(name.clone()).or_default() += 1;
             self.advise_of_producer(&id, name, true);
         }
+        self.crowd.interests += destinations.len();
         self.producers.declared.insert((session, id), destinations);
         Ok(())
     }
 
     pub(super) fn remove_producer(&mut self, session: SessionId, id: &SmolStr) {
         for name in self.producers.declared.remove(&(session, id.clone())).unwrap_or_default() {
+            self.crowd.interests -= 1;
             let left = self.producers.counts.remove(&name).unwrap_or(1) - 1;
             self.producers.counts.extend((left > 0).then(|| (name.clone(), left)));
             self.advise_of_producer(id, &name, false);

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::api::Xid;
 use crate::ledger::{self, Ledger, Table};
-use crate::message::{DUPLICATE_ID, Destination, Head, Resend};
+use crate::message::{DUPLICATE_ID, Destination, Head, Resend, USER_ID};
 use crate::store::{Recovered, StoreError};
 
 /// Part of a SHA-256, so that no client can make another's message look like a resend by accident.
@@ -22,6 +22,8 @@ impl AuditKey {
     fn new(destination: &Destination, head: &Head, sequence: u64) -> Option<Self> {
         let name = match head.resend {
             Resend::Unknown => return None,
+            // Clients choose these ids, and one user's must not pass for another's.
+            Resend::ById if let Some(user) = head.property(USER_ID) => format!("{user}\n{}", head.id.producer),
             Resend::ById => head.id.producer.to_string(),
             Resend::ByProperty => head.property(DUPLICATE_ID)?.to_string(),
         };

@@ -96,6 +96,13 @@ impl Broker {
         Ok(())
     }
 
+    /// They last, and those with wildcards open no destination, so they are counted apart against the same limit.
+    pub(super) fn check_virtual_queues(&self, patterns: &[Pattern]) -> Result<(), Refusal> {
+        let own = &self.virtual_queues.own;
+        let is_new = patterns.iter().filter_map(VirtualQueue::of).any(|queue| !own.contains(&queue));
+        if is_new { self.crowd.check_destination(own.len()) } else { Ok(()) }
+    }
+
     /// From its first consumer on, a virtual topic's queue is filled whether or not it has one.
     pub(super) fn declare_virtual_queue(&mut self, session: SessionId, queues: &Pattern) {
         let Some(queue) = VirtualQueue::of(queues) else { return };

@@ -6,9 +6,11 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use smol_str::SmolStr;
 
+use super::access::Pass;
 use super::admission::Parked;
 use super::api::{COMMAND_WINDOW, ConsumerId, Delivery, Hints, Output, SessionId, Tag, Token, TransactionId};
 use super::consumer::Consumer;
+use super::crowd::Crowd;
 use super::demand::Round;
 use super::settlement::Lease;
 use super::transaction::Transaction;
@@ -16,18 +18,18 @@ use crate::ledger::{Ledger, Ticket};
 use crate::message::Message;
 use crate::queues::{DestinationId, Queues};
 
-/// The cost of the deliveries that may be on their way to one socket. One message may overshoot it.
-const DELIVERY_WINDOW: u64 = 1 << 20;
-
 #[derive(Default)]
 pub(super) struct Session {
     pub(super) connection: SmolStr,
     pub(super) client_id: Option<SmolStr>,
+    pub(super) pass: Option<Pass>,
     pub(super) consumers: FxHashMap<ConsumerId, Consumer>,
     /// Covers all that this session has had written, which is what its confirmations vouch for.
     pub(super) written: Ticket,
     /// How many of its sends wait for room.
     pub(super) parked: usize,
+    /// Its connection has been told to stop reading until they are in.
+    pub(super) held: bool,
     /// Commits that wait for room, or for the sends before them, and the sends and commits that must stay behind.
     pub(super) stalled: VecDeque<Parked>,
     pub(super) transactions: BTreeMap<TransactionId, Transaction>,
@@ -88,8 +90,8 @@ impl WaitList {
 }
 
 impl Session {
-    pub(super) fn has_window(&self) -> bool {
-        self.unflushed_cost < DELIVERY_WINDOW
+    pub(super) fn has_window(&self, crowd: &Crowd) -> bool {
+        self.unflushed_cost < crowd.delivery_window()
     }
 
     pub(super) fn deliver(
@@ -116,9 +118,10 @@ impl Session {
         self.unflushed.push_back(Unflushed { tag, cost, auto, lease });
     }
 
-    pub(super) fn pop_flushed(&mut self, through: Tag) -> Option<Unflushed> {
+    pub(super) fn pop_flushed(&mut self, through: Tag, crowd: &mut Crowd) -> Option<Unflushed> {
         let flushed = self.unflushed.pop_front_if(|unflushed| unflushed.tag <= through)?;
         self.unflushed_cost -= flushed.cost;
+        crowd.unflushed_cost -= flushed.cost;
         Some(flushed)
     }
 

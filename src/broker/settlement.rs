@@ -108,7 +108,9 @@ impl Broker {
     pub(super) fn flushed(&mut self, session: SessionId, through: Tag) {
         loop {
             let state = self.sessions.get_mut(&session).expect("a command comes from a live session");
-            let Some(flushed) = state.pop_flushed(through) else { return state.waiters.wake(&mut self.queues) };
+            let Some(flushed) = state.pop_flushed(through, &mut self.crowd) else {
+                return state.waiters.wake(&mut self.queues);
+            };
             if let Some(consumer) = flushed.auto.and_then(|id| state.consumers.get_mut(&id)) {
                 consumer.outstanding -= 1;
                 consumer.waiters.wake(&mut self.queues);

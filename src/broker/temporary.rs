@@ -42,10 +42,11 @@ impl Broker {
         let connection = self.sessions[&session].connection.clone();
         let own = name.owner() == Some(&connection);
         if own && !self.temporaries.is_owned_here(name) {
+            self.check_id(session, &connection)?;
             self.open_for_client(name)?;
             let names = self.temporaries.own.entry(connection.clone()).or_default();
             if names.is_empty() {
-                self.adverts.add(Advert::Owner(connection));
+                self.access.adverts(&connection).for_each(|advert| self.adverts.add(advert));
             }
             names.insert(name.clone(), declared);
             self.report_temporary(name, declared, true);
@@ -94,7 +95,7 @@ impl Broker {
 
     pub(super) fn end_temporaries(&mut self, connection: &SmolStr) {
         let Some(names) = self.temporaries.own.remove(connection) else { return };
-        self.adverts.remove(Advert::Owner(connection.clone()));
+        self.access.adverts(connection).for_each(|advert| self.adverts.remove(advert));
         names.iter().for_each(|(name, &declared)| self.end_temporary(name, declared));
     }
 

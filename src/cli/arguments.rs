@@ -5,9 +5,11 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 
+use super::identity::Identity;
+use super::secrets::CertsArguments;
 use super::store::StoreCommand;
 use crate::message::{Destination, Pattern};
-use crate::topology::{Address, ClientUrl};
+use crate::topology::{AdminUrl, ClientUrl};
 use crate::yaml::Interval;
 
 const DEFAULT_URL: &str = "tcp://127.0.0.1:61616";
@@ -48,10 +50,9 @@ pub(super) enum Command {
         node: Option<String>,
     },
     /// Make the mesh's CA and a certificate for each node, keeping those that exist
-    Certs {
-        /// The topology file
-        file: PathBuf,
-    },
+    Certs(CertsArguments),
+    /// Print a hash for a user's `password`, of a password that is asked for or read from standard input
+    Passwd,
     /// Send messages, and wait until the node has confirmed them
     Send(SendArguments),
     /// Print messages, a body a line, and consume those that were printed
@@ -63,12 +64,14 @@ pub(super) enum Command {
     },
     /// Show a running node's view of nodes, links and destinations
     Status {
-        /// The node's admin address
-        #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:8161", value_parser = admin_address)]
-        admin: Address,
+        /// The node's admin address, after https:// if it has TLS
+        #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:8161")]
+        admin: AdminUrl,
         /// Print the admin API's object instead of tables
         #[arg(long)]
         json: bool,
+        #[command(flatten)]
+        identity: Identity,
     },
 }
 
@@ -109,6 +112,8 @@ pub(super) struct SendArguments {
     /// Keep the messages in memory only
     #[arg(long)]
     pub(super) non_persistent: bool,
+    #[command(flatten)]
+    pub(super) identity: Identity,
 }
 
 #[derive(Args)]
@@ -125,13 +130,10 @@ pub(super) struct ReceiveArguments {
     /// Stop when no message has come for this long, such as 5s
     #[arg(long, value_name = "DURATION")]
     pub(super) timeout: Option<Interval>,
+    #[command(flatten)]
+    pub(super) identity: Identity,
 }
 
 fn count(text: &str) -> Result<u64, &'static str> {
     text.parse().ok().filter(|&count| count > 0).ok_or("expected a whole number, at least 1")
-}
-
-/// Also takes the address as a browser shows it.
-fn admin_address(text: &str) -> Result<Address, String> {
-    text.strip_prefix("http://").unwrap_or(text).trim_end_matches('/').parse()
 }

@@ -1,22 +1,29 @@
 //! How the client commands reach a node.
 
+use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
+use rustls::pki_types::ServerName;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
+use tokio_rustls::TlsConnector;
 
 use super::Failure;
+use super::identity::Identity;
+use crate::env::Stream;
 use crate::protocol::stomp::client::{Client, ClientError, Verb};
-use crate::topology::Address;
+use crate::security::handshake_fault;
+use crate::topology::{Address, ClientUrl};
 
 /// For what a healthy node does at once: to accept a connection, to answer a login, to report its status.
 pub(super) const ANSWER_TIME_LIMIT: Duration = Duration::from_secs(10);
 
-pub(super) async fn tcp(address: &Address) -> Result<TcpStream, Failure> {
+async fn tcp(address: &Address) -> Result<TcpStream, Failure> {
     let connect = async {
         let stream = TcpStream::connect((address.host.as_str(), address.port)).await?;
         stream.set_nodelay(true)?;
-        Ok::<_, std::io::Error>(stream)
+        Ok::<_, io::Error>(stream)
     };
     let cause = match timeout(ANSWER_TIME_LIMIT, connect).await {
         Ok(Ok(stream)) => return Ok(stream),
@@ -26,12 +33,30 @@ pub(super) async fn tcp(address: &Address) -> Result<TcpStream, Failure> {
     Err(Failure::failed(format_args!("cannot connect to {address}: {cause}; is a node running there?")))
 }
 
-pub(super) async fn stomp(address: &Address) -> Result<Client, Failure> {
-    let stream = Box::new(tcp(address).await?);
-    let cause = match timeout(ANSWER_TIME_LIMIT, Client::connect(stream, &[])).await {
+pub(super) async fn open(address: &Address, tls: bool, identity: &Identity) -> Result<Box<dyn Stream>, Failure> {
+    let Some(config) = identity.tls(tls)? else { return Ok(Box::new(tcp(address).await?)) };
+    let host = ServerName::try_from(address.host.clone())
+        .map_err(|error| Failure::usage(format_args!("{address}: {error}")))?;
+    let handshake = TlsConnector::from(Arc::new(config)).connect(host, tcp(address).await?);
+    let cause = match timeout(ANSWER_TIME_LIMIT, handshake).await {
+        Ok(Ok(stream)) => return Ok(Box::new(stream)),
+        Ok(Err(error)) => handshake_fault(&error).unwrap_or_else(|| error.to_string()),
+        Err(_) => format!("no answer within {ANSWER_TIME_LIMIT:?}"),
+    };
+    Err(Failure::failed(format_args!("TLS with {address} failed: {cause}")))
+}
+
+pub(super) async fn stomp(ClientUrl { address, tls }: &ClientUrl, identity: &Identity) -> Result<Client, Failure> {
+    let login = identity.login()?;
+    let headers = login.iter().flat_map(|(user, password)| [("login", user.as_str()), ("passcode", password.expose())]);
+    let headers: Vec<_> = headers.collect();
+    let stream = open(address, tls.is_some(), identity).await?;
+    let cause = match timeout(ANSWER_TIME_LIMIT, Client::connect(stream, &headers)).await {
         Ok(Ok(client)) => return Ok(client),
+        // In TLS 1.3, a client hears only now that its certificate is refused.
+        Ok(Err(ClientError::Io(error))) if let Some(cause) = handshake_fault(&error) => cause,
         Ok(Err(error @ ClientError::Refused(_))) => error.to_string(),
-        Ok(Err(error)) => format!("{error}; is this a node's `listen` port?"),
+        Ok(Err(error)) => format!("{error}; is this a node's `listen` port, and is its scheme right?"),
         Err(_) => format!("no answer within {ANSWER_TIME_LIMIT:?}"),
     };
     Err(Failure::failed(format_args!("cannot log in at {address}: {cause}")))

@@ -3,26 +3,26 @@
 mod arguments;
 mod check;
 mod connect;
+mod identity;
 mod output;
 mod process;
 mod progress;
 mod receive;
 mod run;
+mod secrets;
 mod send;
 mod status;
 mod store;
 mod up;
 
 use std::fmt::Display;
-use std::path::Path;
 use std::process::ExitCode;
 
 use clap::Parser;
 
 use self::arguments::{Arguments, Command};
-use self::output::Report;
 use crate::identity::NodeName;
-use crate::security::{CertificateError, certs};
+use crate::security::SecurityError;
 use crate::topology::Topology;
 use crate::yaml::{FileError, did_you_mean};
 
@@ -33,11 +33,12 @@ pub fn main() -> ExitCode {
         Command::Run { file, node, serving } => run::run(file.as_deref(), node.as_deref(), &serving),
         Command::Up { file, serving } => up::up(&file, &serving),
         Command::Check { file, node } => check::check(&file, node.as_deref()),
-        Command::Certs { file } => make_certificates(&file),
+        Command::Certs(arguments) => secrets::certs(&arguments),
+        Command::Passwd => secrets::passwd(),
         Command::Send(arguments) => send::send(arguments),
         Command::Receive(arguments) => receive::receive(arguments),
         Command::Store { command } => store::store(command),
-        Command::Status { admin, json } => status::status(&admin, json),
+        Command::Status { admin, json, identity } => status::status(&admin, &identity, json),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
@@ -71,23 +72,10 @@ impl From<FileError> for Failure {
     }
 }
 
-impl From<CertificateError> for Failure {
-    fn from(error: CertificateError) -> Self {
+impl From<SecurityError> for Failure {
+    fn from(error: SecurityError) -> Self {
         Self::failed(error)
     }
-}
-
-fn make_certificates(file: &Path) -> Result<(), Failure> {
-    let topology = Topology::load(file)?;
-    let made = certs::ensure(&topology)?;
-    let mut report = Report::default();
-    for path in &made {
-        report.line(format_args!("made {}", path.display()));
-    }
-    if made.is_empty() {
-        report.line(format_args!("every certificate is already in {}", topology.certs.display()));
-    }
-    output::print(&report)
 }
 
 /// The node that `--node` names. A topology of one node needs no name.

@@ -13,6 +13,7 @@ use tracing_subscriber::prelude::*;
 
 use super::arguments::{LogLevel, Serving};
 use super::{Failure, output};
+use crate::security::SACRIFICIAL_THREAD;
 
 /// One task owns the broker, so more threads than this only add wake-ups.
 const MAX_DEFAULT_THREADS: usize = 4;
@@ -22,7 +23,9 @@ pub(super) fn exit_on_panic() {
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
         report(panic);
-        std::process::exit(1);
+        if std::thread::current().name() != Some(SACRIFICIAL_THREAD) {
+            std::process::exit(1);
+        }
     }));
 }
 

@@ -23,10 +23,10 @@ enum ReceiveError {
 }
 
 pub(super) fn receive(arguments: ReceiveArguments) -> Result<(), Failure> {
-    let address = &arguments.url.0;
+    let address = &arguments.url.address;
     // The worker takes signals while this thread is blocked on a full pipe.
     process::block_on(process::multi_threaded(1)?, async {
-        let client = connect::stomp(address).await?;
+        let client = connect::stomp(&arguments.url, &arguments.identity).await?;
         let stop = Stop::on_signal(STOP_TIME_LIMIT)?;
         let mut receiver = Receiver { client, printed: 0, unacknowledged: None };
         let outcome = match receiver.print_messages(&arguments, &stop).await {

@@ -22,9 +22,9 @@ const PATIENCE: Duration = Duration::from_secs(5);
 
 pub(super) fn send(mut arguments: SendArguments) -> Result<(), Failure> {
     let body = Bytes::from(arguments.body.take().map_or_else(read_standard_input, |body| Ok(body.into_vec()))?);
-    let address = &arguments.url.0;
+    let address = &arguments.url.address;
     process::block_on(process::single_threaded()?, async {
-        let mut client = connect::stomp(address).await?;
+        let mut client = connect::stomp(&arguments.url, &arguments.identity).await?;
         let mut confirmed = 0;
         if let Err(error) = send_all(&mut client, &arguments, &body, &mut confirmed).await {
             let count = arguments.count;

@@ -4,19 +4,20 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 
 use super::connect::{self, ANSWER_TIME_LIMIT};
+use super::identity::Identity;
 use super::output::{self, Report};
 use super::{Failure, process};
 use crate::admin::STATUS_ROUTE;
 use crate::status::{LinkState, Status};
-use crate::topology::Address;
+use crate::topology::{Address, AdminUrl};
 use crate::yaml::Size;
 
 /// Room for a million destinations.
 const MAX_ANSWER_BYTES: u64 = 256 << 20;
 
-pub(super) fn status(admin: &Address, json: bool) -> Result<(), Failure> {
-    let body = process::block_on(process::single_threaded()?, fetch(admin))?;
-    let status = serde_json::from_str(&body).map_err(|_| not_admin(admin))?;
+pub(super) fn status(admin: &AdminUrl, identity: &Identity, json: bool) -> Result<(), Failure> {
+    let body = process::block_on(process::single_threaded()?, fetch(admin, identity))?;
+    let status = serde_json::from_str(&body).map_err(|_| not_admin(&admin.address))?;
     let mut report = Report::default();
     // The node's own text, so that a newer node's fields are kept.
     if json {
@@ -28,11 +29,13 @@ pub(super) fn status(admin: &Address, json: bool) -> Result<(), Failure> {
 }
 
 /// An answer to HTTP/1.0 is never chunked, and ends with its connection.
-async fn fetch(admin: &Address) -> Result<String, Failure> {
-    let mut stream = connect::tcp(admin).await?;
+async fn fetch(AdminUrl { address: admin, tls }: &AdminUrl, identity: &Identity) -> Result<String, Failure> {
+    let request = format!("GET {STATUS_ROUTE} HTTP/1.0\r\nHost: {admin}\r\n{}\r\n", identity.authorization()?);
+    let mut stream = connect::open(admin, *tls, identity).await?;
     let mut answer = Vec::new();
     let exchange = async {
-        stream.write_all(format!("GET {STATUS_ROUTE} HTTP/1.0\r\nHost: {admin}\r\n\r\n").as_bytes()).await?;
+        stream.write_all(request.as_bytes()).await?;
+        stream.flush().await?;
         stream.take(MAX_ANSWER_BYTES).read_to_end(&mut answer).await
     };
     timeout(ANSWER_TIME_LIMIT, exchange)
@@ -44,7 +47,12 @@ async fn fetch(admin: &Address) -> Result<String, Failure> {
     let (head, body) = answer.split_once("\r\n\r\n").ok_or_else(|| not_admin(admin))?;
     match head.strip_prefix("HTTP/").and_then(|head| head.split(' ').nth(1)) {
         Some("200") => Ok(body.trim().to_owned()),
-        Some("503") => Err(Failure::failed(format_args!("the node at {admin} is not serving"))),
+        Some(code @ ("401" | "403" | "429" | "503")) => {
+            let answer = serde_json::from_str::<serde_json::Value>(body).unwrap_or_default();
+            let cause = answer["error"].as_str().ok_or_else(|| not_admin(admin))?;
+            let hint = if code == "401" { "; see --user" } else { "" };
+            Err(Failure::failed(format_args!("the node at {admin} answers: {cause}{hint}")))
+        }
         _ => Err(not_admin(admin)),
     }
 }

@@ -11,7 +11,7 @@ use super::{Failure, run};
 use crate::identity::NodeName;
 use crate::security::certs;
 use crate::topology::analysis::Analysis;
-use crate::topology::{Address, StoreSettings, Topology};
+use crate::topology::{Address, ClientUrl, StoreSettings, Topology};
 
 pub(super) fn up(file: &Path, serving: &Serving) -> Result<(), Failure> {
     let topology = Arc::new(Topology::load(file)?);
@@ -44,7 +44,7 @@ fn fits_this_machine(topology: &Topology) -> Result<(), String> {
             }
             needs.extend(node.bind.iter().chain(&node.address).take(1).map(|address| format!("UDP {address}")));
         }
-        for address in node.listen.iter().chain(&node.admin) {
+        for address in node.listen.iter().map(|url| &url.address).chain(&node.admin) {
             if !is_this_machine(address) {
                 return Err(format!("node {name} listens on {address}, which is not this machine"));
             }
@@ -71,17 +71,20 @@ fn is_this_machine(address: &Address) -> bool {
 fn welcome(report: &mut Report, topology: &Topology, program: &str, file: &str) {
     let (nodes, links) = (counted(topology.nodes.len(), "node"), counted(topology.links.len(), "link"));
     report.line(format_args!("Mesh {} is up: {nodes}, {links}. Ctrl-C stops it.", topology.mesh));
-    let rows = topology.nodes.iter().map(|(name, node)| {
-        let clients = node.listen.iter().map(|address| format!("tcp://{address}"));
-        [name.to_string(), joined(clients, " "), joined(&node.admin, " ")]
-    });
+    let rows = topology
+        .nodes
+        .iter()
+        .map(|(name, node)| [name.to_string(), joined(&node.listen, " "), joined(&node.admin, " ")]);
     report.table("Nodes", ["NODE", "CLIENTS", "ADMIN"], rows);
 
     let mut commands = Vec::new();
     let mut title = "In another terminal, try:".to_owned();
     let path = longest_trip(topology);
     if let (Some(first), Some(last)) = (path.first(), path.last()) {
-        let url = |name| shell_word(format_args!("tcp://{}", to_connect_to(&topology.nodes[name].listen[0])));
+        let url = |name| {
+            let url: &ClientUrl = &topology.nodes[name].listen[0];
+            shell_word(ClientUrl { address: to_connect_to(&url.address), ..url.clone() })
+        };
         commands.push(format!("{program} send queue://hello 'Hello, mesh' --url {}", url(*first)));
         commands.push(format!("{program} receive queue://hello --count 1 --url {}", url(*last)));
         if path.len() > 1 {

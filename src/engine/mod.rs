@@ -6,6 +6,7 @@
 #[cfg(test)]
 mod tests;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::broker::Broker;
@@ -15,6 +16,7 @@ use crate::ledger::{self, Batch, Ledger, Table};
 use crate::mesh::wire::{ConnectionId, Frame};
 use crate::mesh::{LinkEffect, Mesh};
 use crate::queues::Queues;
+use crate::security::{Principal, Realm};
 use crate::status::{Status, UsageStatus};
 use crate::store::{Health, Loaded, QueueId, Recovered, StoreError, transfer};
 use crate::time::{Moment, Now};
@@ -29,8 +31,11 @@ const LOOKS_PER_TURN: usize = 1024;
 
 pub(crate) enum Event {
     SessionBegan(SessionId),
+    LoggedIn(SessionId, Arc<Principal>),
     Commands(SessionId, Vec<Command>),
     SessionEnded(SessionId),
+    /// The users or the access rules have changed.
+    Realm(Arc<Realm>),
     LinkUp(ConnectionId, NodeName),
     Frames(ConnectionId, Vec<Frame>, Duration),
     LinkDown(ConnectionId),
@@ -105,6 +110,8 @@ impl Engine {
         broker.now = now;
         match event {
             Event::SessionBegan(session) => broker.begin_session(session),
+            Event::LoggedIn(session, principal) => broker.admit(session, principal),
+            Event::Realm(realm) => broker.enforce(realm),
             Event::Commands(session, commands) => broker.execute(session, commands, mesh.elsewhere()),
             Event::SessionEnded(session) => broker.end_session(session),
             Event::LinkUp(connection, peer) => mesh.connect(connection, peer, &mut broker.queues, now.moment),
@@ -175,6 +182,7 @@ impl Engine {
             usage: UsageStatus { memory: usage.memory(), store: usage.stored },
             ignored_acks: self.broker.ignored_acks,
             dropped: self.broker.dropped,
+            certificates: Vec::new(),
             resends: self.broker.resends_dropped(),
         }
     }

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use quinn::{Connection, Endpoint, Incoming};
-use rustls::pki_types::CertificateDer;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
@@ -14,7 +13,7 @@ use tracing::Instrument;
 use super::complaints::Complaints;
 use super::fault::{Fault, printable};
 use super::hello::{Greeted, Greeter, HANDSHAKE_LIMIT};
-use super::session::Neighbour;
+use super::session::{Neighbour, peer_chain};
 use crate::identity::NodeName;
 use crate::security::named_node;
 
@@ -84,8 +83,7 @@ impl Reception {
     }
 
     fn door_for(&self, connection: &Connection) -> Result<&mpsc::Sender<Arrival>, Fault> {
-        let chain = connection.peer_identity().and_then(|identity| identity.downcast::<Vec<CertificateDer>>().ok());
-        let peer = chain.and_then(|chain| named_node(chain.first()?));
+        let peer = peer_chain(connection).first().and_then(named_node);
         let peer = peer.ok_or_else(|| Fault::found("the dialler's certificate names no node"))?;
         self.doors.get(&peer).ok_or_else(|| {
             let (peer, own) = (printable(peer.as_str()), &self.own_name);

@@ -93,10 +93,11 @@ impl Links {
         events: mpsc::Sender<LinkEvent>,
     ) -> Result<Self, LinkError> {
         let settings = &topology.nodes[name];
-        let endpoints = Arc::new(Endpoints::new(env.clone(), credentials));
+        let endpoints = Arc::new(Endpoints::new(env.clone(), credentials.clone()));
         let greeter = Arc::new(Greeter::new(env.clone(), &topology.mesh));
         let neighbour = |peer: &NodeName| {
-            Neighbour::new(name.clone(), peer.clone(), settings.limits.message_size, tap.clone(), events.clone())
+            let trust = (env.clone(), credentials.clone());
+            Neighbour::new(name.clone(), peer.clone(), settings.limits.message_size, trust, tap.clone(), events.clone())
         };
         let dialled = || topology.links.iter().filter(|link| link.from == *name);
         let accepted = || topology.links.iter().filter(|link| link.to == *name);

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use quinn::Connection;
+use rustls::pki_types::CertificateDer;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
@@ -12,7 +14,9 @@ use super::hello::Greeted;
 use super::reader::Reader;
 use super::writer::Writer;
 use super::{LinkEvent, Tap, pulse};
+use crate::env::Env;
 use crate::identity::NodeName;
+use crate::security::Credentials;
 
 /// A link that keeps failing sooner than this, and for one cause, is logged once.
 const STEADY_AFTER: Duration = Duration::from_secs(5);
@@ -22,6 +26,7 @@ pub(super) struct Neighbour {
     own_name: NodeName,
     pub(super) name: NodeName,
     message_size: u64,
+    trust: (Env, Credentials),
     tap: Option<Tap>,
     events: mpsc::Sender<LinkEvent>,
     /// What the log already says.
@@ -34,10 +39,20 @@ impl Neighbour {
         own_name: NodeName,
         name: NodeName,
         message_size: u64,
+        trust: (Env, Credentials),
         tap: Option<Tap>,
         events: mpsc::Sender<LinkEvent>,
     ) -> Self {
-        Self { own_name, name, message_size, tap, events, short_lives: Complaints::default(), is_flapping: false }
+        Self {
+            own_name,
+            name,
+            message_size,
+            trust,
+            tap,
+            events,
+            short_lives: Complaints::default(),
+            is_flapping: false,
+        }
     }
 
     /// Carries frames until the connection ends, or until `successor` yields one to replace it, which is returned.
@@ -62,10 +77,13 @@ impl Neighbour {
             let mut writer = Writer::new(connection.clone(), control_out);
             let (connection, tap, from, to) =
                 (connection.clone(), self.tap.clone(), self.own_name.clone(), self.name.clone());
+            let (env, credentials) = self.trust.clone();
             async move {
+                let chain = peer_chain(&connection);
                 let fault = tokio::select! {
                     biased;
                     error = connection.closed() => error.into(),
+                    cause = credentials.distrust(&env, &chain) => Fault::Found(cause),
                     fault = pulse::watch_over(&connection, &doubts) => fault,
                     fault = writer.run(source, |frame| tap.iter().for_each(|tap| tap(&from, &to, id, frame))) => fault,
                 };
@@ -109,4 +127,9 @@ impl Neighbour {
             Fault::Found(_) | Fault::Reported(_) | Fault::NoAnswer | Fault::Restarted => tracing::warn!("{line}"),
         }
     }
+}
+
+/// The certificates that the peer showed, its own first.
+pub(super) fn peer_chain(connection: &Connection) -> Vec<CertificateDer<'static>> {
+    connection.peer_identity().and_then(|identity| identity.downcast().ok()).map_or_else(Vec::new, |chain| *chain)
 }

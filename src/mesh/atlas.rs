@@ -103,7 +103,7 @@ impl Atlas {
                 self.changed_owners.insert(owner);
                 return;
             }
-            Advert::Durable(_) | Advert::VirtualQueue(_) | Advert::Temporary(_) => return,
+            Advert::Durable(_) | Advert::VirtualQueue(_) | Advert::Temporary(_) | Advert::Login { .. } => return,
         };
         self.seniority = self.seniority.max(demand.exclusive.unwrap_or_default());
         let (pattern, key) = (demand.pattern.clone(), (node.clone(), demand, tenure));

@@ -36,7 +36,8 @@ use self::wire::{ConnectionId, Control, Frame, Note, Stamp, Target};
 use crate::broker::{Broker, Elsewhere, RemoteDemand, Round, Route};
 use crate::identity::{Identity, NodeName};
 use crate::ledger::Ticket;
-use crate::message::Kind;
+use crate::message::{Destination, Kind};
+use crate::printable::Printable;
 use crate::queues::{DestinationId, Queues};
 use crate::status::{LinkState, LinkStatus, NodeStatus};
 use crate::store::{QueueId, Recovered, StoreError};
@@ -50,6 +51,8 @@ enum Breach {
     Opening,
     #[error("it used a flow that it had not announced, or too many flows")]
     UnknownFlow,
+    #[error("it offered {}, which this node's topology does not let in over that link", Printable(.0))]
+    Barred(Destination),
     #[error("it sent more than its credit")]
     Overdraft,
     #[error("it asked for more credit than any message costs")]

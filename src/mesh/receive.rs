@@ -8,7 +8,7 @@ use super::intake::{Downstream, FlowRef, Intake};
 use super::wire::{Control, FlowKey, Frame, LOAN, Target, Transfer, Waybill};
 use super::{Breach, ConnectionId, Mesh};
 use crate::broker::{Arrival, Broker, RemoteDemand};
-use crate::message::Kind;
+use crate::message::{Destination, Kind, Pattern};
 use crate::queues::{DestinationId, Queues, Travel};
 use crate::store::History;
 use crate::time::{Moment, Now};
@@ -39,10 +39,14 @@ impl Mesh {
         broker: &mut Broker,
         now: Moment,
     ) -> Result<(DestinationId, &mut Intake), Breach> {
-        let inflows = &mut self.connections.get_mut(&id.0).expect("frames come from a live connection").inflows;
+        let connection = self.connections.get_mut(&id.0).expect("frames come from a live connection");
+        let (link, inflows) = (&self.neighbours[&connection.inbound.peer].link, &mut connection.inflows);
         let opening = !inflows.contains_key(&id.1);
         if opening {
             let key = key.filter(|_| inflows.len() < MAX_FLOWS).ok_or(Breach::UnknownFlow)?;
+            if !link.receives || !link.filter.allows(&key.destination) {
+                return Err(Breach::Barred(key.destination.clone()));
+            }
             inflows.insert(id.1, (broker.open(&key.destination), key.target.clone()));
         }
         let (destination, target) = &inflows[&id.1];
@@ -91,7 +95,7 @@ impl Mesh {
         let destination = destination.ok_or(Breach::Waybill)?;
         let queues = &mut broker.queues;
         let topic = queues[destination].name.kind() == Kind::Topic;
-        if !topic && targets.len() > 1 {
+        if (!topic && targets.len() > 1) || !belongs(&message.head.destination, &queues[destination].name) {
             return Err(Breach::Waybill);
         }
         let link = self.connections.get_mut(&connection).expect("frames come from a live connection");
@@ -204,6 +208,11 @@ impl Mesh {
             connection.output.push(Frame::Control(Control::Loans(offered)));
         }
     }
+}
+
+/// Whether a message that names one destination may come on a flow for another, which is all that filters see.
+fn belongs(named: &Destination, flow: &Destination) -> bool {
+    named == flow || Pattern::subscribed_by(flow).is_some_and(|topics| topics.matches(named))
 }
 
 /// A message that is passing through queues up behind this node's own messages for the same consumers, if it has any.

@@ -21,6 +21,9 @@ pub(crate) const MAX_PRIORITY: u8 = 9;
 /// Named as in ActiveMQ Artemis, since Classic has no such header.
 pub(crate) const DUPLICATE_ID: &str = "_AMQ_DUPL_ID";
 
+/// The property that names the user who sent a message. Only the node that the user logged in to sets it.
+pub(crate) const USER_ID: &str = "JMSXUserID";
+
 /// The property that marks a dead letter, named as in ActiveMQ.
 pub(crate) const DEAD_LETTER_CAUSE: &str = "dlqDeliveryFailureCause";
 

@@ -29,6 +29,12 @@ impl VirtualQueue {
         Destination::new(Kind::Queue, &format!("Consumer.{group}.{}", topic.name())).ok()
     }
 
+    /// Every virtual topic that could feed one of these queues.
+    pub(crate) fn topics_behind(queues: &Pattern) -> Pattern {
+        let topics = |rest: &str| Pattern::new(Kind::Topic, &format!("{TOPIC_PREFIX}{rest}")).ok();
+        queues.name().splitn(4, '.').nth(3).and_then(topics).or_else(|| topics("*.>")).expect("a valid pattern")
+    }
+
     /// All the queues that it stands for.
     pub(crate) fn queues(&self) -> Option<Pattern> {
         Pattern::new(Kind::Queue, &format!("Consumer.{}.{}", self.group, self.topics.name())).ok()

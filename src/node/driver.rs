@@ -128,6 +128,8 @@ impl Driver {
                 self.sessions.insert(session, outputs);
                 Event::SessionBegan(session)
             }
+            ClientEvent::LoggedIn { session, principal } => Event::LoggedIn(session, principal),
+            ClientEvent::Realm(realm) => Event::Realm(realm),
             ClientEvent::Commands { session, commands } => Event::Commands(session, commands),
             ClientEvent::Ended { session } => {
                 self.sessions.remove(&session);

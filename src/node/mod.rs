@@ -16,9 +16,11 @@ use crate::engine::{Engine, Entropy};
 use crate::env::{BoxFuture, Env, Listener};
 use crate::identity::NodeName;
 use crate::link::{LinkError, Links, Tap};
-use crate::security::Credentials;
+use crate::protocol::Port;
+use crate::security::{Credentials, Gate, SecurityError};
+use crate::status::Status;
 use crate::store::{self, StoreError};
-use crate::topology::{Address, Topology};
+use crate::topology::{Address, ClientAuth, Topology};
 use crate::{admin, protocol};
 
 pub(crate) struct NodeConfig {
@@ -36,6 +38,8 @@ pub(crate) enum NodeError {
     Store(#[from] StoreError),
     #[error(transparent)]
     Link(#[from] LinkError),
+    #[error(transparent)]
+    Security(#[from] SecurityError),
     #[error("cannot listen on {address}: {cause}")]
     Listen { address: Address, cause: io::Error },
     #[error("the disk is too full for the node to start")]
@@ -47,6 +51,7 @@ pub(crate) enum NodeError {
 /// Dropping it stops the node as a crash would.
 pub(crate) struct Node {
     driver: Driver,
+    gate: Arc<Gate>,
     links: Option<Links>,
     servers: JoinSet<()>,
 }
@@ -56,14 +61,18 @@ impl Node {
     pub(crate) async fn start(env: Env, config: NodeConfig) -> Result<Self, NodeError> {
         let NodeConfig { topology, name, credentials, tap } = config;
         let settings = &topology.nodes[&name];
+        let gate = Gate::open(&env, &topology, &name)?;
+        credentials.iter().for_each(|credentials| gate.adopt(credentials));
         let (mut driver, senders) = recover(&env, &topology, &name).await?;
 
         let mut listeners = Vec::new();
-        for address in &settings.listen {
-            listeners.push(listen(&env, address).await?);
+        for url in &settings.listen {
+            listeners.push(Port { listener: listen(&env, &url.address).await?, tls: url.tls });
         }
         let admin = match &settings.admin {
-            Some(address) => Some(listen(&env, address).await?),
+            Some(address) => {
+                Some(Port { listener: listen(&env, address).await?, tls: settings.admin_tls.then_some(ClientAuth::No) })
+            }
             None => None,
         };
         if !driver.flush().await? {
@@ -78,23 +87,28 @@ impl Node {
         }
         let mut servers = JoinSet::new();
         let introduction = protocol::Introduction::of(&topology, &name);
-        servers.spawn(protocol::serve(env, listeners, settings.limits, introduction, clients).in_current_span());
-        if let Some(listener) = admin {
-            servers.spawn(admin::serve(listener, move || -> BoxFuture<'static, _> {
-                let requests = status.clone();
+        servers.spawn(
+            protocol::serve(env, listeners, gate.clone(), settings.limits, introduction, clients).in_current_span(),
+        );
+        servers.spawn(gate.clone().watch().in_current_span());
+        if let Some(port) = admin {
+            let keeper = gate.clone();
+            let report = move || -> BoxFuture<'static, _> {
+                let (requests, certificates) = (status.clone(), keeper.certificates());
                 Box::pin(async move {
                     let (reply, status) = oneshot::channel();
                     requests.send(reply).await.ok()?;
-                    status.await.ok()
+                    Some(Status { certificates, ..status.await.ok()? })
                 })
-            }));
+            };
+            servers.spawn(admin::serve(port, gate.clone(), report).in_current_span());
         }
-        Ok(Self { driver, links, servers })
+        Ok(Self { driver, gate, links, servers })
     }
 
     /// Runs until `stop` completes, and then stops cleanly; or until the store fails.
     pub(crate) async fn run(self, stop: impl Future<Output = ()>) -> Result<(), NodeError> {
-        let Self { mut driver, links, mut servers } = self;
+        let Self { mut driver, gate, links, mut servers } = self;
         // A task of its own, since a runtime polls its main future less promptly than its tasks.
         let (halt, mut halted) = oneshot::channel::<()>();
         let mut engine = JoinSet::new();
@@ -125,6 +139,7 @@ impl Node {
                 engine.join_next().await
             }
         };
+        gate.close();
         ended.expect("the engine was spawned").unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
     }
 }

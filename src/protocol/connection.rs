@@ -1,6 +1,7 @@
 //! The state of one client connection, in any protocol: flow control, heart-beats and an orderly close.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::Duration;
 use std::{io, mem};
 
@@ -8,9 +9,12 @@ use tokio::time::Instant;
 use tracing::debug;
 
 use super::buffers::{Inbox, MAX_READ_BYTES, Outbox};
+use super::caller::Caller;
 use super::dialect::{Dialect, Fault, HeartBeats, Phase};
+use super::long_frames::Grant;
 use crate::broker::api::{Action, COMMAND_WINDOW, Command, Output, Tag};
 use crate::env::Env;
+use crate::security::{Occasion, Principal};
 
 pub(super) const LOGIN_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -18,7 +22,7 @@ pub(super) const LOGIN_TIMEOUT: Duration = Duration::from_secs(30);
 pub(super) const CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Beyond this many bytes of unread answers, a client's requests are left unread too. The broker bounds deliveries.
-pub(super) const MAX_UNREAD_ANSWERS: usize = 256 << 10;
+pub(super) const MAX_UNREAD_ANSWERS: usize = 32 << 10;
 
 /// A paused connection still reads this far, to see the end of the stream if it is near.
 const READ_AHEAD_BYTES: usize = MAX_READ_BYTES;
@@ -45,12 +49,18 @@ struct Unwritten {
 
 pub(super) struct Connection<D> {
     dialect: D,
+    caller: Caller,
+    /// A `Connect` whose login has yet to be checked.
+    pub(super) unproven: Option<Command>,
     pub(super) inbox: Inbox,
+    pub(super) grant: Grant,
     pub(super) outbox: Outbox,
     /// The next batch for the broker.
     pub(super) commands: Vec<Command>,
     /// What is in use of the [`COMMAND_WINDOW`].
     untaken: u64,
+    /// The broker has asked for no more.
+    held: bool,
     /// The commands whose answers the client awaits.
     unanswered: usize,
     deliveries: VecDeque<Unwritten>,
@@ -73,13 +83,17 @@ pub(super) struct Connection<D> {
 }
 
 impl<D: Dialect> Connection<D> {
-    pub(super) fn new(dialect: D, inbox: Inbox, login_deadline: Instant) -> Self {
+    pub(super) fn new(dialect: D, caller: Caller, inbox: Inbox, grant: Grant, login_deadline: Instant) -> Self {
         Self {
             dialect,
+            caller,
+            unproven: None,
             inbox,
+            grant,
             outbox: Outbox::default(),
             commands: Vec::new(),
             untaken: 0,
+            held: false,
             unanswered: 0,
             deliveries: VecDeque::new(),
             delivery_bytes: 0,
@@ -102,6 +116,7 @@ impl<D: Dialect> Connection<D> {
         if !self.leaving && (self.input_ended || !self.is_paused()) {
             self.translate(env, now);
         }
+        self.find_room(now);
         if self.input_ended && self.dialect.phase() != Phase::Admitting {
             if !self.leaving && !self.inbox.bytes.is_empty() {
                 self.dialect.cut_short(self.inbox.bytes.len());
@@ -127,31 +142,78 @@ impl<D: Dialect> Connection<D> {
         if self.inbox.bytes.is_empty() {
             return;
         }
-        let wall_clock = env.wall_clock();
+        let (wall_clock, length) = (env.wall_clock(), self.inbox.bytes.len());
         while !self.leaving && self.dialect.phase() != Phase::Admitting {
             match self.dialect.next_command(&mut self.inbox.bytes, wall_clock, &mut self.outbox) {
-                Ok(Some(command)) => {
-                    self.untaken += command.cost();
-                    self.unanswered += usize::from(command.confirm.is_some());
-                    self.leaving = matches!(command.action, Action::Disconnect);
-                    self.commands.push(command);
-                }
+                Ok(Some(command)) => self.take(command, now),
                 Ok(None) => break,
                 Err(fault) => self.fail(fault, now),
             }
         }
+        if self.inbox.bytes.len() < length {
+            self.grant.release();
+        }
     }
 
-    /// Whether the client is being made to wait.
+    fn take(&mut self, mut command: Command, now: Instant) {
+        match &mut command.action {
+            Action::Connect { .. } => return self.unproven = Some(command),
+            Action::Disconnect => self.leaving = true,
+            _ if !self.caller.is_logged_in() => return self.fail(Fault::new("the client has not logged in"), now),
+            Action::Send(message, _) => self.caller.sign(message),
+            Action::Delete(name) if !name.kind().is_temporary() => {
+                self.caller.record(Occasion::Admin, format_args!("asked to delete {name}"));
+            }
+            _ => {}
+        }
+        self.pass_on(command);
+    }
+
+    fn pass_on(&mut self, command: Command) {
+        self.untaken += command.cost();
+        self.unanswered += usize::from(command.confirm.is_some());
+        self.commands.push(command);
+    }
+
+    /// Passes the `Connect` on, or refuses it and ends the connection: one socket gets one guess.
+    pub(super) async fn log_in(&mut self, connect: Command) -> Option<Arc<Principal>> {
+        let outcome = self.caller.log_in(&self.dialect.take_login()).await;
+        self.last_heard = Instant::now();
+        match &outcome {
+            Ok(_) => self.pass_on(connect),
+            Err(denial) => {
+                self.fault = self.dialect.refused(connect.confirm, &denial.clone().into(), &mut self.outbox).err();
+                self.leave();
+            }
+        }
+        outcome.ok()
+    }
+
+    /// Has a long frame wait for memory, or give it up.
+    fn find_room(&mut self, now: Instant) {
+        let length = self.inbox.bytes.len();
+        if self.grant.is_in_the_way(length, now) {
+            let cause = "a long frame came too slowly, while other clients waited for its memory";
+            self.caller.record(Occasion::Refusal, cause);
+            self.fail(Fault::new(cause), now);
+        }
+        if self.leaving {
+            self.grant.release();
+        } else if !self.is_paused() {
+            self.grant.cover(length, self.dialect.announced_length(&self.inbox.bytes), now);
+        }
+    }
+
+    /// Whether the client is being made to wait. Never within a long frame, whose memory others may need.
     fn is_paused(&self) -> bool {
-        self.untaken >= COMMAND_WINDOW
-            || self.outbox.len() > self.delivery_bytes + MAX_UNREAD_ANSWERS
-            || self.dialect.phase() == Phase::Admitting
+        let is_ahead =
+            self.held || self.untaken >= COMMAND_WINDOW || self.outbox.len() > self.delivery_bytes + MAX_UNREAD_ANSWERS;
+        (is_ahead && !self.grant.is_active()) || self.dialect.phase() == Phase::Admitting
     }
 
     /// Whether reading must stop.
     fn is_full(&self) -> bool {
-        !self.leaving && self.is_paused() && self.inbox.bytes.len() >= READ_AHEAD_BYTES
+        !self.leaving && (self.grant.is_waiting() || (self.is_paused() && self.inbox.bytes.len() >= READ_AHEAD_BYTES))
     }
 
     pub(super) fn wants_input(&self) -> bool {
@@ -216,6 +278,7 @@ impl<D: Dialect> Connection<D> {
             }
             Output::Refused(token, refusal) => {
                 self.unanswered = self.unanswered.saturating_sub(token.is_some().into());
+                self.caller.note(&refusal);
                 if let Err(fault) = self.dialect.refused(token, &refusal, &mut self.outbox) {
                     self.fail(fault, now);
                 }
@@ -237,6 +300,7 @@ impl<D: Dialect> Connection<D> {
             }
             Output::Browsed(consumer) => self.dialect.browsed(consumer, &mut self.outbox),
             Output::Taken(cost) => self.untaken = self.untaken.saturating_sub(cost),
+            Output::Hold(held) => self.held = held,
             Output::Closed => (self.leaving, self.unanswered) = (true, 0),
         }
     }
@@ -290,7 +354,7 @@ impl<D: Dialect> Connection<D> {
 
     pub(super) fn next_deadline(&self) -> Option<Instant> {
         let deadlines = [self.close_deadline, self.login_due(), self.beat_due(), self.silence_due(), self.shrink_due()];
-        deadlines.into_iter().flatten().min()
+        deadlines.into_iter().flatten().chain(self.grant.due()).min()
     }
 
     fn heart_beats(&self) -> HeartBeats {
@@ -298,7 +362,9 @@ impl<D: Dialect> Connection<D> {
     }
 
     fn login_due(&self) -> Option<Instant> {
-        (!self.leaving && self.dialect.phase() == Phase::Greeting).then_some(self.login_deadline)
+        let is_awaited =
+            self.dialect.phase() == Phase::Greeting || (self.unproven.is_none() && self.caller.is_stranger());
+        (!self.leaving && is_awaited).then_some(self.login_deadline)
     }
 
     fn beat_due(&self) -> Option<Instant> {

@@ -6,6 +6,7 @@ use bytes::BytesMut;
 
 use super::buffers::Outbox;
 use crate::broker::api::{Answer, Command, ConsumerId, Delivery, Refusal, Token};
+use crate::security::Login;
 use crate::time::Timestamp;
 
 pub(super) trait Dialect: Send {
@@ -19,6 +20,12 @@ pub(super) trait Dialect: Send {
         now: Timestamp,
         outbox: &mut Outbox,
     ) -> Result<Option<Command>, Fault>;
+
+    /// The whole length of the unfinished frame in `input`, if it has said.
+    fn announced_length(&self, input: &[u8]) -> Option<usize>;
+
+    /// What the client gave with the `Action::Connect` that was just translated.
+    fn take_login(&mut self) -> Login;
 
     /// The stream has ended this many bytes into a frame.
     fn cut_short(&self, _bytes: usize) {}

@@ -12,29 +12,33 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use super::ClientEvent;
 use super::buffers::Inbox;
+use super::caller::Caller;
 use super::connection::{CLOSE_TIMEOUT, Connection, LOGIN_TIMEOUT};
 use super::dialect::Dialect;
-use crate::broker::api::{Output, SessionId};
+use super::long_frames::Grant;
+use crate::broker::api::{Command, Output, SessionId};
 use crate::env::{Env, Stream};
 
 pub(super) struct Accepted {
     pub(super) stream: Box<dyn Stream>,
     /// Holds the bytes that showed the protocol.
     pub(super) inbox: Inbox,
+    pub(super) caller: Caller,
+    pub(super) grant: Grant,
     pub(super) session: SessionId,
     pub(super) login_deadline: Instant,
 }
 
 /// Serves one connection to its end.
 pub(super) async fn run(accepted: Accepted, dialect: impl Dialect, env: &Env, events: &mpsc::Sender<ClientEvent>) {
-    let Accepted { stream, inbox, session, login_deadline } = accepted;
+    let Accepted { stream, inbox, caller, grant, session, login_deadline } = accepted;
     let (sender, outputs) = mpsc::unbounded_channel();
     if events.send(ClientEvent::Opened { session, outputs: sender }).await.is_err() {
         return;
     }
     let (reader, writer) = tokio::io::split(stream);
     let mut socket = Socket { reader, writer };
-    let mut connection = Connection::new(dialect, inbox, login_deadline);
+    let mut connection = Connection::new(dialect, caller, inbox, grant, login_deadline);
     {
         let mut conversation = pin!(converse(&mut connection, &mut socket, session, outputs, env, events));
         // A bug that one client runs into must not leave its session open, holding messages.
@@ -68,13 +72,21 @@ async fn converse(
     let mut now = Instant::now();
     let mut timer = pin!(sleep_until(now + LOGIN_TIMEOUT));
     while connection.advance(env, now) {
+        if let Some(connect) = connection.unproven.take() {
+            // Boxed, since a connection needs it once and is kept for long.
+            if Box::pin(log_in(connection, connect, session, events)).await.is_none() {
+                return;
+            }
+            now = Instant::now();
+            continue;
+        }
         // A timer that fires early does no harm, so a busy connection rarely needs to set it.
         let deadline = connection.next_deadline();
         if let Some(deadline) = deadline.filter(|&deadline| deadline < timer.deadline() || timer.is_elapsed()) {
             timer.as_mut().reset(deadline);
         }
         let (writing, reading) = (!connection.outbox.is_flushed(), connection.wants_input());
-        let listening = connection.is_listening();
+        let (listening, cramped) = (connection.is_listening(), connection.grant.is_waiting());
         let step = tokio::select! {
             biased;
             permit = events.reserve(), if !connection.commands.is_empty() => {
@@ -85,6 +97,7 @@ async fn converse(
             result = connection.outbox.write_to(&mut socket.writer), if writing => Step::Wrote(result),
             batch = outputs.recv() => Step::Outputs(batch),
             result = connection.inbox.read_from(&mut socket.reader), if reading => Step::Read(result),
+            () = connection.grant.wait(), if cramped => Step::Passed,
             () = &mut timer, if deadline.is_some() => Step::Timer,
         };
         let before = mem::replace(&mut now, Instant::now());
@@ -106,12 +119,30 @@ async fn converse(
     }
 }
 
+/// None if the node has stopped.
+async fn log_in(
+    connection: &mut Connection<impl Dialect>,
+    connect: Command,
+    session: SessionId,
+    events: &mpsc::Sender<ClientEvent>,
+) -> Option<()> {
+    // What an earlier login on this socket asked for is judged as that one's.
+    if !connection.commands.is_empty() {
+        events.send(ClientEvent::Commands { session, commands: mem::take(&mut connection.commands) }).await.ok()?;
+    }
+    if let Some(principal) = connection.log_in(connect).await {
+        events.send(ClientEvent::LoggedIn { session, principal }).await.ok()?;
+    }
+    Some(())
+}
+
 /// Writes the last frames. Closing a socket with unread input resets it, and the client might never see them,
 /// so this reads on until the client closes too.
 async fn linger(connection: &mut Connection<impl Dialect>, socket: &mut Socket) -> io::Result<()> {
     connection.report_fault();
-    let Connection { inbox, outbox, .. } = connection;
+    let Connection { inbox, grant, outbox, .. } = connection;
     *inbox = Inbox::default();
+    grant.release();
     let write = async {
         outbox.flush_to(&mut socket.writer).await?;
         socket.writer.shutdown().await

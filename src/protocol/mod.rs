@@ -1,21 +1,27 @@
 //! Client connections: accepts them, detects their protocol, and translates it to the broker's commands.
 
 mod buffers;
+mod caller;
 mod connection;
 mod dialect;
 mod driver;
+mod long_frames;
 mod openwire;
 mod server;
+mod slots;
 pub(crate) mod stomp;
 #[cfg(test)]
 mod tests;
 
+use std::sync::Arc;
+
 use smol_str::SmolStr;
 use tokio::sync::mpsc;
 
-pub(crate) use self::server::serve;
+pub(crate) use self::server::{Port, serve};
 use crate::broker::api::{Command, Output, SessionId};
 use crate::identity::NodeName;
+use crate::security::{Principal, Realm};
 use crate::topology::Topology;
 
 /// What a node tells its clients of itself.
@@ -44,6 +50,11 @@ pub(crate) enum ClientEvent {
         session: SessionId,
         outputs: mpsc::UnboundedSender<Vec<Output>>,
     },
+    /// Comes before each `Action::Connect`.
+    LoggedIn {
+        session: SessionId,
+        principal: Arc<Principal>,
+    },
     Commands {
         session: SessionId,
         commands: Vec<Command>,
@@ -51,4 +62,6 @@ pub(crate) enum ClientEvent {
     Ended {
         session: SessionId,
     },
+    /// The users or the access rules have changed.
+    Realm(Arc<Realm>),
 }

@@ -5,21 +5,22 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use tokio::sync::{Semaphore, mpsc};
+use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout_at};
 use tracing::{Instrument, debug, debug_span, warn};
 
 use super::buffers::Inbox;
+use super::caller::Caller;
 use super::connection::LOGIN_TIMEOUT;
 use super::driver::{self, Accepted};
+use super::long_frames::{Grant, Pool};
+use super::slots::Slots;
 use super::{ClientEvent, Introduction, openwire, stomp};
 use crate::broker::api::SessionId;
 use crate::env::{Env, Listener, Stream};
-use crate::topology::Limits;
-
-/// Over all of a node's listeners. It bounds what connections' buffers can take.
-pub(super) const MAX_CONNECTIONS: usize = 10_000;
+use crate::security::{Gate, Occasion, Peer};
+use crate::topology::{ClientAuth, Limits};
 
 /// An error such as "too many open files" lasts a while, and trying again at once would spin.
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
@@ -31,11 +32,19 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(600);
 const OPENWIRE_MAGIC: &[u8] = b"\x01ActiveMQ";
 const OPENWIRE_MAGIC_OFFSET: usize = 4;
 
+pub(crate) struct Port {
+    pub(crate) listener: Box<dyn Listener>,
+    /// None for plain TCP.
+    pub(crate) tls: Option<ClientAuth>,
+}
+
 struct Server {
     env: Env,
+    gate: Arc<Gate>,
     limits: Limits,
     events: mpsc::Sender<ClientEvent>,
-    slots: Arc<Semaphore>,
+    slots: Slots,
+    long_frames: Pool,
     next_session: AtomicU64,
     openwire: Arc<openwire::Host>,
 }
@@ -43,66 +52,78 @@ struct Server {
 /// Serves clients until it is dropped, which ends their connections.
 pub(crate) async fn serve(
     env: Env,
-    listeners: Vec<Box<dyn Listener>>,
+    ports: Vec<Port>,
+    gate: Arc<Gate>,
     limits: Limits,
     introduction: Introduction,
     events: mpsc::Sender<ClientEvent>,
 ) {
+    let mut realms = gate.realms();
     let server = Arc::new(Server {
         env,
+        gate,
         limits,
         events,
-        slots: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
+        slots: Slots::default(),
+        long_frames: Pool::new(limits.clients.buffers),
         next_session: AtomicU64::new(1),
         openwire: Arc::new(openwire::Host::new(introduction, limits.message_size)),
     });
-    let accepting = listeners.into_iter().map(|listener| server.clone().accept(listener).in_current_span());
-    accepting.collect::<JoinSet<_>>().join_all().await;
-    std::future::pending().await
+    let accepting = ports.into_iter().map(|port| server.clone().accept(port).in_current_span());
+    let _accepting: JoinSet<_> = accepting.collect();
+    while realms.changed().await.is_ok() {
+        let realm = realms.borrow_and_update().clone();
+        // If this fails, the node is stopping.
+        let _ = server.events.send(ClientEvent::Realm(realm)).await;
+    }
 }
 
 impl Server {
-    async fn accept(self: Arc<Self>, mut listener: Box<dyn Listener>) {
+    async fn accept(self: Arc<Self>, Port { mut listener, tls }: Port) {
         let mut connections = JoinSet::new();
         let mut last_warning: Option<Instant> = None;
-        let mut turn_away = |cause: std::fmt::Arguments<'_>| {
-            if last_warning.is_none_or(|last| last.elapsed() >= WARNING_INTERVAL) {
-                warn!("cannot take new clients: {cause}");
-                last_warning = Some(Instant::now());
-            }
-        };
         loop {
             let accepted = tokio::select! {
                 biased;
                 Some(_) = connections.join_next() => continue,
                 accepted = listener.accept() => accepted,
             };
-            match (accepted, self.slots.clone().try_acquire_owned()) {
-                (Ok((stream, peer)), Ok(slot)) => {
-                    let server = self.clone();
-                    let connection = async move {
-                        server.connect(stream, peer).await;
-                        drop(slot);
-                    };
-                    connections.spawn(connection.instrument(debug_span!("client", %peer)).in_current_span());
-                }
-                (Ok(_), Err(_)) => turn_away(format_args!("the limit of {MAX_CONNECTIONS} connections is reached")),
-                (Err(error), _) => {
-                    turn_away(format_args!("{error}"));
+            match accepted {
+                Ok((stream, peer)) => match self.slots.take(peer.ip(), &self.limits.clients) {
+                    Ok(slot) => {
+                        let server = self.clone();
+                        let connection = async move {
+                            server.connect(stream, peer, tls).await;
+                            drop(slot);
+                        };
+                        connections.spawn(connection.instrument(debug_span!("client", %peer)).in_current_span());
+                    }
+                    Err(cause) => self.gate.record(Occasion::Refusal, None, &Peer::from(peer), cause),
+                },
+                Err(error) => {
+                    if last_warning.is_none_or(|last| last.elapsed() >= WARNING_INTERVAL) {
+                        warn!("cannot take new clients: {error}");
+                        last_warning = Some(Instant::now());
+                    }
                     sleep(ACCEPT_RETRY).await;
                 }
             }
         }
     }
 
-    async fn connect(&self, mut stream: Box<dyn Stream>, peer: SocketAddr) {
+    async fn connect(&self, stream: Box<dyn Stream>, peer: SocketAddr, tls: Option<ClientAuth>) {
         let login_deadline = Instant::now() + LOGIN_TIMEOUT;
+        let Ok(Some((mut stream, origin))) = timeout_at(login_deadline, self.gate.receive(stream, peer, tls)).await
+        else {
+            return debug!("closed before the end of its TLS handshake");
+        };
         let mut inbox = Inbox::default();
         match timeout_at(login_deadline, detect(&mut stream, &mut inbox)).await {
             Ok(Some(protocol)) => {
                 let session = SessionId(self.next_session.fetch_add(1, Ordering::Relaxed));
                 let nonce = u64::from_be_bytes(self.env.random());
-                let accepted = Accepted { stream, inbox, session, login_deadline };
+                let (caller, grant) = (Caller::new(self.gate.clone(), origin), Grant::new(self.long_frames.clone()));
+                let accepted = Accepted { stream, inbox, caller, grant, session, login_deadline };
                 // Boxed, so that a connection takes the memory of its own protocol only.
                 match protocol {
                     Protocol::Stomp => {

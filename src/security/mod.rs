@@ -1,13 +1,21 @@
-//! Certificates and the identities that they prove.
+//! Who is who, and who may do what: certificates, logins, access rules and the audit log.
 
-mod authority;
-pub(crate) mod certs;
-mod credentials;
+mod audit;
 mod files;
+mod gate;
+mod login;
+mod mesh;
+mod principal;
+mod rotation;
 #[cfg(test)]
-mod tests;
-mod trust;
+pub(crate) mod tests;
+mod tls;
+mod x509;
 
-pub(crate) use self::credentials::Credentials;
-pub(crate) use self::files::CertificateError;
-pub(crate) use self::trust::{named_node, refusal_text};
+pub(crate) use self::audit::Occasion;
+pub(crate) use self::files::{SecurityError, read_secret};
+pub(crate) use self::gate::{Gate, Peer};
+pub(crate) use self::login::{Login, Realm, SACRIFICIAL_THREAD};
+pub(crate) use self::mesh::{Credentials, certs, named_node, refusal_text};
+pub(crate) use self::principal::{Denial, Principal, Right};
+pub(crate) use self::tls::{client_config, handshake_fault};

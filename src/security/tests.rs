@@ -1,156 +1,295 @@
-use std::collections::BTreeMap;
+//! A gate over files in a temporary folder.
+
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
-use rustls::pki_types::UnixTime;
+use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair, date_time_ymd};
 use tempfile::TempDir;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::time::Instant;
+use tokio_rustls::TlsConnector;
 
-use super::Credentials;
-use super::certs::ensure;
+use super::*;
+use crate::env::Env;
+use crate::env::real::Real;
 use crate::identity::NodeName;
-use crate::topology::{Limits, NodeSettings, Policies, StoreSettings, Topology};
+use crate::password::{Secret, hash};
+use crate::topology::{ClientAuth, KeyFiles, Topology, TrustFiles};
 
-struct Folder {
-    topology: Topology,
-    _root: TempDir,
+/// For a node with no settings of its own. `rest` is YAML for the top level.
+pub(crate) fn gate(env: &Env, rest: &str) -> Arc<Gate> {
+    let topology = Topology::parse(&format!("nodes: {{a: }}\n{rest}"), "f".as_ref()).unwrap();
+    Gate::open(env, &topology, &NodeName::new("a")).unwrap()
 }
 
-impl Folder {
-    fn with(names: &[&str]) -> Self {
-        let root = TempDir::new().unwrap();
-        let certs = root.path().join("certs");
-        let topology = Topology {
-            mesh: "test".into(),
-            certs,
-            nodes: BTreeMap::new(),
-            links: vec![],
-            policies: Policies::default(),
+pub(crate) fn peer() -> Peer {
+    std::net::SocketAddr::from(([127, 0, 0, 1], 1)).into()
+}
+
+struct Site(TempDir);
+
+impl Site {
+    fn new() -> Self {
+        Self(TempDir::new().unwrap())
+    }
+
+    fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        // A new inode, since two writes may fall within one tick of the file system's clock.
+        fs::write(self.0.path().join("draft"), content).unwrap();
+        fs::rename(self.0.path().join("draft"), self.0.path().join(name)).unwrap();
+    }
+
+    fn topology(&self, text: &str) -> Topology {
+        Topology::parse(text, &self.0.path().join("f")).unwrap()
+    }
+
+    fn open(&self, text: &str) -> Result<Arc<Gate>, String> {
+        Gate::open(&Real::new(), &self.topology(text), &NodeName::new("a")).map_err(|error| error.to_string())
+    }
+
+    fn audit(&self, gate: &Gate) -> String {
+        gate.close();
+        fs::read_to_string(self.0.path().join("audit")).unwrap()
+    }
+
+    /// Writes `NAME.pem` with a key and its certificate, whose common name is `NAME` up to any `-`.
+    fn certify(&self, name: &str, by: Option<&Signer>, edit: impl FnOnce(&mut CertificateParams)) -> Signer {
+        let (key, mut params) = (KeyPair::generate().unwrap(), CertificateParams::new(["localhost".into()]).unwrap());
+        params.distinguished_name.push(DnType::CommonName, name.split('-').next().unwrap());
+        edit(&mut params);
+        let certificate = by.map_or_else(|| params.self_signed(&key), |by| params.signed_by(&key, by)).unwrap();
+        self.write(&format!("{name}.pem"), key.serialize_pem() + &certificate.pem());
+        Issuer::new(params, key)
+    }
+
+    fn authority(&self, name: &str) -> Signer {
+        self.certify(name, None, |params| params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained))
+    }
+
+    fn join(&self, name: &str, parts: &[&str]) {
+        self.write(name, parts.iter().flat_map(|part| fs::read(self.0.path().join(part)).unwrap()).collect::<Vec<_>>());
+    }
+
+    /// The node's side of a handshake, or what the client makes of its failure.
+    async fn shake(&self, gate: &Gate, auth: ClientAuth, trusted: &str, own: Option<&str>) -> Result<Peer, String> {
+        let path = |name| self.0.path().join(name);
+        let keys = own.map(|own| KeyFiles::new(path(own), path(own)));
+        let config = client_config(Some(&TrustFiles::new(path(trusted))), keys.as_ref()).unwrap();
+        let (near, far) = tokio::io::duplex(1 << 16);
+        let client = async {
+            TlsConnector::from(Arc::new(config)).connect("localhost".try_into().unwrap(), near).await?.read_u8().await
         };
-        let mut folder = Self { topology, _root: root };
-        names.iter().for_each(|name| folder.add(name));
-        ensure(&folder.topology).unwrap();
-        folder
-    }
-
-    fn add(&mut self, name: &str) {
-        let (store, limits) = (StoreSettings::Memory, Limits::default());
-        let settings =
-            NodeSettings { address: vec![], bind: None, listen: vec![], advertise: None, admin: None, store, limits };
-        self.topology.nodes.insert(NodeName::new(name), settings);
-    }
-
-    fn path(&self, file: &str) -> PathBuf {
-        self.topology.certs.join(file)
-    }
-
-    fn load(&self, name: &str) -> Result<Credentials, String> {
-        Credentials::load(&self.topology, &NodeName::new(name)).map_err(|error| error.to_string())
-    }
-
-    fn ensure_error(&self) -> Option<String> {
-        ensure(&self.topology).err().map(|error| error.to_string())
+        let node = async {
+            let (mut stream, peer) = gate.receive(Box::new(far), peer().address, Some(auth)).await?;
+            stream.write_u8(1).await.unwrap();
+            Some(peer)
+        };
+        let (heard, peer) = tokio::join!(client, node);
+        heard.map(|_| peer.unwrap()).map_err(|error| handshake_fault(&error).unwrap())
     }
 }
 
-#[track_caller]
-fn assert_says(error: Option<String>, parts: &[&str]) {
-    let error = error.expect("an error");
-    assert!(parts.iter().all(|part| error.contains(part)) && !error.contains('\n'), "{error}");
+type Signer = Issuer<'static, KeyPair>;
+
+async fn log_in(gate: &Gate, user: &str, password: &str) -> Result<Arc<Principal>, Denial> {
+    gate.log_in(&peer(), &Login::new(user, password)).await
 }
 
-#[test]
-fn any_node_name_gets_a_certificate_and_a_private_key() {
-    let names = ["ca", "Fra", "-x_.y", "..", "1"];
-    let folder = Folder::with(&names);
-    for name in names {
-        folder.load(name).unwrap();
+fn may(principal: &Principal, right: Right, pattern: &str) -> bool {
+    principal.require(right, &pattern.parse().unwrap()).is_ok()
+}
+
+fn settle(gate: &Gate) {
+    (0..2).for_each(|_| gate.look());
+}
+
+#[tokio::test(start_paused = true)]
+async fn users_come_from_the_topology_and_from_activemqs_files_and_no_password_is_logged() {
+    let site = Site::new();
+    site.write("users", b"# Latin-1\r\nj\xf6rg = s3cret-1\r\n");
+    site.write("groups", "staff=j\\u00f6rg, app\n");
+    site.write("secret", "\u{feff}s3cret-2\r\n");
+    let text = format!(
+        "nodes: {{a: {{audit: audit}}}}\nlogins: {{users_file: users, groups_file: groups}}\n\
+         users: [{{name: app, password: {{file: secret}}}}, {{name: pos, password: '{}'}}]\n\
+         access: [{{match: 'queue://>', read: staff}}]",
+        hash(&Secret::new("s3cret-3"), [1; 16])
+    );
+    let gate = site.open(&text).unwrap();
+    for (user, password, is_staff) in
+        [("jörg", "s3cret-1", true), ("app", "s3cret-2", true), ("pos", "s3cret-3", false)]
+    {
+        for (user, password) in [(user, ""), (user, "s3cret-4"), ("nobody\nforged", password), ("", password)] {
+            let start = Instant::now();
+            assert_eq!(log_in(&gate, user, password).await.unwrap_err(), Denial::Login);
+            assert_eq!(start.elapsed(), Duration::from_millis(250));
+        }
+        assert_eq!(may(&log_in(&gate, user, password).await.unwrap(), Right::Read, "queue://a"), is_staff);
     }
-    for key in ["ca.key", "nodes/ca.key", "nodes/Fra.key"] {
-        assert_eq!(fs::metadata(folder.path(key)).unwrap().permissions().mode() & 0o777, 0o600);
-    }
+    let audit = site.audit(&gate);
+    assert_eq!(audit.lines().map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap()).count(), 12);
+    assert!(audit.contains(r#""user":"app","from":"127.0.0.1:1","detail":"login failed: the password is wrong""#));
+    assert!(!(audit + &format!("{:?}", gate.realm())).contains("s3cret"));
 }
 
-#[test]
-fn only_what_is_lacking_is_made() {
-    let mut folder = Folder::with(&["a"]);
-    assert!(ensure(&folder.topology).unwrap().is_empty());
-    folder.add("b");
-    assert_eq!(ensure(&folder.topology).unwrap(), [folder.path("nodes/b.pem"), folder.path("nodes/b.key")]);
-    folder.load("a").unwrap();
-    folder.load("b").unwrap();
-}
-
-#[test]
-fn the_key_of_the_ca_is_needed_only_to_issue() {
-    let mut folder = Folder::with(&["a"]);
-    fs::remove_file(folder.path("ca.key")).unwrap();
-    assert_eq!(folder.ensure_error(), None);
-    folder.load("a").unwrap();
-    folder.add("b");
-    assert_says(folder.ensure_error(), &["node b", "ca.key is missing"]);
-    fs::copy(folder.path("nodes/a.key"), folder.path("ca.key")).unwrap();
-    assert_says(folder.ensure_error(), &["ca.key is not the key of"]);
-}
-
-#[test]
-fn what_is_half_present_is_never_overwritten() {
-    for (lost, kept) in [("nodes/a.key", "nodes/a.pem"), ("nodes/a.pem", "nodes/a.key"), ("ca.pem", "ca.key")] {
-        let folder = Folder::with(&["a"]);
-        fs::remove_file(folder.path(lost)).unwrap();
-        assert_says(folder.ensure_error(), &[&format!("{kept} exists"), lost]);
-        assert_says(folder.load("a").err(), &[&format!("{lost} is missing"), "ferrymq certs"]);
-    }
-}
-
-#[test]
-fn no_new_ca_is_made_beside_old_certificates() {
-    let folder = Folder::with(&["a"]);
-    fs::remove_file(folder.path("ca.pem")).unwrap();
-    fs::remove_file(folder.path("ca.key")).unwrap();
-    assert_says(folder.ensure_error(), &["ca.pem is missing", "nodes/a.pem"]);
-}
-
-#[test]
-fn a_wrong_file_is_named_with_its_fault() {
-    let stranger = Folder::with(&["a"]);
-    let folder = Folder::with(&["a", "b"]);
-    let text = |folder: &Folder, file| fs::read_to_string(folder.path(file)).unwrap();
-    let not_der = "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n";
-    for (file, content, fault) in [
-        ("nodes/a.pem", text(&stranger, "nodes/a.pem"), "issued by another CA"),
-        ("nodes/a.pem", text(&folder, "nodes/b.pem"), "is for node b, not a"),
-        ("nodes/a.key", text(&folder, "nodes/b.key"), "is not the key of"),
-        ("nodes/a.key", text(&folder, "nodes/a.key")[..60].to_owned(), "damaged"),
-        ("nodes/a.pem", String::new(), "holds none"),
-        ("nodes/a.pem", not_der.to_owned(), "malformed"),
-        ("ca.pem", not_der.to_owned(), "malformed"),
-    ] {
-        let good = text(&folder, file);
-        fs::write(folder.path(file), content).unwrap();
-        assert_says(folder.load("a").err(), &[file, fault]);
-        fs::write(folder.path(file), good).unwrap();
-    }
-}
-
-#[test]
-fn a_certificate_is_refused_outside_its_dates() {
-    let folder = Folder::with(&["a"]);
-    for (seconds, fault) in [(1 << 33, "expired on 2"), (0, "not valid before 2")] {
-        let now = UnixTime::since_unix_epoch(Duration::from_secs(seconds));
-        let error = Credentials::load_at(&folder.topology, &NodeName::new("a"), now).err();
-        assert_says(error.map(|error| error.to_string()), &["nodes/a.pem", fault]);
-    }
-}
-
-#[test]
-fn a_derived_secret_depends_on_the_key_and_the_purpose_alone() {
-    let secret = |seed, name, purpose| {
-        Credentials::from_seed(seed, &NodeName::new(name)).derive_secret(purpose).as_ref().to_vec()
+#[tokio::test(start_paused = true)]
+async fn parallel_guesses_are_cut_off_and_then_even_the_right_one_is_not_checked() {
+    let gate = gate(&Real::new(), "users: [{name: app, password: right}]");
+    let guess = |password: &'static str| {
+        let gate = gate.clone();
+        async move { log_in(&gate, "app", password).await.err() }
     };
-    assert_eq!(secret(1, "a", "reset"), secret(1, "a", "reset"));
-    for other in [secret(2, "a", "reset"), secret(1, "b", "reset"), secret(1, "a", "token")] {
-        assert_ne!(secret(1, "a", "reset"), other);
+    let guesses: tokio::task::JoinSet<_> = ["wrong"; 30].into_iter().chain(["right"]).map(guess).collect();
+    let denials: Vec<_> = guesses.join_all().await.into_iter().flatten().collect();
+    assert_eq!((denials.len(), denials.iter().filter(|&denial| *denial == Denial::Login).count()), (31, 20));
+    assert_eq!(guess("right").await, None);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_empty_list_of_users_or_rules_opens_nothing_and_anonymous_is_a_group() {
+    let env = Real::new();
+    assert!(log_in(&gate(&env, "users:"), "", "").await.is_err());
+    assert!(!may(&log_in(&gate(&env, "access:"), "", "").await.unwrap(), Right::Read, "queue://a"));
+    let mixed = gate(&env, "anonymous: true\nusers: []\naccess: [{match: 'topic://news', read: anonymous}]");
+    let guest = log_in(&mixed, "", "").await.unwrap();
+    assert!(may(&guest, Right::Read, "topic://news") && !may(&guest, Right::Write, "topic://news"));
+    assert!(log_in(&mixed, "anonymous", "x").await.is_err());
+}
+
+#[tokio::test]
+async fn wildcards_virtual_topics_and_advisories_give_no_way_round() {
+    let rules = "access:\n\
+        - {match: 'queue://>', read: '*'}\n\
+        - {match: 'queue://Consumer.own.VirtualTopic.wages', read: 'other, anonymous'}\n\
+        - {match: 'topic://VirtualTopic.news.>', read: '*'}\n\
+        - {match: 'topic://eu.*', read: '*'}\n\
+        - {match: 'topic://us.>', read: other}\n\
+        - {match: 'topic://>', write: '*'}";
+    let guest = log_in(&gate(&Real::new(), rules), "", "").await.unwrap();
+    for (pattern, allowed) in [
+        ("topic://eu.*", true),
+        ("topic://eu.>", false),
+        ("topic://*.de", false),
+        ("topic://us.ny", false),
+        ("queue://orders.>", true),
+        ("queue://Consumer.any.VirtualTopic.news.*", true),
+        ("queue://Consumer.own.VirtualTopic.wages", true),
+        ("queue://Consumer.any.VirtualTopic.wages", false),
+        ("queue://*.*.*.wages", false),
+        ("queue://>", false),
+        ("topic://ActiveMQ.Advisory.TempQueue", true),
+        ("topic://ActiveMQ.Advisory.Queue", false),
+        ("topic://ActiveMQ.Advisory.>", false),
+    ] {
+        assert_eq!(may(&guest, Right::Read, pattern), allowed, "{pattern}");
     }
+    assert!(
+        may(&guest, Right::Write, "topic://a") && !may(&guest, Right::Write, "topic://ActiveMQ.Advisory.TempQueue")
+    );
+    assert!(!guest.is_administrator());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_changed_file_counts_once_it_has_settled_and_a_bad_one_never() {
+    let site = Site::new();
+    site.write("users", "app=old\nleaver=x");
+    let text = "nodes: {a: }\nlogins: {users_file: users}";
+    let gate = site.open(text).unwrap();
+    let (app, leaver) = (log_in(&gate, "app", "old").await.unwrap(), log_in(&gate, "leaver", "x").await.unwrap());
+    site.write("users", "app=new");
+    gate.look();
+    assert!(log_in(&gate, "app", "old").await.is_ok());
+    gate.look();
+    assert!(log_in(&gate, "app", "old").await.is_err());
+    assert!(gate.realm().review(&app).is_some() && gate.realm().review(&leaver).is_none());
+
+    site.write("users", "app=newer\n\nother=ENC(s3cret)");
+    settle(&gate);
+    let error = gate.replace(&site.topology(text)).await.unwrap_err().to_string();
+    assert!(error.contains("users:3:1: a password encrypted with Jasypt") && !error.contains("s3cret"), "{error}");
+    let half_good = "nodes: {a: {listen: 'ssl://localhost:1', tls: {keystore: none}}}\nusers: [{name: b, password: c}]";
+    gate.replace(&site.topology(half_good)).await.unwrap_err();
+    assert!(log_in(&gate, "app", "new").await.is_ok());
+    gate.replace(&site.topology("nodes: {a: }\nusers: [{name: b, password: c}]")).await.unwrap();
+    assert!(log_in(&gate, "b", "c").await.is_ok() && gate.realm().review(&app).is_none());
+}
+
+const SECURE: &str = "nodes: {a: {audit: audit, listen: 'ssl://localhost:1', tls: {cert: node.pem, ca: trusted, \
+                      revoked: revoked}}}\nusers: [{name: till, subject: CN=pos}]";
+
+fn expire(params: &mut CertificateParams) {
+    params.not_after = date_time_ymd(2020, 2, 3);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_clients_certificate_is_its_login_and_each_fault_has_its_own_words() {
+    let site = Site::new();
+    let (ca, other) = (site.authority("ca"), site.authority("other"));
+    let pinned = site.certify("pinned", None, |_| ());
+    for (name, by) in [("node", &ca), ("pos", &ca), ("pos-lost", &ca), ("pos-alien", &other), ("pos-minted", &pinned)] {
+        site.certify(name, Some(by), |_| ());
+    }
+    site.certify("pos-selfish", None, |_| ());
+    site.join("trusted", &["ca.pem", "pinned.pem"]);
+    site.join("revoked", &["pos-lost.pem"]);
+    let gate = site.open(SECURE).unwrap();
+
+    let user = async |auth, own| {
+        let peer = site.shake(&gate, auth, "ca.pem", own).await.unwrap();
+        gate.log_in(&peer, &Login::default()).await.ok().and_then(|principal| principal.name().cloned())
+    };
+    assert_eq!(user(ClientAuth::Need, Some("pos.pem")).await.as_deref(), Some("till"));
+    assert_eq!(user(ClientAuth::Want, Some("pos.pem")).await.as_deref(), Some("till"));
+    assert_eq!(user(ClientAuth::No, Some("pos.pem")).await, None);
+    assert_eq!(user(ClientAuth::Want, None).await, None);
+    assert_eq!(user(ClientAuth::Need, Some("pinned.pem")).await, None);
+    assert!(log_in(&gate, "till", "x").await.is_err());
+
+    for (own, cause) in [
+        (Some("pos-alien.pem"), "`CN=pos` was issued by another CA: `CN=other` is not trusted"),
+        (Some("pos-minted.pem"), "`CN=pinned` is not trusted"),
+        (Some("pos-selfish.pem"), "is self-signed"),
+        (Some("pos-lost.pem"), "is revoked"),
+        (None, "the client has no certificate"),
+    ] {
+        site.shake(&gate, ClientAuth::Need, "ca.pem", own).await.unwrap_err();
+        assert!(site.audit(&gate).lines().last().unwrap().contains(cause), "{cause}");
+    }
+    assert!(site.shake(&gate, ClientAuth::No, "other.pem", None).await.unwrap_err().contains("`CN=ca` is not trusted"));
+    assert!(site.audit(&gate).ends_with("the peer does not trust our certificate\"}\n"));
+}
+
+#[tokio::test]
+async fn a_listeners_certificate_is_replaced_only_by_a_good_one() {
+    let site = Site::new();
+    site.authority("ca");
+    site.certify("lost", None, |_| ());
+    site.join("trusted", &["ca.pem"]);
+    site.join("revoked", &["lost.pem"]);
+    site.certify("node", None, expire);
+    let error = site.open(SECURE).err().unwrap();
+    assert!(error.contains("node.pem holds a certificate for `CN=node` that expired on 2020-02-03"), "{error}");
+
+    site.certify("node", None, |_| ());
+    site.join("first.pem", &["node.pem"]);
+    let gate = site.open(SECURE).unwrap();
+    site.certify("node", None, expire);
+    settle(&gate);
+    site.shake(&gate, ClientAuth::No, "first.pem", None).await.unwrap();
+    site.certify("node", None, |params| params.not_after = date_time_ymd(2200, 1, 1));
+    settle(&gate);
+    site.shake(&gate, ClientAuth::No, "node.pem", None).await.unwrap();
+    let first = &gate.certificates()[0];
+    assert_eq!((&*first.subject, first.expires), ("CN=node", date_time_ymd(2200, 1, 1).unix_timestamp()));
+}
+
+#[tokio::test]
+async fn a_client_checks_the_host_that_a_ca_has_certified() {
+    let site = Site::new();
+    let ca = site.authority("ca");
+    site.certify("node", Some(&ca), |params| params.subject_alt_names.clear());
+    let gate = site.open("nodes: {a: {listen: 'ssl://localhost:1', tls: {cert: node.pem}}}").unwrap();
+    let error = site.shake(&gate, ClientAuth::No, "ca.pem", None).await.unwrap_err();
+    assert!(error.ends_with("is not for the host localhost"), "{error}");
 }

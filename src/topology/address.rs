@@ -1,18 +1,31 @@
 //! `HOST:PORT`, and the URLs that clients connect to.
 
+use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::str::FromStr;
 
-use super::Address;
+use super::{Address, ClientAuth};
 
 /// The longest name that DNS allows.
 const MAX_HOST_BYTES: usize = 253;
 /// ActiveMQ's names for plain TCP. They all mean the same here, since a listener detects the protocol.
 const PLAIN_SCHEMES: [&str; 6] = ["tcp", "stomp", "nio", "auto", "stomp+nio", "auto+nio"];
+const TLS_SCHEMES: [&str; 7] = ["ssl", "tls", "stomp+ssl", "nio+ssl", "auto+ssl", "stomp+nio+ssl", "auto+nio+ssl"];
 
-/// `tcp://HOST:PORT`.
+/// `tcp://HOST:PORT` or `ssl://HOST:PORT`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct ClientUrl {
+    pub(crate) address: Address,
+    /// None for plain TCP.
+    pub(crate) tls: Option<ClientAuth>,
+}
+
+/// `HOST:PORT`, or the same as a browser shows it.
 #[derive(Clone, Debug)]
-pub(crate) struct ClientUrl(pub(crate) Address);
+pub(crate) struct AdminUrl {
+    pub(crate) address: Address,
+    pub(crate) tls: bool,
+}
 
 /// A URL that is handed to Java clients.
 #[derive(Clone, Debug)]
@@ -91,15 +104,61 @@ impl FromStr for ClientUrl {
     fn from_str(text: &str) -> Result<Self, String> {
         let (scheme, rest) = text.split_once("://").unwrap_or(("tcp", text));
         let scheme = scheme.to_ascii_lowercase();
-        if !PLAIN_SCHEMES.contains(&scheme.as_str()) {
-            return Err(format!("`{scheme}://` is not supported by this version; use tcp://HOST:PORT"));
+        let mut tls = TLS_SCHEMES.contains(&scheme.as_str()).then_some(ClientAuth::No);
+        if tls.is_none() && !PLAIN_SCHEMES.contains(&scheme.as_str()) {
+            return Err(format!("`{scheme}://` is not supported by this version; use tcp:// or ssl://"));
         }
-        match rest.split_once('?') {
-            Some((_, options)) if !rest.contains('@') => {
-                let option = options.split(['=', '&']).next().unwrap_or_default();
-                Err(format!("the URL option `{option}` is not supported by this version"))
-            }
-            _ => rest.trim_end_matches('/').parse().map(Self),
+        let (address, options) = rest.split_once('?').filter(|_| !rest.contains('@')).unwrap_or((rest, ""));
+        for option in options.split('&').filter(|option| !option.is_empty()) {
+            apply_option(option, &mut tls)?;
         }
+        Ok(Self { address: address.trim_end_matches('/').parse()?, tls })
+    }
+}
+
+/// Errors quote no value, which may be a secret.
+fn apply_option(option: &str, tls: &mut Option<ClientAuth>) -> Result<(), String> {
+    let (name, value) = option.split_once('=').unwrap_or((option, ""));
+    let asked = match name.to_ascii_lowercase().trim_start_matches("transport.") {
+        "needclientauth" => ClientAuth::Need,
+        "wantclientauth" => ClientAuth::Want,
+        "maximumconnections" => return Err(format!("instead of the URL option `{name}`, set `limits.connections`")),
+        "wireformat.maxframesize" => {
+            return Err(format!("instead of the URL option `{name}`, set `limits.message_size`"));
+        }
+        _ => return Err(format!("the URL option `{name}` is not supported by this version")),
+    };
+    let tls = tls.as_mut().ok_or_else(|| format!("the URL option `{name}` is for ssl://"))?;
+    match value.to_ascii_lowercase().as_str() {
+        "true" if *tls != ClientAuth::Need => *tls = asked,
+        "true" | "false" => {}
+        _ => return Err(format!("the URL option `{name}` is `true` or `false`")),
+    }
+    Ok(())
+}
+
+impl From<Address> for ClientUrl {
+    fn from(address: Address) -> Self {
+        Self { address, tls: None }
+    }
+}
+
+/// As a client is given it, without a listener's options.
+impl fmt::Display for ClientUrl {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}://{}", if self.tls.is_some() { "ssl" } else { "tcp" }, self.address)
+    }
+}
+
+impl FromStr for AdminUrl {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (tls, address) = match text.split_once("://") {
+            Some((scheme, address)) if scheme.eq_ignore_ascii_case("https") => (true, address),
+            Some((scheme, address)) if scheme.eq_ignore_ascii_case("http") => (false, address),
+            _ => (false, text),
+        };
+        Ok(Self { address: address.trim_end_matches('/').parse()?, tls })
     }
 }

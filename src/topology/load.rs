@@ -9,7 +9,8 @@ use super::Topology;
 use super::links::{self, LinkEntry};
 use super::nodes::{self, NodeEntry};
 use super::rules::{self, RuleEntry};
-use crate::yaml::{self, Error, FileError, Spanned, Unsupported, Variables};
+use super::users::{self, AccessEntry, LoginsEntry, UserEntry};
+use crate::yaml::{self, Error, FileError, Spanned, Variables};
 
 /// What `ferrymq run` runs when it is given no file.
 const STANDALONE: &str = "
@@ -33,10 +34,12 @@ struct File {
     links: Vec<Spanned<LinkEntry>>,
     #[serde(default)]
     destinations: Vec<RuleEntry>,
-    #[serde(default, rename = "users")]
-    _users: Unsupported,
-    #[serde(default, rename = "access")]
-    _access: Unsupported,
+    #[serde(default, deserialize_with = "users::present")]
+    users: Option<Vec<UserEntry>>,
+    #[serde(default, deserialize_with = "users::present")]
+    logins: Option<LoginsEntry>,
+    #[serde(default, deserialize_with = "users::present")]
+    access: Option<Vec<AccessEntry>>,
 }
 
 impl Topology {
@@ -49,8 +52,8 @@ impl Topology {
         yaml::parse::<File>(text, path)?.resolve(path).map_err(|error| error.in_file(path))
     }
 
-    /// Loads a production file with none of its secrets at hand. An address, a listener or a path that needs an
-    /// unset variable becomes a placeholder.
+    /// Loads a production file with none of its secrets at hand. An address, a path or a part of a login that needs
+    /// an unset variable becomes a placeholder.
     pub(crate) fn load_for_simulation(path: &Path) -> Result<Self, FileError> {
         let file = yaml::parse_with::<File>(&yaml::read_text(path)?, &mut Placeholders { made: 0 });
         file.and_then(|file| file.resolve(path)).map_err(|error| error.in_file(path))
@@ -72,13 +75,15 @@ impl File {
             return Err(self.nodes.error("`nodes` needs at least one node"));
         }
         self.defaults.anonymous = self.defaults.anonymous.or(self.anonymous);
-        let mut nodes = nodes::resolve(self.nodes.value, &self.defaults, folder)?;
+        let security = users::resolve(self.users, self.logins, self.access, folder)?;
+        let mut nodes = nodes::resolve(self.nodes.value, &self.defaults, security.logins.is_some(), folder)?;
         nodes.values_mut().for_each(|node| node.value.store.note_topology_file(path));
         Ok(Topology {
             mesh: self.mesh.map_or_else(|| "ferrymq".to_owned(), |mesh| mesh.value),
             certs: self.certs.map_or_else(|| Ok(folder.join("certs")), |certs| resolve_path(&certs, folder))?,
             links: links::resolve(self.links, &nodes)?,
             policies: rules::resolve(self.destinations, |name| nodes.contains_key(name))?,
+            security,
             nodes: nodes.into_iter().map(|(name, node)| (name, node.value)).collect(),
         })
     }
@@ -94,6 +99,10 @@ pub(super) fn resolve_path(path: &Spanned<String>, folder: &Path) -> Result<Path
     Ok(folder.join(&path.value))
 }
 
+/// The keys of logins, access rules and TLS for which any word will do.
+const SECURITY_KEYS: &str = "name groups read write file users_file subjects_file groups_file audit keystore cert key \
+    alias truststore ca revoked password key_password truststore_password bind_password group_attribute";
+
 struct Placeholders {
     made: u16,
 }
@@ -107,7 +116,11 @@ impl Variables for Placeholders {
             "address" | "bind" | "dial" => Some(format!("unset-{number}.invalid:7400")),
             "listen" | "admin" => Some(format!("127.0.0.1:{number}")),
             "mesh" | "certs" | "path" | "archive" => Some(format!("unset-{number}")),
-            "anonymous" => Some("true".to_owned()),
+            _ if SECURITY_KEYS.split(' ').any(|known| known == key) => Some(format!("unset-{number}")),
+            "subject" | "bind_dn" | "user_base" | "group_base" => Some(format!("CN=unset-{number}")),
+            "servers" => Some("ldaps://unset.invalid".to_owned()),
+            "user_filter" | "group_filter" => Some("(uid={user})".to_owned()),
+            "anonymous" | "start_tls" => Some("true".to_owned()),
             _ => None,
         }
     }

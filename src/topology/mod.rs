@@ -4,20 +4,27 @@ mod address;
 pub(crate) mod analysis;
 mod forwarding;
 mod journal;
+mod ldap;
 mod links;
 mod load;
 mod model;
 mod nodes;
 mod policy;
 mod rules;
+mod security;
 mod store;
+mod subject;
 #[cfg(test)]
 mod tests;
+mod tls;
+mod users;
 
-pub(crate) use self::address::ClientUrl;
+pub(crate) use self::address::{AdminUrl, ClientUrl};
 #[cfg(test)]
 pub(crate) use self::journal::JournalRule;
 pub(crate) use self::journal::{Compression, JournalChoice, JournalOptions};
 pub(crate) use self::model::*;
 pub(crate) use self::policy::*;
+pub(crate) use self::security::*;
 pub(crate) use self::store::{StoreSettings, SyncPolicy};
+pub(crate) use self::subject::Subject;

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Policies, StoreSettings};
+use super::{ClientUrl, Policies, SecuritySettings, StoreSettings, TlsSettings};
 use crate::identity::NodeName;
 use crate::message::{Destination, Pattern};
 
@@ -20,6 +20,7 @@ pub(crate) struct Topology {
     /// At most one between any two nodes.
     pub(crate) links: Vec<Link>,
     pub(crate) policies: Policies,
+    pub(crate) security: SecuritySettings,
 }
 
 impl Topology {
@@ -34,10 +35,17 @@ pub(crate) struct NodeSettings {
     pub(crate) address: Vec<Address>,
     /// Where it listens for them, if not at `address`.
     pub(crate) bind: Option<Address>,
-    pub(crate) listen: Vec<Address>,
+    pub(crate) listen: Vec<ClientUrl>,
     /// The URL at which `failover:` clients reach it. Nodes that have this tell their clients of each other.
     pub(crate) advertise: Option<String>,
     pub(crate) admin: Option<Address>,
+    pub(crate) admin_tls: bool,
+    /// Present if a port uses TLS.
+    pub(crate) tls: Option<TlsSettings>,
+    /// Clients may come in without a login.
+    pub(crate) anonymous: bool,
+    /// The file that the audit log is appended to.
+    pub(crate) audit: Option<PathBuf>,
     pub(crate) store: StoreSettings,
     pub(crate) limits: Limits,
 }
@@ -60,11 +68,45 @@ pub(crate) struct Limits {
     pub(crate) send_timeout: Option<Duration>,
     /// How many recent messages each audit of resends remembers.
     pub(crate) resend_window: u32,
+    pub(crate) clients: ClientLimits,
+}
+
+/// What all of a node's clients may take together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct ClientLimits {
+    pub(crate) connections: usize,
+    pub(crate) connections_per_address: usize,
+    pub(crate) subscriptions: usize,
+    pub(crate) destinations: usize,
+    /// In a row, for one name from one address.
+    pub(crate) failed_logins: u32,
+    /// In bytes, for what is on its way between sockets and queues.
+    pub(crate) buffers: u64,
+}
+
+impl Default for ClientLimits {
+    fn default() -> Self {
+        Self {
+            connections: 20_000,
+            connections_per_address: 15_000,
+            subscriptions: 200_000,
+            destinations: 200_000,
+            failed_logins: 20,
+            buffers: 128 << 20,
+        }
+    }
 }
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { memory: 512 << 20, store: 100 << 30, message_size: 100 << 20, send_timeout: None, resend_window: 65_536 }
+        Self {
+            memory: 512 << 20,
+            store: 100 << 30,
+            message_size: 100 << 20,
+            send_timeout: None,
+            resend_window: 65_536,
+            clients: ClientLimits::default(),
+        }
     }
 }
 

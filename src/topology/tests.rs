@@ -14,8 +14,8 @@ fn node<'a>(topology: &'a Topology, name: &str) -> &'a NodeSettings {
     &topology.nodes[&NodeName::new(name)]
 }
 
-fn texts(addresses: &[Address]) -> Vec<String> {
-    addresses.iter().map(Address::to_string).collect()
+fn texts(addresses: &[impl ToString]) -> Vec<String> {
+    addresses.iter().map(ToString::to_string).collect()
 }
 
 #[test]
@@ -78,7 +78,7 @@ fn a_listener_beyond_loopback_needs_anonymous() {
     assert!(parse(open).unwrap_err().starts_with("etc/f:3:13: node `a` would let anyone"));
     assert!(parse(&format!("anonymous: true\n{open}    anonymous: false")).is_err());
     for allowed in ["anonymous: true", "    anonymous: true", "defaults: {anonymous: yes}"] {
-        assert_eq!(texts(&node(&parse(&format!("{open}{allowed}")).unwrap(), "a").listen), ["0.0.0.0:1"]);
+        assert_eq!(texts(&node(&parse(&format!("{open}{allowed}")).unwrap(), "a").listen), ["tcp://0.0.0.0:1"]);
     }
     parse("nodes: {a: {listen: ['tcp://localhost:1', 'TCP://[::1]:2/', '127.0.0.2:3']}}").unwrap();
 }
@@ -130,10 +130,18 @@ fn an_invalid_node_gets_its_line_and_cause() {
         ("c: {listen: 'tcp://me:secret@localhost:1?x'}", "cannot hold a user"),
         ("c: {listen: ['tcp://localhost:1', 'stomp://localhost:1']}", "already listens"),
         ("c: {listen: 'tcp://localhost:1', admin: 'localhost:1'}", "already listens"),
-        ("c: {listen: 'ssl://localhost:1'}", "`ssl://` is not supported by this version"),
+        ("c: {listen: 'ssl://localhost:1'}", "needs `tls`"),
+        ("c: {listen: 'ssl://localhost:1?needClientAuth=true', tls: {keystore: k}}", "needs a `truststore`"),
+        ("c: {listen: 'tcp://localhost:1?needClientAuth=true'}", "is for ssl://"),
+        ("c: {listen: 'ssl://localhost:1?needClientAuth=secret'}", "is `true` or `false`"),
+        ("c: {listen: 'ssl://0.0.0.0:1?wantClientAuth=true', tls: {keystore: k, ca: c}}", "would let anyone"),
+        ("c: {admin: '0.0.0.0:1'}", "would let anyone"),
+        ("c: {admin: 'https://localhost:1'}", "needs `tls`"),
+        ("c: {tls: {keystore: k, ca: c, truststore: t}}", "give one"),
+        ("c: {limits: {connections: 0}}", "at least 1"),
         ("c: {listen: 'ws://localhost:1'}", "`ws://` is not supported by this version"),
         ("c: {listen: 'tcp://localhost:1?password=secret'}", "`password` is not supported by this version"),
-        ("c: {tls: {password: secret}}", "`tls` is not supported by this version"),
+        ("c: {tls: {password: secret}}", "needs either a `keystore`"),
         ("c: {store: {kind: sql, url: secret}}", "`sql` store is not supported by this version"),
         ("c: {store: {kind: jurnal}}", "did you mean `journal`?"),
         ("c: {store: {sync: alwys}}", "did you mean `always`?"),
@@ -178,8 +186,14 @@ fn an_invalid_link_or_rule_gets_its_line_and_cause() {
         ("links:\n- {from: a, to: b}\n- {from: b, to: a}", 6, "`between: [a, b]`"),
         ("  c:\nlinks:\n- between: [c, a]", 4, "`c` needs an `address`"),
         ("  c: {address: 'a:1'}\nlinks:\n- between: [b, c]", 4, "the same address"),
-        ("users:\n- name: app", 4, "`users` is not supported by this version"),
-        ("access: []", 4, "`access` is not supported by this version"),
+        ("users:\n- name: app", 5, "needs a `password` or a `subject`"),
+        ("users:\n- {name: a, password: ''}", 5, "cannot be empty"),
+        ("users:\n- {name: a, password: x}\n- {name: a, password: y}", 6, "also on line 5"),
+        ("users:\n- {name: a, subject: 'CN=a,O=b'}\n- {name: b, subject: /O=b/CN=a}", 6, "the same subject"),
+        ("access:\n- {match: 'queue://a', read: 'a,,b'}", 5, "a group needs a name"),
+        ("logins:\n  ldap: {servers: 'ldap://dir', start_tls: false, user_base: x}", 5, "in the clear"),
+        ("logins:\n  ldap: {servers: 'ldaps://dir', user_base: x, user_filter: '(uid=me)'}", 5, "needs {user}"),
+        ("logins:\n  ldap: {servers: 'ldaps://dir', user_base: x, bind_dn: x}", 5, "go together"),
         ("destinations:\n- {match: 'queue://a.>', forward_to: 'queue://a.b'}", 5, "loop: queue://a.b -> queue://a.b"),
         (
             "destinations:\n- {match: 'queue://a', forward_to: ['topic://b']}\n- {match: 'topic://b', forward_to: ['queue://a']}",
@@ -231,7 +245,39 @@ fn a_simulation_needs_only_the_variables_that_change_what_happens() {
 fn the_standalone_node_has_activemqs_ports_and_a_journal_in_data() {
     let topology = Topology::standalone();
     let local = node(&topology, "local");
-    assert_eq!(texts(&local.listen), ["127.0.0.1:61616", "127.0.0.1:61613"]);
+    assert_eq!(texts(&local.listen), ["tcp://127.0.0.1:61616", "tcp://127.0.0.1:61613"]);
     assert_eq!(texts(local.admin.as_slice()), ["127.0.0.1:8161"]);
     assert!(matches!(&local.store, StoreSettings::Journal { path, .. } if path == Path::new("data")));
+}
+
+#[test]
+fn a_simulation_needs_no_secret_and_no_file_of_a_secured_topology() {
+    let folder = tempfile::tempdir().unwrap();
+    let text = "nodes: {a: {listen: 'ssl://0.0.0.0:1?needClientAuth=true', audit: $, tls: {keystore: $, truststore: $, \
+                password: $, key_password: {file: $}, truststore_password: $, alias: $, revoked: $}}}\n\
+                users: [{name: $, password: $, groups: [$]}, {name: $, subject: $}]\n\
+                logins: {users_file: $, groups_file: $, ldap: {servers: $, ca: $, bind_dn: $, bind_password: $, \
+                user_base: $, user_filter: $, group_base: $, group_filter: $}}\n\
+                access: [{match: 'queue://>', read: $, write: $, admin: $}]";
+    std::fs::write(folder.path().join("f"), text.replace('$', "'${NOT_SET}'")).unwrap();
+    assert_eq!(Topology::load_for_simulation(&folder.path().join("f")).unwrap().nodes.len(), 1);
+}
+
+#[test]
+fn tls_and_ldap_take_activemqs_spellings_and_merge_with_the_defaults() {
+    let topology = parse(
+        "defaults: {tls: {keystore: all.ks, truststore: all.ts, password: x}}\n\
+         nodes: {a: {listen: 'stomp+nio+ssl://0.0.0.0:1?transport.needClientAuth=true&wantClientAuth=true', \
+         tls: {cert: a.pem, key: a.key}}}\n\
+         logins: {ldap: {servers: [ldaps://one, 'ldap://[::1]'], user_base: u, group_base: g, \
+         user_filter: '(&(objectClass=user)(sAMAccountName={0}))', group_filter: 'memberUid={1}'}}",
+    )
+    .unwrap();
+    let (a, ldap) = (node(&topology, "a"), topology.security.logins.clone().unwrap().ldap.unwrap());
+    let TlsSettings { keys, trust: Some(trust) } = a.tls.as_ref().unwrap() else { panic!() };
+    assert_eq!(a.listen[0].tls, Some(ClientAuth::Need));
+    assert_eq!([&keys.certificate, &keys.key, &trust.trusted], ["etc/a.pem", "etc/a.key", "etc/all.ts"].map(Path::new));
+    assert!(trust.password.is_some() && trust.password == keys.password);
+    assert_eq!(texts(&ldap.servers), ["ldaps://one:636", "ldap://[::1]:389"]);
+    assert_eq!((&*ldap.users.attribute, &*ldap.groups.unwrap().filter), ("sAMAccountName", "(memberUid={user})"));
 }

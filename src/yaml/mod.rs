@@ -19,7 +19,7 @@ use std::path::Path;
 use serde::de::DeserializeOwned;
 
 pub(crate) use self::error::{Error, FileError, Place, did_you_mean};
-pub(crate) use self::text::read_text;
+pub(crate) use self::text::{decode as decode_text, read_text};
 pub(crate) use self::units::{Interval, Size};
 pub(crate) use self::variables::Variables;
 pub(crate) use self::wrappers::{OneOrMany, Parsed, ShortOrLong, Spanned, Unsupported};

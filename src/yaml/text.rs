@@ -25,7 +25,7 @@ pub(crate) fn read_text(path: &Path) -> Result<String, FileError> {
 }
 
 /// Tells the encodings apart as section 5.2 of YAML 1.2 does: by the mark, or by the zero in the first character.
-pub(super) fn decode(bytes: &[u8]) -> Result<String, Error> {
+pub(crate) fn decode(bytes: &[u8]) -> Result<String, Error> {
     match bytes {
         [0xFF, 0xFE, 0, 0, ..] | [0, 0, ..] | [_, 0, 0, 0, ..] => Err(not_unicode("")),
         [0xFF, 0xFE, ..] | [_, 0, ..] => decode_utf16(bytes, u16::from_le_bytes),

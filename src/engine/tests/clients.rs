@@ -32,12 +32,19 @@ pub(super) struct ClientState {
     pub(super) live: bool,
     /// It has stopped reading its socket.
     pub(super) deaf: bool,
+    pub(super) held: bool,
     pub(super) deliveries: Vec<Delivery>,
     /// Why the node has ended consumers.
     pub(super) dismissals: Vec<Refusal>,
     pub(super) browsed: Vec<ConsumerId>,
     pub(super) last_answer: Option<Answer>,
     answers: BTreeMap<SmolStr, Result<(), Refusal>>,
+}
+
+impl ClientState {
+    pub(super) fn on(node: usize) -> Self {
+        Self { node, live: true, ..Self::default() }
+    }
 }
 
 impl Client {
@@ -135,7 +142,7 @@ impl Rig {
 
     pub(super) fn connect_as(&mut self, node: usize, client_id: Option<&str>) -> Client {
         let client = Client(self.clients.len());
-        self.clients.push(ClientState { node, live: true, ..ClientState::default() });
+        self.clients.push(ClientState::on(node));
         self.apply(node, Event::SessionBegan(SessionId(client.0 as u64)));
         self.post(client, Action::Connect { connection: client.connection(), client_id: client_id.map(SmolStr::new) });
         client
@@ -168,6 +175,7 @@ impl Rig {
                     last = Some(delivery.tag);
                     state.deliveries.push(delivery);
                 }
+                Output::Hold(held) => state.held = held,
                 Output::Browsed(consumer) => state.browsed.push(consumer),
                 _ => {}
             }

@@ -1,7 +1,9 @@
 //! Whole nodes without their I/O: several engines on real journals, joined by queues of frames, on advanced time.
 
+mod access;
 mod branches;
 mod clients;
+mod crowds;
 mod durables;
 mod limits;
 mod pulls;

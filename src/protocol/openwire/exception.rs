@@ -32,6 +32,7 @@ pub(super) enum Class {
     MessageFormat,
     ResourceAllocation,
     RolledBack,
+    Security,
     Xa,
 }
 
@@ -50,6 +51,7 @@ impl Class {
             Self::MessageFormat => "javax.jms.MessageFormatException",
             Self::ResourceAllocation => "javax.jms.ResourceAllocationException",
             Self::RolledBack => "javax.jms.TransactionRolledBackException",
+            Self::Security => "java.lang.SecurityException",
             Self::Xa => "javax.transaction.xa.XAException",
         };
         Throwable { class: Some(SmolStr::new_static(class)), message: Some(message) }
@@ -59,6 +61,7 @@ impl Class {
 impl Failure {
     pub(super) fn of(refusal: &Refusal) -> Self {
         let class = match refusal {
+            Refusal::Denied(_) => Class::Security,
             Refusal::ClientIdInUse(_) => Class::InvalidClientId,
             Refusal::Limit { .. } | Refusal::Full(_) => Class::ResourceAllocation,
             Refusal::NoSuchTransaction => Class::IllegalState,
@@ -79,6 +82,7 @@ impl Failure {
         let code = match refusal {
             Refusal::NoSuchTransaction => XAER_NOTA,
             Refusal::NotPrepared => XAER_PROTO,
+            Refusal::Denied(_) => XAER_RMERR,
             _ if undone => XA_RBROLLBACK,
             _ => XAER_RMERR,
         };

@@ -86,8 +86,6 @@ impl Producers {
             Some(bytes) => values::read_map(&bytes)?,
             None => Vec::new(),
         };
-        // Only a broker may say who sent a message.
-        properties.retain(|(name, _)| name != "JMSXUserID");
         properties.shrink_to_fit();
         let extras = Extras {
             correlation_id: fields.correlation_id,

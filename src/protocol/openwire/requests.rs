@@ -15,6 +15,7 @@ use super::producers::{MAX_ID_BYTES, Producers};
 use super::transactions::Transactions;
 use crate::broker::api::{Action, ConsumerId, SendOptions, TransactionId};
 use crate::message::Resend;
+use crate::security;
 
 /// What the answer to a request means, beyond success or failure.
 #[derive(Debug)]
@@ -43,6 +44,8 @@ struct Login {
 /// What a client has set up on its connection.
 pub(super) struct Client {
     login: Option<Login>,
+    /// Until they are checked.
+    pub(super) credentials: security::Login,
     pub(super) producers: Producers,
     pub(super) consumers: Consumers,
     transactions: Transactions,
@@ -53,8 +56,16 @@ pub(super) struct Client {
 
 impl Client {
     pub(super) fn new(nonce: u64, max_body_bytes: usize) -> Self {
-        let (producers, transactions, preludes) = Default::default();
-        Self { login: None, producers, consumers: Consumers::new(nonce), transactions, max_body_bytes, preludes }
+        let (credentials, producers, transactions, preludes) = Default::default();
+        Self {
+            login: None,
+            credentials,
+            producers,
+            consumers: Consumers::new(nonce),
+            transactions,
+            max_body_bytes,
+            preludes,
+        }
     }
 
     pub(super) fn is_logged_in(&self) -> bool {
@@ -129,6 +140,7 @@ impl Client {
             None => {}
         }
         self.login = Some(Login { connection: connection.clone(), resends: info.fault_tolerant });
+        self.credentials = security::Login::new(&info.user.unwrap_or_default(), &info.password.unwrap_or_default());
         let action = Action::Connect { connection, client_id: info.client_id.filter(|id| !id.is_empty()) };
         Ok((action, if info.failover_reconnect { Purpose::Return } else { Purpose::Login }))
     }

@@ -18,6 +18,7 @@ use super::{handshake, transactions};
 use crate::broker::api::{Action, Answer, Command, ConsumerId, Delivery, Refusal, Token};
 use crate::protocol::buffers::Outbox;
 use crate::protocol::dialect::{Dialect, Fault, HeartBeats, Phase};
+use crate::security::Login;
 use crate::time::Timestamp;
 
 /// A client that has not logged in gets room for a long password, and little more.
@@ -209,6 +210,14 @@ impl Dialect for Session {
         }
     }
 
+    fn announced_length(&self, input: &[u8]) -> Option<usize> {
+        input.first_chunk().map(|&prefix| prefix.len() + u32::from_be_bytes(prefix) as usize)
+    }
+
+    fn take_login(&mut self) -> Login {
+        std::mem::take(&mut self.client.credentials)
+    }
+
     fn cut_short(&self, bytes: usize) {
         self.host.warn_of(self.peer, &format!("a frame is truncated: the stream ended {bytes} bytes into it"));
     }
@@ -243,7 +252,7 @@ impl Dialect for Session {
 
     fn refused(&mut self, token: Option<Token>, refusal: &Refusal, outbox: &mut Outbox) -> Result<(), Fault> {
         // A consumer that the node has ended would otherwise wait for ever.
-        if matches!(refusal, Refusal::TooSlow(_) | Refusal::DurableGone(_)) {
+        if matches!(refusal, Refusal::TooSlow(_) | Refusal::DurableGone(_) | Refusal::Withdrawn(_)) {
             self.at_fault = true;
             return Err(Fault::new(refusal));
         }

@@ -81,6 +81,12 @@ impl Decoder {
         Ok(Some(RawFrame { bytes: input.split_to(nul + 1).freeze(), head }))
     }
 
+    /// Of the frame that is under way.
+    pub(super) fn announced_length(&self) -> Option<usize> {
+        let head = self.head.filter(|head| head.verb.has_body())?;
+        self.content_length?.checked_add(head.body_start + 1)
+    }
+
     fn scan_head(&mut self, input: &[u8], limit: usize) -> Result<Option<Head>, FrameError> {
         let allowed = &input[..input.len().min(limit)];
         while let Some(offset) = memchr2(b'\n', 0, &allowed[self.scanned..]) {

@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
+use super::decode::unescape;
 use super::encode::FrameWriter;
 use super::error::StompError;
 use super::frame::{Excerpt, Frame, Verb, Version};
 use crate::protocol::buffers::Outbox;
 use crate::protocol::dialect::HeartBeats;
+use crate::security::Login;
 use crate::time::millis;
 
 /// A shorter interval would cost more than it tells. The longer of the two sides' intervals counts.
@@ -28,6 +30,14 @@ pub(super) fn agree_heart_beats(connect: &Frame<'_>) -> Result<HeartBeats, Stomp
     };
     let (theirs, ours) = offer.split_once(',').ok_or_else(malformed)?;
     Ok(HeartBeats { ours: interval(ours)?, theirs: interval(theirs)? })
+}
+
+/// The specification has no escapes in CONNECT, but many clients write them there, so both readings are tried.
+pub(super) fn login(connect: &Frame<'_>) -> Login {
+    let [user, password] = ["login", "passcode"].map(|header| connect.header(header).unwrap_or_default());
+    let raw = Login::new(user, password);
+    let unescaped = Login::new(&unescape(user, Version::V1_2), &unescape(password, Version::V1_2));
+    Login { otherwise: (unescaped != raw).then(|| Box::new(unescaped)), ..raw }
 }
 
 pub(super) fn write_connected(outbox: &mut Outbox, version: Version, heart_beats: HeartBeats, session: &str) {

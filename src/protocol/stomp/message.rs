@@ -8,7 +8,7 @@ use super::error::{StompError, number, required};
 use super::frame::{Excerpt, Frame};
 use super::names;
 use crate::message::{
-    BodyKind, DUPLICATE_ID, Destination, Head, MAX_PRIORITY, Message, MessageId, Resend, Value, body_from,
+    BodyKind, DUPLICATE_ID, Destination, Head, MAX_PRIORITY, Message, MessageId, Resend, USER_ID, Value, body_from,
 };
 use crate::time::Timestamp;
 
@@ -145,7 +145,7 @@ fn is_reserved(name: &str) -> bool {
             | "transaction"
             | "browser"
             | "JMSXDeliveryCount"
-            | "JMSXUserID"
+            | USER_ID
     )
 }
 
@@ -182,7 +182,7 @@ pub(super) fn write_message(mut frame: FrameWriter<'_>, message: &Message, conne
         }
     }
     // Some clients trim a header's name.
-    for (name, value) in head.properties.iter().filter(|(name, _)| !is_reserved(name.trim())) {
+    for (name, value) in head.properties.iter().filter(|(name, _)| name == USER_ID || !is_reserved(name.trim())) {
         match value {
             Value::String(text) => frame.header(name, text),
             other => frame.header(name, &other.to_string()),

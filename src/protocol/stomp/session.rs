@@ -17,6 +17,7 @@ use crate::broker::api::{Action, Command, ConsumerId, Delivery, Outcome, Refusal
 use crate::message::MAX_HEAD_BYTES;
 use crate::protocol::buffers::Outbox;
 use crate::protocol::dialect::{Dialect, Fault, HeartBeats, Phase};
+use crate::security::Login;
 use crate::time::Timestamp;
 
 /// A client that has not logged in gets room for a long password, and little more.
@@ -26,6 +27,7 @@ pub(in crate::protocol) struct Session {
     phase: Phase,
     version: Version,
     heart_beats: HeartBeats,
+    login: Login,
     bounds: Bounds,
     decoder: Decoder,
     producer: Producer,
@@ -41,6 +43,7 @@ impl Session {
             phase: Phase::Greeting,
             version: Version::V1_0,
             heart_beats: HeartBeats::default(),
+            login: Login::default(),
             bounds: Bounds { head: MAX_HEAD_BYTES, body: max_body_bytes.try_into().unwrap_or(usize::MAX) },
             decoder: Decoder::default(),
             producer: Producer::new(connection.clone()),
@@ -83,6 +86,7 @@ impl Session {
         }
         self.version = handshake::agree_version(frame)?;
         self.heart_beats = handshake::agree_heart_beats(frame)?;
+        self.login = handshake::login(frame);
         self.phase = Phase::Admitting;
         // CONNECT has no escapes, but many clients write them there, and ActiveMQ reads them.
         let client_id = frame.header("client-id").filter(|id| !id.is_empty());
@@ -114,6 +118,14 @@ impl Dialect for Session {
             Ok(None) => Ok(None),
             Err(error) => Err(self.fault(error.into(), input)),
         }
+    }
+
+    fn announced_length(&self, _: &[u8]) -> Option<usize> {
+        self.decoder.announced_length()
+    }
+
+    fn take_login(&mut self) -> Login {
+        std::mem::take(&mut self.login)
     }
 
     fn confirmed(&mut self, token: &Token, outbox: &mut Outbox) {

@@ -2,7 +2,6 @@
 
 use super::*;
 use crate::protocol::connection::{CLOSE_TIMEOUT, LOGIN_TIMEOUT};
-use crate::protocol::server::MAX_CONNECTIONS;
 
 #[tokio::test(start_paused = true)]
 async fn the_highest_common_version_is_agreed() {
@@ -87,14 +86,17 @@ async fn a_connection_has_thirty_seconds_to_log_in() {
 
 #[tokio::test(start_paused = true)]
 async fn accepting_survives_errors_and_is_capped() {
-    let node = Node::start();
-    node.door.send(Err(io::Error::other("too many open files"))).unwrap();
-    let mut silent: Vec<_> = (0..MAX_CONNECTIONS).map(|_| node.dial()).collect();
-    sleep(ms(1000)).await;
-    assert!(!node.dial().is_quiet().await);
-    assert!(silent.pop().unwrap().is_quiet().await);
-    sleep(INSTANT).await;
-    node.connect("").await;
+    let usual = ClientLimits::default();
+    for limits in [ClientLimits { connections: 5, ..usual }, ClientLimits { connections_per_address: 5, ..usual }] {
+        let node = Node::with("", limits);
+        node.door.send(Err(io::Error::other("too many open files"))).unwrap();
+        let mut silent: Vec<_> = (0..5).map(|_| node.dial()).collect();
+        sleep(ms(1000)).await;
+        assert!(!node.dial().is_quiet().await);
+        assert!(silent.pop().unwrap().is_quiet().await);
+        sleep(INSTANT).await;
+        node.connect("").await;
+    }
 }
 
 #[tokio::test(start_paused = true)]

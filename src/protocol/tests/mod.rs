@@ -4,6 +4,7 @@ mod client;
 mod connections;
 mod errors;
 mod flow;
+mod logins;
 mod messages;
 mod subscriptions;
 
@@ -19,12 +20,12 @@ use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{ClientEvent, Introduction, serve};
+use super::{ClientEvent, Introduction, Port, serve};
 use crate::broker::api::*;
-use crate::env::{BoxFuture, Disk, Environment, Listener, Stream};
+use crate::env::{BoxFuture, Disk, Env, Environment, Listener, Stream};
 use crate::message::Message;
 use crate::time::Timestamp;
-use crate::topology::Limits;
+use crate::topology::{ClientLimits, Limits};
 
 const NOW: Timestamp = Timestamp(1_700_000_000_000);
 const MESSAGE_SIZE: usize = 16 << 20;
@@ -92,13 +93,19 @@ struct Node {
 
 impl Node {
     fn start() -> Self {
+        Self::with("", ClientLimits::default())
+    }
+
+    fn with(security: &str, clients: ClientLimits) -> Self {
         let ((door, knocks), (sender, events)) = (mpsc::unbounded_channel(), mpsc::channel(4));
-        let limits = Limits { message_size: MESSAGE_SIZE as u64, ..Limits::default() };
-        let env = Arc::new(Fixed(AtomicU8::new(1)));
+        let limits = Limits { message_size: MESSAGE_SIZE as u64, clients, ..Limits::default() };
+        let env: Env = Arc::new(Fixed(AtomicU8::new(1)));
+        let (port, gate) =
+            (Port { listener: Box::new(Door(knocks)), tls: None }, crate::security::tests::gate(&env, security));
         Self {
             door,
             events,
-            server: tokio::spawn(serve(env, vec![Box::new(Door(knocks))], limits, Introduction::default(), sender)),
+            server: tokio::spawn(serve(env, vec![port], gate, limits, Introduction::default(), sender)),
         }
     }
 
@@ -159,6 +166,7 @@ impl Broker {
                 self.commands.extend(commands);
             }
             Ok(Some(ClientEvent::Ended { session })) if session == self.session && !self.ended => self.ended = true,
+            Ok(Some(ClientEvent::LoggedIn { session, .. })) if session == self.session && !self.ended => {}
             Ok(other) => panic!("unexpected: {other:?}"),
             Err(_) => return false,
         }

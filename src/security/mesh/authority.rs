@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use rcgen::{
     BasicConstraints, Certificate, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer,
-    KeyPair, KeyUsagePurpose, SerialNumber,
+    KeyPair, KeyUsagePurpose, PublicKeyData, SerialNumber,
 };
 use ring::digest::{SHA256, digest};
 use rustls::pki_types::CertificateDer;
@@ -37,20 +37,36 @@ impl Authority {
         Issuer::from_ca_cert_der(certificate, key).map(Self)
     }
 
-    /// The node is named by the common name, because its name need not be valid in DNS.
     pub(super) fn issue(
         &self,
         node: &NodeName,
-        key: &KeyPair,
+        key: &impl PublicKeyData,
         validity: Validity,
     ) -> Result<Certificate, rcgen::Error> {
-        let mut params = params(node.as_str(), key, validity);
+        let mut params = node_params(node, params(node.as_str(), key, validity));
         params.is_ca = IsCa::ExplicitNoCa;
-        params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
-        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
         params.use_authority_key_identifier_extension = true;
         params.signed_by(key, &self.0)
     }
+}
+
+/// Asks any CA for what [`Authority::issue`] makes.
+pub(super) fn signing_request(node: &NodeName, key: &KeyPair) -> Result<String, rcgen::Error> {
+    node_params(node, CertificateParams::default()).serialize_request(key)?.pem()
+}
+
+/// The node is named by the common name, because its name need not be valid in DNS.
+fn node_params(node: &NodeName, mut params: CertificateParams) -> CertificateParams {
+    params.distinguished_name = named(node.as_str());
+    params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+    params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
+    params
+}
+
+fn named(common_name: &str) -> DistinguishedName {
+    let mut name = DistinguishedName::new();
+    name.push(DnType::CommonName, common_name);
+    name
 }
 
 /// Ed25519's signatures have one length, so a handshake's datagrams do too, which the simulator's replay needs.
@@ -66,14 +82,13 @@ fn fingerprint(key: &KeyPair) -> [u8; 32] {
     sha256(key.public_key_raw())
 }
 
-fn params(common_name: &str, key: &KeyPair, validity: Validity) -> CertificateParams {
-    let mut serial = fingerprint(key);
+fn params(common_name: &str, key: &impl PublicKeyData, validity: Validity) -> CertificateParams {
+    let mut serial = sha256(&[key.der_bytes(), &validity.start.as_nanos().to_be_bytes()].concat());
     // Positive and with no leading zero, so that its encoding has one length.
     serial[0] = serial[0] & 0x7f | 0x40;
     let epoch = rcgen::date_time_ymd(1970, 1, 1);
     let mut params = CertificateParams::default();
-    params.distinguished_name = DistinguishedName::new();
-    params.distinguished_name.push(DnType::CommonName, common_name);
+    params.distinguished_name = named(common_name);
     params.serial_number = Some(SerialNumber::from_slice(&serial[..16]));
     params.not_before = epoch + validity.start;
     params.not_after = epoch + validity.end;

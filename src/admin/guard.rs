@@ -1,0 +1,127 @@
+//! Stands before every admin route: refuses other sites' requests, asks for a login, and keeps the audit trail.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use axum::extract::{Request, State};
+use axum::http::header::{self, HeaderMap, HeaderValue};
+use axum::http::{Method, StatusCode};
+use axum::middleware::{self, Next};
+use axum::response::Response;
+use axum::{Extension, Router};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+
+use super::error;
+use crate::security::{Denial, Gate, Login, Occasion, Peer};
+
+/// For probes, which have no password.
+const OPEN_ROUTES: [&str; 2] = ["/healthz", "/readyz"];
+
+const CHALLENGE: &str = r#"Basic realm="FerryMQ", charset="UTF-8""#;
+
+/// Each request must have its [`Peer`] among its extensions. It gains an `Arc<Principal>`, unless its route is open.
+pub(super) fn protect(routes: Router, gate: Arc<Gate>) -> Router {
+    routes.layer(middleware::from_fn_with_state(gate, guard))
+}
+
+async fn guard(
+    State(gate): State<Arc<Gate>>,
+    Extension(peer): Extension<Peer>,
+    request: Request,
+    next: Next,
+) -> Response {
+    let mut response = match OPEN_ROUTES.contains(&request.uri().path()) {
+        true => next.run(request).await,
+        false => admit(&gate, &peer, request, next).await,
+    };
+    let headers = response.headers_mut();
+    headers.insert(header::X_FRAME_OPTIONS, HeaderValue::from_static("DENY"));
+    headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    response
+}
+
+async fn admit(gate: &Gate, peer: &Peer, mut request: Request, next: Next) -> Response {
+    let (asked, realm) = (format!("{} {}", request.method(), request.uri()), gate.realm());
+    let forbid = |user, cause: &str| {
+        gate.record(Occasion::Refusal, user, peer, format_args!("{cause}: {asked}"));
+        error(StatusCode::FORBIDDEN, cause)
+    };
+    if is_cross_site(&request) {
+        return forbid(None, "requests from other sites are refused");
+    }
+    if !realm.asks_for_logins() && !realm.is_public() && !names_this_machine(request.headers()) {
+        return forbid(None, "without `users`, the admin routes answer only to localhost and to IP addresses");
+    }
+    let login = basic_login(request.headers()).unwrap_or_default();
+    // A browser asks once without a login, which is not worth an entry. `anonymous` is for clients only.
+    if login.user.is_empty() && realm.asks_for_logins() {
+        return challenge("this route needs a login");
+    }
+    let principal = match gate.log_in(peer, &login).await {
+        Ok(principal) => principal,
+        Err(denial @ Denial::Throttled) => return error(StatusCode::TOO_MANY_REQUESTS, &denial.to_string()),
+        Err(denial @ Denial::Unavailable) => return error(StatusCode::SERVICE_UNAVAILABLE, &denial.to_string()),
+        Err(denial) => return challenge(&denial.to_string()),
+    };
+    let user = principal.name().map(|name| name.as_str());
+    if !principal.is_administrator() {
+        return forbid(user, "the admin routes need the right `admin` in an access rule");
+    }
+
+    let changes = !matches!(*request.method(), Method::GET | Method::HEAD);
+    request.extensions_mut().insert(principal.clone());
+    // Before, since a request whose connection breaks may still take effect.
+    if changes {
+        gate.record(Occasion::Admin, user, peer, &asked);
+    }
+    let response = next.run(request).await;
+    let status = response.status();
+    if status == StatusCode::FORBIDDEN || (changes && !status.is_success()) {
+        gate.record(Occasion::Refusal, user, peer, format_args!("{status}: {asked}"));
+    }
+    response
+}
+
+fn challenge(cause: &str) -> Response {
+    let mut response = error(StatusCode::UNAUTHORIZED, cause);
+    response.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static(CHALLENGE));
+    response
+}
+
+fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    headers.get(name).map(|value| value.to_str().unwrap_or_default())
+}
+
+fn basic_login(headers: &HeaderMap) -> Option<Login> {
+    let (_, encoded) =
+        text(headers, "authorization")?.split_once(' ').filter(|(by, _)| by.eq_ignore_ascii_case("basic"))?;
+    let bytes = STANDARD.decode(encoded.trim()).ok()?;
+    // Some clients send Latin-1, whatever they are told.
+    let pair =
+        String::from_utf8(bytes).unwrap_or_else(|error| error.as_bytes().iter().copied().map(char::from).collect());
+    pair.split_once(':').map(|(user, password)| Login::new(user, password))
+}
+
+/// A browser adds a remembered login to any site's requests, and says whose they are. Other programs say nothing.
+fn is_cross_site(request: &Request) -> bool {
+    let header = |name| text(request.headers(), name);
+    let is_link = request.method() == Method::GET && request.uri().path() == "/";
+    match (header("sec-fetch-site"), header("origin")) {
+        (Some("same-origin" | "none"), _) => false,
+        (Some(_), _) => !(is_link && header("sec-fetch-dest") == Some("document")),
+        (None, Some(origin)) => {
+            let hosts = origin.split_once("://").zip(header("host"));
+            !hosts.is_some_and(|((_, theirs), ours)| theirs.eq_ignore_ascii_case(ours))
+        }
+        (None, None) => false,
+    }
+}
+
+/// Another site can point a name of its own at loopback, and so become the same origin.
+fn names_this_machine(headers: &HeaderMap) -> bool {
+    text(headers, "host").is_none_or(|host| {
+        let name = host.rsplit_once(':').filter(|_| !host.ends_with(']')).map_or(host, |(name, _)| name);
+        name.eq_ignore_ascii_case("localhost") || name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
+    })
+}

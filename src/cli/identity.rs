@@ -1,0 +1,86 @@
+//! How the client commands prove who they are, and whom they believe.
+
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use clap::Args;
+use rustls::ClientConfig;
+
+use super::Failure;
+use crate::password::Secret;
+use crate::security::{client_config, read_secret};
+use crate::topology::{KeyFiles, SecretSource, TrustFiles};
+
+/// No flag takes a password, since every user of a machine can see a command's flags.
+#[derive(Args)]
+#[command(next_help_heading = "Login and TLS")]
+pub(super) struct Identity {
+    /// Log in as this user, with $FERRYMQ_PASSWORD or a password that is asked for [default: $FERRYMQ_USER]
+    #[arg(long, value_name = "NAME")]
+    user: Option<String>,
+    /// Read the user's password from this file
+    #[arg(long, value_name = "FILE")]
+    password_file: Option<PathBuf>,
+    /// The CAs or certificates to trust, as PEM, DER, PKCS#12 or JKS [default: the system's]
+    #[arg(long, visible_alias = "truststore", value_name = "FILE")]
+    ca: Option<PathBuf>,
+    /// The certificate to show, or a keystore. A store's password is read from $FERRYMQ_STORE_PASSWORD
+    #[arg(long, visible_alias = "keystore", value_name = "FILE")]
+    cert: Option<PathBuf>,
+    /// The certificate's key, if it is in a file of its own
+    #[arg(long, value_name = "FILE", requires = "cert")]
+    key: Option<PathBuf>,
+}
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+/// Asks on the terminal, which shows nothing of the answer.
+pub(super) fn ask_for_secret(prompt: &str) -> Result<Secret, Failure> {
+    let answer = rpassword::prompt_password(prompt);
+    answer.map(Secret::new).map_err(|error| Failure::failed(format_args!("cannot ask for a password: {error}")))
+}
+
+impl Identity {
+    /// The user's name and password, if there is a user.
+    pub(super) fn login(&self) -> Result<Option<(String, Secret)>, Failure> {
+        let user = self.user.clone().or_else(|| variable("FERRYMQ_USER"));
+        let password = match (&user, &self.password_file, variable("FERRYMQ_PASSWORD")) {
+            (None, Some(_), _) => return Err(Failure::usage("--password-file needs --user")),
+            (None, None, _) => return Ok(None),
+            (_, Some(file), _) => read_secret(&SecretSource::File(file.clone()))?,
+            (_, None, Some(password)) => Secret::new(password),
+            _ if io::stderr().is_terminal() => ask_for_secret("Password: ")?,
+            _ => return Err(Failure::usage("a user needs $FERRYMQ_PASSWORD or --password-file")),
+        };
+        Ok(user.map(|user| (user, password)))
+    }
+
+    /// The line that an HTTP request needs, with its line end, or nothing.
+    pub(super) fn authorization(&self) -> Result<String, Failure> {
+        let pair = self.login()?.map(|(user, password)| STANDARD.encode(format!("{user}:{}", password.expose())));
+        Ok(pair.map_or_else(String::new, |pair| format!("Authorization: Basic {pair}\r\n")))
+    }
+
+    /// `wanted` is whether the address asks for TLS.
+    pub(super) fn tls(&self, wanted: bool) -> Result<Option<ClientConfig>, Failure> {
+        if !wanted {
+            let unused = self.ca.is_some() || self.cert.is_some();
+            return if unused {
+                Err(Failure::usage("--ca and --cert need an ssl:// or https:// address"))
+            } else {
+                Ok(None)
+            };
+        }
+        let password = || variable("FERRYMQ_STORE_PASSWORD").map(|password| SecretSource::Text(Secret::new(password)));
+        let trust = self.ca.clone().map(|ca| TrustFiles { password: password(), ..TrustFiles::new(ca) });
+        let keys = self.cert.as_ref().map(|cert| KeyFiles {
+            password: password(),
+            ..KeyFiles::new(cert.clone(), self.key.as_ref().unwrap_or(cert).clone())
+        });
+        Ok(Some(client_config(trust.as_ref(), keys.as_ref())?))
+    }
+}

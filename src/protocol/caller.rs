@@ -1,0 +1,64 @@
+//! Who is at the other end of a connection, in any protocol: its login, its name on messages, and its audit trail.
+
+use std::sync::Arc;
+
+use smol_str::SmolStr;
+
+use crate::broker::api::Refusal;
+use crate::message::{Message, USER_ID, Value};
+use crate::security::{Denial, Gate, Login, Occasion, Peer, Principal};
+
+pub(super) struct Caller {
+    gate: Arc<Gate>,
+    peer: Peer,
+    principal: Option<Arc<Principal>>,
+}
+
+impl Caller {
+    pub(super) fn new(gate: Arc<Gate>, peer: Peer) -> Self {
+        Self { gate, peer, principal: None }
+    }
+
+    pub(super) fn is_logged_in(&self) -> bool {
+        self.principal.is_some()
+    }
+
+    /// Whether the node has users, and this is none of them yet.
+    pub(super) fn is_stranger(&self) -> bool {
+        !self.is_logged_in() && self.gate.realm().asks_for_logins()
+    }
+
+    fn user(&self) -> Option<&SmolStr> {
+        self.principal.as_ref()?.name()
+    }
+
+    pub(super) async fn log_in(&mut self, login: &Login) -> Result<Arc<Principal>, Denial> {
+        self.principal = None;
+        let principal = self.gate.log_in(&self.peer, login).await?;
+        self.gate.record_login(&principal, &self.peer, "the broker");
+        Ok(self.principal.insert(principal).clone())
+    }
+
+    /// Replaces whatever the client says of who sent a message.
+    pub(super) fn sign(&self, message: &mut Arc<Message>) {
+        if self.user().is_some() || message.head.property(USER_ID).is_some() {
+            let properties = &mut Arc::make_mut(message).head.properties;
+            properties.retain(|(name, _)| name != USER_ID);
+            if let Some(user) = self.user() {
+                properties.reserve_exact(1);
+                properties.push((SmolStr::new_static(USER_ID), Value::String(user.clone())));
+            }
+        }
+    }
+
+    pub(super) fn note(&self, refusal: &Refusal) {
+        if matches!(refusal, Refusal::Denied(_) | Refusal::Withdrawn(_) | Refusal::NotOwner(_) | Refusal::Limit { .. })
+        {
+            self.record(Occasion::Refusal, refusal);
+        }
+    }
+
+    pub(super) fn record(&self, event: Occasion, detail: impl std::fmt::Display) {
+        self.gate.record(event, self.user().map(SmolStr::as_str), &self.peer, detail);
+    }
+}

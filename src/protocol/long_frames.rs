@@ -1,0 +1,237 @@
+//! Shares out the memory for long frames that have begun to arrive, so that any number of clients cannot exhaust it.
+//!
+//! A frame is granted room for all of its announced length, or else as it grows. One frame at a time may overdraw the
+//! pool, so that some frame can always be finished. While any waits, one that has room and hardly grows must go.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::future::poll_fn;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::{Poll, Waker};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+/// A frame needs no grant to get this far.
+const SHORT_FRAME_BYTES: usize = 16 << 10;
+
+/// While others wait, a frame must grow by this much in this time.
+pub(super) const PACE_BYTES: usize = 512 << 10;
+pub(super) const PACE_TIME: Duration = Duration::from_secs(5);
+
+/// Numbers frames in the order in which they became long.
+type Ticket = u64;
+
+#[derive(Clone)]
+pub(super) struct Pool(Arc<Mutex<State>>);
+
+#[derive(Default)]
+struct State {
+    size: usize,
+    free: usize,
+    frames: BTreeMap<Ticket, Frame>,
+    waiting: BTreeSet<Ticket>,
+    /// The same, by how much must be free for each.
+    by_need: BTreeSet<(usize, Ticket)>,
+    overdrawing: Option<Ticket>,
+    /// The eldest and the youngest take turns to overdraw: none starves, and a newcomer need not outwait a crowd.
+    eldest_is_next: bool,
+    tickets: Ticket,
+}
+
+#[derive(Default)]
+struct Frame {
+    held: usize,
+    wanted: usize,
+    need: usize,
+    waker: Option<Waker>,
+}
+
+/// One connection's use of the pool.
+pub(super) struct Grant {
+    pool: Pool,
+    ticket: Option<Ticket>,
+    /// How long the frame may get without asking again. None while it waits.
+    room: Option<usize>,
+    /// When its pace is next judged, and the length that it must have by then.
+    goal: (Instant, usize),
+}
+
+impl Pool {
+    pub(super) fn new(bytes: u64) -> Self {
+        let size = bytes.try_into().unwrap_or(usize::MAX);
+        Self(Arc::new(Mutex::new(State { size, free: size, ..State::default() })))
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl State {
+    fn ask(&mut self, ticket: Ticket, length: usize, announced: Option<usize>) {
+        // No frame takes more than it leaves, so the longest never stop shorter ones. Those that may ask for more
+        // could fill the pool and then all wait, so they leave a part of it alone.
+        let (wanted, spared) = announced.map_or((2 * length, self.size / 4), |whole| (whole, 0));
+        let frame = self.frames.entry(ticket).or_default();
+        (frame.wanted, frame.need) = (wanted, wanted - frame.held + wanted.max(spared));
+        self.by_need.insert((frame.need, ticket));
+        self.waiting.insert(ticket);
+        self.serve();
+    }
+
+    fn serve(&mut self) {
+        loop {
+            let in_turn = if self.eldest_is_next { self.waiting.first() } else { self.waiting.last() };
+            let (ticket, held) = match (self.by_need.first(), self.overdrawing, in_turn) {
+                (Some(&(need, ticket)), ..) if need <= self.free => (ticket, self.frames[&ticket].wanted),
+                (_, None, Some(&ticket)) => {
+                    self.eldest_is_next ^= true;
+                    (*self.overdrawing.insert(ticket), 0)
+                }
+                _ => return,
+            };
+            self.settle(ticket, held);
+        }
+    }
+
+    /// Ends a frame's wait, with this much of the pool.
+    fn settle(&mut self, ticket: Ticket, held: usize) {
+        let frame = self.frames.get_mut(&ticket).expect("a ticket has its frame");
+        self.free = self.free + std::mem::replace(&mut frame.held, held) - held;
+        frame.waker.take().into_iter().for_each(Waker::wake);
+        self.by_need.remove(&(frame.need, ticket));
+        self.waiting.remove(&ticket);
+    }
+
+    fn room(&self, ticket: Ticket) -> Option<usize> {
+        let room = if self.overdrawing == Some(ticket) { usize::MAX } else { self.frames[&ticket].held };
+        (!self.waiting.contains(&ticket)).then_some(room)
+    }
+}
+
+impl Grant {
+    pub(super) fn new(pool: Pool) -> Self {
+        Self { pool, ticket: None, room: Some(SHORT_FRAME_BYTES), goal: (Instant::now(), 0) }
+    }
+
+    /// Whether a long frame is under way.
+    pub(super) fn is_active(&self) -> bool {
+        self.ticket.is_some()
+    }
+
+    pub(super) fn is_waiting(&self) -> bool {
+        self.room.is_none()
+    }
+
+    /// Asks for room to read on, if a frame that has come this far needs it.
+    pub(super) fn cover(&mut self, length: usize, announced: Option<usize>, now: Instant) {
+        if self.room.is_some_and(|room| length >= room) {
+            let mut state = self.pool.state();
+            let ticket = *self.ticket.get_or_insert_with(|| {
+                self.goal = (now + PACE_TIME, length + PACE_BYTES);
+                state.tickets += 1;
+                state.tickets
+            });
+            state.ask(ticket, length, announced.filter(|&whole| whole > length));
+            self.room = state.room(ticket);
+        }
+    }
+
+    /// Waits for the room that was asked for. The time that this takes is not held against the frame. Safe to cancel.
+    pub(super) async fn wait(&mut self) {
+        let Some(ticket) = self.ticket else { return };
+        let room = poll_fn(|context| {
+            let mut state = self.pool.state();
+            state.frames.entry(ticket).or_default().waker = Some(context.waker().clone());
+            state.room(ticket).map_or(Poll::Pending, Poll::Ready)
+        });
+        self.room = Some(room.await);
+        self.goal.0 = Instant::now() + PACE_TIME;
+    }
+
+    pub(super) fn due(&self) -> Option<Instant> {
+        (self.is_active() && !self.is_waiting()).then_some(self.goal.0)
+    }
+
+    /// Whether the frame has fallen short of its pace, while others wait for its room.
+    pub(super) fn is_in_the_way(&mut self, length: usize, now: Instant) -> bool {
+        if self.due().is_none_or(|due| now < due) {
+            return false;
+        }
+        let (_, goal) = std::mem::replace(&mut self.goal, (now + PACE_TIME, length + PACE_BYTES));
+        length < goal && !self.pool.state().waiting.is_empty()
+    }
+
+    /// The frame is whole, or given up.
+    pub(super) fn release(&mut self) {
+        let Some(ticket) = self.ticket.take() else { return };
+        self.room = Some(SHORT_FRAME_BYTES);
+        let mut state = self.pool.state();
+        state.settle(ticket, 0);
+        state.frames.remove(&ticket);
+        state.overdrawing.take_if(|overdrawing| *overdrawing == ticket);
+        state.serve();
+    }
+}
+
+impl Drop for Grant {
+    fn drop(&mut self) {
+        self.release();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const KIB: usize = 1 << 10;
+
+    fn asking(pool: &Pool, length: usize) -> Grant {
+        let mut grant = Grant::new(pool.clone());
+        grant.cover(length, None, Instant::now());
+        grant
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn one_frame_overdraws_and_the_eldest_and_youngest_take_turns_after_it() {
+        let pool = Pool::new(128 << 10);
+        assert!(!asking(&pool, SHORT_FRAME_BYTES - 1).is_active());
+        let mut grants: Vec<_> = (0..6).map(|_| asking(&pool, 32 * KIB)).collect();
+        assert_eq!(
+            grants.iter().map(|grant| grant.room).take(3).collect::<Vec<_>>(),
+            [Some(64 * KIB), Some(usize::MAX), None]
+        );
+        for (done, next) in [(1, 2), (2, 5), (5, 3)] {
+            grants[done].release();
+            grants[next].wait().await;
+            assert_eq!(pool.state().overdrawing, grants[next].ticket);
+        }
+        drop(grants);
+        let state = pool.state();
+        assert_eq!((state.free, state.frames.len(), state.overdrawing), (128 * KIB, 0, None));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn no_crowd_of_huge_or_endless_frames_keeps_a_shorter_one_waiting() {
+        let pool = Pool::new(128 << 20);
+        let announcing = |whole| {
+            let mut grant = Grant::new(pool.clone());
+            grant.cover(32 * KIB, Some(whole), Instant::now());
+            grant
+        };
+        let huge = (0..1000).map(|_| announcing(30 << 20));
+        let _crowd: Vec<_> = huge.chain((0..1000).map(|_| asking(&pool, 64 * KIB))).collect();
+        assert_eq!(announcing(10 << 20).room, Some(10 << 20));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_slow_frame_is_in_the_way_only_while_another_waits() {
+        let (pool, start) = (Pool::new(0), Instant::now());
+        let mut slow = asking(&pool, 32 * KIB);
+        assert!(!slow.is_in_the_way(32 * KIB, start + PACE_TIME));
+        let mut other = asking(&pool, 32 * KIB);
+        assert!(!other.is_in_the_way(32 * KIB, start + PACE_TIME * 9));
+        assert!(!slow.is_in_the_way(32 * KIB + PACE_BYTES, start + PACE_TIME * 2));
+        assert!(slow.is_in_the_way(33 * KIB + PACE_BYTES, start + PACE_TIME * 3));
+    }
+}

@@ -1,0 +1,139 @@
+//! The audit log: logins, refusals, admin actions and changes. It goes to the node's log, and to a file if one is set.
+
+use std::fmt;
+use std::fs::{File, OpenOptions};
+use std::io::{self, Write};
+use std::net::SocketAddr;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::sync::{Mutex, PoisonError};
+
+use serde::Serialize;
+
+use crate::env::Env;
+use crate::time::Timestamp;
+
+/// Strangers can cause any number of refusals. More than this in a second are only counted.
+const MAX_REFUSALS_A_SECOND: u32 = 100;
+
+/// What may wait for the file. More is only counted.
+const MAX_WAITING_BYTES: usize = 16 << 20;
+
+const MAX_TEXT_CHARS: usize = 512;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Occasion {
+    Login,
+    Refusal,
+    Admin,
+    Change,
+}
+
+#[derive(Serialize)]
+struct Entry<'a> {
+    time: String,
+    node: &'a str,
+    event: Occasion,
+    user: Option<String>,
+    from: Option<SocketAddr>,
+    detail: String,
+}
+
+pub(super) struct Audit {
+    env: Env,
+    node: String,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// None if there is no file.
+    waiting: Option<Vec<u8>>,
+    second: u64,
+    refusals: u32,
+    skipped: u64,
+}
+
+impl Audit {
+    pub(super) fn new(env: Env, node: &str) -> Self {
+        Self { env, node: node.to_owned(), state: Mutex::default() }
+    }
+
+    fn state(&self) -> std::sync::MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn keep_lines(&self, keep: bool) {
+        let waiting = &mut self.state().waiting;
+        *waiting = keep.then(|| waiting.take().unwrap_or_default());
+    }
+
+    pub(super) fn record(
+        &self,
+        event: Occasion,
+        user: Option<&str>,
+        from: Option<SocketAddr>,
+        detail: impl fmt::Display,
+    ) {
+        let now = self.env.wall_clock();
+        let mut state = self.state();
+        if std::mem::replace(&mut state.second, now.0 / 1000) != now.0 / 1000 {
+            state.refusals = 0;
+        }
+        state.refusals += u32::from(event == Occasion::Refusal);
+        if event == Occasion::Refusal && state.refusals > MAX_REFUSALS_A_SECOND {
+            state.skipped += 1;
+            return;
+        }
+        let (user, detail) = (user.map(shortened), shortened(&detail.to_string()));
+        let entry = Entry { time: rfc3339(now), node: &self.node, event, user, from, detail };
+        let line = serde_json::to_string(&entry).expect("an entry is plain data");
+        match &mut state.waiting {
+            Some(waiting) if waiting.len() < MAX_WAITING_BYTES => waiting.extend([line.as_bytes(), b"\n"].concat()),
+            Some(_) => state.skipped += 1,
+            None => {}
+        }
+        drop(state);
+        // As `Debug`, which escapes whatever could forge a line.
+        let (user, from) = (entry.user.as_deref(), from.map(tracing::field::display));
+        let detail = entry.detail.as_str();
+        match event {
+            Occasion::Refusal => tracing::warn!(target: "ferrymq::audit", user, from, detail, "audit: refusal"),
+            Occasion::Login => tracing::info!(target: "ferrymq::audit", user, from, detail, "audit: login"),
+            Occasion::Admin => tracing::info!(target: "ferrymq::audit", user, from, detail, "audit: admin"),
+            Occasion::Change => tracing::info!(target: "ferrymq::audit", detail, "audit: change"),
+        }
+    }
+
+    /// Says how many entries were only counted, and appends those that wait. What cannot be written waits on.
+    pub(super) fn flush(&self, path: Option<&Path>) -> io::Result<()> {
+        let skipped = std::mem::take(&mut self.state().skipped);
+        if skipped > 0 {
+            self.record(
+                Occasion::Change,
+                None,
+                None,
+                format_args!("{skipped} entries came too fast, and were left out"),
+            );
+        }
+        let lines = self.state().waiting.as_mut().map(std::mem::take).filter(|lines| !lines.is_empty());
+        let (Some(lines), Some(path)) = (lines, path) else { return Ok(()) };
+        open(path).and_then(|mut file| file.write_all(&lines)).inspect_err(|_| {
+            self.state().waiting.iter_mut().for_each(|later| drop(later.splice(..0, lines.iter().copied())));
+        })
+    }
+}
+
+/// Opened for each write, so that the file can be rotated by renaming it.
+pub(super) fn open(path: &Path) -> io::Result<File> {
+    OpenOptions::new().append(true).create(true).mode(0o600).open(path)
+}
+
+fn shortened(text: &str) -> String {
+    text.chars().take(MAX_TEXT_CHARS).collect()
+}
+
+fn rfc3339(time: Timestamp) -> String {
+    format!("{:?}", chrono::DateTime::from_timestamp_millis(time.0 as i64).unwrap_or_default())
+}

@@ -1,0 +1,285 @@
+//! One node's way in: TLS, logins and the audit log, for every port and protocol, kept up to date with their files.
+
+use std::fmt::Display;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep};
+use tokio_rustls::TlsAcceptor;
+
+use super::audit::{self, Audit, Occasion};
+use super::files::{SecurityError, unwritable};
+use super::login::{Checker, Login, Realm, RealmSettings, Rejection};
+use super::mesh::{Credentials, LinkFiles};
+use super::principal::{Denial, Principal};
+use super::rotation::{Source, Watched};
+use super::tls::{Acceptors, handshake_fault};
+use super::x509::{date, parse, subject};
+use crate::env::{Env, Stream};
+use crate::identity::NodeName;
+use crate::status::CertificateStatus;
+use crate::topology::{ClientAuth, Subject, TlsSettings, Topology};
+
+const LOOK_INTERVAL: Duration = Duration::from_secs(1);
+
+const DAY_SECONDS: i64 = 24 * 60 * 60;
+/// From this long before a certificate expires, the log says so once a day.
+const EXPIRY_NOTICE_DAYS: i64 = 30;
+
+/// The other end of a connection, before any login.
+#[derive(Clone, Debug)]
+pub(crate) struct Peer {
+    pub(crate) address: SocketAddr,
+    /// Of a certificate that has been checked.
+    pub(super) subject: Option<Subject>,
+}
+
+impl From<SocketAddr> for Peer {
+    fn from(address: SocketAddr) -> Self {
+        Self { address, subject: None }
+    }
+}
+
+pub(crate) struct Gate {
+    env: Env,
+    name: NodeName,
+    realm: watch::Sender<Arc<Realm>>,
+    acceptors: Mutex<Option<Acceptors>>,
+    credentials: Mutex<Option<Credentials>>,
+    /// Held while files are read, so never by an async task.
+    sources: Mutex<Sources>,
+    checker: Checker,
+    audit: Audit,
+}
+
+#[derive(Clone, Default)]
+struct Sources {
+    realm: Option<Watched<RealmSettings>>,
+    tls: Option<Watched<TlsSettings>>,
+    links: Option<Watched<LinkFiles>>,
+    audit: Option<PathBuf>,
+    audit_is_failing: bool,
+    next_notice: Option<Instant>,
+}
+
+/// What has been read anew.
+struct Changes {
+    realm: Option<Realm>,
+    tls: Option<Acceptors>,
+    links: Option<<LinkFiles as Source>::Loaded>,
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Sources {
+    fn follow(&mut self, topology: &Topology, name: &NodeName, env: &Env) -> Result<Changes, SecurityError> {
+        let node = &topology.nodes[name];
+        self.audit = node.audit.clone();
+        if let Some(path) = &self.audit {
+            audit::open(path).map_err(unwritable(path))?;
+        }
+        let links = self.links.as_ref().map(|_| LinkFiles::new(topology, name));
+        Ok(Changes {
+            realm: Watched::follow(&mut self.realm, Some(RealmSettings::new(&topology.security, node)), env)?,
+            tls: Watched::follow(&mut self.tls, node.tls.clone(), env)?,
+            links: Watched::follow(&mut self.links, links, env)?,
+        })
+    }
+
+    fn has_files(&self) -> bool {
+        let realm = self.realm.as_ref().is_some_and(|realm| !realm.source().files().is_empty());
+        realm || self.tls.is_some() || self.links.is_some() || self.audit.is_some()
+    }
+}
+
+impl Gate {
+    /// Reads the files that the topology names for the node, and blocks meanwhile.
+    pub(crate) fn open(env: &Env, topology: &Topology, name: &NodeName) -> Result<Arc<Self>, SecurityError> {
+        let mut sources = Sources::default();
+        let Changes { realm, tls, .. } = sources.follow(topology, name, env)?;
+        let audit = Audit::new(env.clone(), name.as_str());
+        audit.keep_lines(sources.audit.is_some());
+        Ok(Arc::new(Self {
+            env: env.clone(),
+            name: name.clone(),
+            realm: watch::Sender::new(Arc::new(realm.expect("nothing was in force before"))),
+            acceptors: Mutex::new(tls),
+            credentials: Mutex::default(),
+            sources: Mutex::new(sources),
+            checker: Checker::new(env.clone()),
+            audit,
+        }))
+    }
+
+    /// From now on, keeps the certificates of the node's links up to date too. Call it as soon as they are loaded.
+    pub(crate) fn adopt(&self, credentials: &Credentials) {
+        locked(&self.sources).links = credentials.files().cloned().map(Watched::new);
+        *locked(&self.credentials) = Some(credentials.clone());
+    }
+
+    /// Puts another topology's users, rules and keys in force, all or none. The node must be one of its nodes.
+    pub(crate) async fn replace(self: &Arc<Self>, topology: &Topology) -> Result<(), SecurityError> {
+        let (gate, topology) = (self.clone(), topology.clone());
+        let replace = move || {
+            let mut sources = locked(&gate.sources);
+            let mut next = sources.clone();
+            let changes = next.follow(&topology, &gate.name, &gate.env)?;
+            gate.audit.keep_lines(next.audit.is_some());
+            gate.install(changes, &mut next);
+            *sources = next;
+            Ok(())
+        };
+        self.with_files(replace).await
+    }
+
+    /// Keeps up with the files, until it is dropped.
+    pub(crate) async fn watch(self: Arc<Self>) {
+        loop {
+            let gate = self.clone();
+            if self.sources.try_lock().is_ok_and(|sources| !sources.has_files()) {
+                gate.look();
+            } else {
+                self.with_files(move || gate.look()).await;
+            }
+            sleep(LOOK_INTERVAL).await;
+        }
+    }
+
+    async fn with_files<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
+        let span = tracing::Span::current();
+        self.env.blocking(move || span.in_scope(work)).await
+    }
+
+    pub(super) fn look(&self) {
+        let sources = &mut *locked(&self.sources);
+        let changes = Changes {
+            realm: sources.realm.as_mut().and_then(|realm| realm.look(&self.env)),
+            tls: sources.tls.as_mut().and_then(|tls| tls.look(&self.env)),
+            links: sources.links.as_mut().and_then(|links| links.look(&self.env)),
+        };
+        self.install(changes, sources);
+        if sources.next_notice.is_none_or(|due| due <= Instant::now()) {
+            sources.next_notice = Some(Instant::now() + Duration::from_secs(DAY_SECONDS as u64));
+            self.warn_of_expiry();
+        }
+        self.flush_audit(sources);
+    }
+
+    fn install(&self, Changes { realm, tls, links }: Changes, sources: &mut Sources) {
+        let announce = |what| self.audit.record(Occasion::Change, None, None, format_args!("new {what} are in force"));
+        if tls.is_some() || links.is_some() {
+            sources.next_notice = None;
+        }
+        if let Some(realm) = realm {
+            self.realm.send_replace(Arc::new(realm));
+            announce(RealmSettings::NAME);
+        }
+        if let Some(acceptors) = tls {
+            *locked(&self.acceptors) = Some(acceptors);
+            announce(TlsSettings::NAME);
+        }
+        if let (Some(papers), Some(credentials)) = (links, &*locked(&self.credentials)) {
+            credentials.renew(papers);
+            announce(LinkFiles::NAME);
+        }
+    }
+
+    fn flush_audit(&self, sources: &mut Sources) {
+        let written = self.audit.flush(sources.audit.as_deref());
+        let was_failing = std::mem::replace(&mut sources.audit_is_failing, written.is_err());
+        if let (Err(cause), Some(path), false) = (written, &sources.audit, was_failing) {
+            tracing::error!("{}", unwritable(path)(cause));
+        }
+    }
+
+    /// Writes the last of the audit log.
+    pub(crate) fn close(&self) {
+        self.flush_audit(&mut locked(&self.sources));
+    }
+
+    fn warn_of_expiry(&self) {
+        let now = (self.env.wall_clock().0 / 1000) as i64;
+        for CertificateStatus { file, subject, expires } in self.certificates() {
+            let (date, days) = (date(expires), (expires - now) / DAY_SECONDS);
+            if expires < now {
+                tracing::error!("the certificate of `{subject}` in {file} expired on {date}");
+            } else if days < EXPIRY_NOTICE_DAYS {
+                tracing::warn!("the certificate of `{subject}` in {file} expires on {date}, in {days} days");
+            }
+        }
+    }
+
+    /// Those that the node shows or trusts, the first to expire first. No two have the same file and subject.
+    pub(crate) fn certificates(&self) -> Vec<CertificateStatus> {
+        let mut all = locked(&self.acceptors).as_ref().map_or_else(Vec::new, |acceptors| acceptors.statuses.clone());
+        all.extend(locked(&self.credentials).iter().flat_map(Credentials::statuses));
+        // Of a certificate and its renewal, the renewal counts.
+        all.sort_by(|one, other| {
+            (&one.file, &one.subject, other.expires).cmp(&(&other.file, &other.subject, one.expires))
+        });
+        all.dedup_by(|later, first| (&later.file, &later.subject) == (&first.file, &first.subject));
+        all.sort_by_key(|certificate| certificate.expires);
+        all
+    }
+
+    pub(crate) fn realm(&self) -> Arc<Realm> {
+        self.realm.borrow().clone()
+    }
+
+    /// Tells of each new realm, under which the sessions that are open must be reviewed.
+    pub(crate) fn realms(&self) -> watch::Receiver<Arc<Realm>> {
+        self.realm.subscribe()
+    }
+
+    /// Does a new connection's TLS handshake, if its port has one. The caller sets the time limit.
+    pub(crate) async fn receive(
+        &self,
+        stream: Box<dyn Stream>,
+        address: SocketAddr,
+        tls: Option<ClientAuth>,
+    ) -> Option<(Box<dyn Stream>, Peer)> {
+        let mut peer = Peer::from(address);
+        let Some(auth) = tls else { return Some((stream, peer)) };
+        let acceptor = TlsAcceptor::from(locked(&self.acceptors).as_ref()?.config(auth));
+        // Boxed, or every plain connection's task would have room for it.
+        match Box::pin(acceptor.accept(stream)).await {
+            Ok(stream) => {
+                let own = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
+                peer.subject = own.and_then(|own| Some(subject(parse(own).ok()?.subject())));
+                Some((Box::new(stream), peer))
+            }
+            Err(error) => {
+                self.record(Occasion::Refusal, None, &peer, format_args!("TLS failed: {}", handshake_fault(&error)?));
+                None
+            }
+        }
+    }
+
+    /// Writes a refusal to the audit log, but not a success: see [`Self::record_login`].
+    pub(crate) async fn log_in(&self, peer: &Peer, login: &Login) -> Result<Arc<Principal>, Denial> {
+        match self.checker.check(&self.realm(), peer, login).await {
+            Ok(principal) => Ok(Arc::new(principal)),
+            Err(Rejection(denial, cause)) => {
+                let user = Some(login.user.as_str()).filter(|user| !user.is_empty());
+                self.record(Occasion::Refusal, user, peer, format_args!("login failed: {cause}"));
+                Err(denial)
+            }
+        }
+    }
+
+    /// One who proved nothing did not log in.
+    pub(crate) fn record_login(&self, principal: &Principal, peer: &Peer, to: &str) {
+        if let Some(name) = principal.name() {
+            self.record(Occasion::Login, Some(name), peer, format_args!("logged in to {to} {}", principal.proof));
+        }
+    }
+
+    pub(crate) fn record(&self, event: Occasion, user: Option<&str>, peer: &Peer, detail: impl Display) {
+        self.audit.record(event, user, Some(peer.address), detail);
+    }
+}

@@ -1,0 +1,198 @@
+//! The users, groups and rules that are in force at one time.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+use std::sync::Arc;
+
+use smol_str::SmolStr;
+
+use super::Rejection;
+#[cfg(feature = "ldap")]
+use super::directory::Directory;
+use super::properties::{Property, read_each};
+use crate::env::Env;
+use crate::password::{Password, Secret};
+use crate::security::files::{SecurityError, read_secret};
+use crate::security::principal::{ANONYMOUS, Principal, Proof};
+use crate::security::rotation::Source;
+use crate::topology::{Logins, NodeSettings, SecretSource, SecuritySettings, Subject, check_user_name};
+
+#[derive(Clone, Debug, PartialEq)]
+pub(in crate::security) struct RealmSettings {
+    security: SecuritySettings,
+    anonymous: bool,
+    failed_logins: u32,
+}
+
+pub(crate) struct Realm {
+    settings: RealmSettings,
+    /// Every user that the node knows itself. The directory is never asked about these.
+    passwords: BTreeMap<SmolStr, Option<Arc<Password>>>,
+    subjects: BTreeMap<Subject, SmolStr>,
+    /// By user.
+    groups: BTreeMap<SmolStr, Arc<BTreeSet<SmolStr>>>,
+    #[cfg(feature = "ldap")]
+    directory: Option<Arc<Directory>>,
+}
+
+impl RealmSettings {
+    pub(in crate::security) fn new(security: &SecuritySettings, node: &NodeSettings) -> Self {
+        Self { security: security.clone(), anonymous: node.anonymous, failed_logins: node.limits.clients.failed_logins }
+    }
+}
+
+impl Source for RealmSettings {
+    type Loaded = Realm;
+    const NAME: &'static str = "users and rules";
+
+    fn files(&self) -> Vec<&Path> {
+        let Some(Logins { users, users_file, subjects_file, groups_file, ldap }) = &self.security.logins else {
+            return Vec::new();
+        };
+        let bind = ldap.iter().filter_map(|ldap| ldap.bind.as_ref()).map(|(_, password)| password);
+        let secrets = users.iter().filter_map(|user| user.password.as_ref()).chain(bind).filter_map(SecretSource::file);
+        let lists = [users_file, subjects_file, groups_file].into_iter().chain(ldap.iter().map(|ldap| &ldap.ca));
+        lists.filter_map(Option::as_deref).chain(secrets).collect()
+    }
+
+    fn load(&self, _: &Env) -> Result<Realm, SecurityError> {
+        let mut realm = Realm {
+            settings: self.clone(),
+            passwords: BTreeMap::new(),
+            subjects: BTreeMap::new(),
+            groups: BTreeMap::new(),
+            #[cfg(feature = "ldap")]
+            directory: None,
+        };
+        self.security.logins.iter().try_for_each(|logins| realm.read(logins))?;
+        Ok(realm)
+    }
+}
+
+impl Realm {
+    fn read(&mut self, logins: &Logins) -> Result<(), SecurityError> {
+        for user in &logins.users {
+            let password = user.password.as_ref().map(read_secret).transpose()?;
+            self.add(&user.name, password, user.subject.clone())
+                .map_err(|cause| SecurityError::Refused(format!("the user {:?}: {cause}", user.name)))?;
+            self.groups.insert(user.name.clone(), Arc::new(user.groups.iter().cloned().collect()));
+        }
+        read_each(logins.users_file.as_deref(), |Property { key, value, .. }| {
+            self.add(&key, Some(Secret::new(value)), None)
+        })?;
+        read_each(logins.subjects_file.as_deref(), |Property { key, value, .. }| {
+            self.add(&key, None, Some(value.parse()?))
+        })?;
+        read_each(logins.groups_file.as_deref(), |Property { key, value, .. }| {
+            for user in value.split(',') {
+                Arc::make_mut(self.groups.entry(user.trim().into()).or_default()).insert(key.as_str().into());
+            }
+            Ok::<_, String>(())
+        })?;
+        #[cfg(feature = "ldap")]
+        {
+            self.directory = logins.ldap.as_ref().map(Directory::load).transpose()?.map(Arc::new);
+        }
+        if logins.ldap.is_some() && !cfg!(feature = "ldap") {
+            return Err(SecurityError::Refused("`logins.ldap` needs a build with the feature `ldap`".into()));
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, name: &str, password: Option<Secret>, subject: Option<Subject>) -> Result<(), String> {
+        check_user_name(name)?;
+        let known = self.passwords.entry(name.into()).or_default();
+        if let Some(password) = password
+            && known.replace(Arc::new(Password::parse(&password)?)).is_some()
+        {
+            return Err("this user already has a password in the topology".into());
+        }
+        match subject.and_then(|subject| self.subjects.insert(subject, name.into())) {
+            Some(other) if other != name => Err(format!("the user {other:?} has the same subject")),
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether it has users at all.
+    pub(crate) fn asks_for_logins(&self) -> bool {
+        self.settings.security.logins.is_some()
+    }
+
+    /// Whether the file says `anonymous: true`.
+    pub(crate) fn is_public(&self) -> bool {
+        self.settings.anonymous
+    }
+
+    pub(super) fn failed_logins(&self) -> u32 {
+        self.settings.failed_logins
+    }
+
+    pub(super) fn has_directory(&self) -> bool {
+        self.settings.security.logins.as_ref().is_some_and(|logins| logins.ldap.is_some())
+    }
+
+    /// None for a user that the node does not know itself.
+    pub(super) fn password_of(&self, user: &str) -> Option<Option<&Arc<Password>>> {
+        self.passwords.get(user).map(Option::as_ref)
+    }
+
+    fn principal(&self, name: Option<SmolStr>, proof: Proof) -> Principal {
+        let mut groups = match name.as_ref().filter(|_| self.asks_for_logins()) {
+            Some(name) => self.groups.get(name).cloned().unwrap_or_default(),
+            None => Arc::new([ANONYMOUS.into()].into()),
+        };
+        if let Proof::Directory(more) = &proof {
+            Arc::make_mut(&mut groups).extend(more.iter().cloned());
+        }
+        Principal { name, proof, groups, rules: self.settings.security.access.clone() }
+    }
+
+    pub(super) fn by_password(&self, user: &SmolStr) -> Principal {
+        self.principal(Some(user.clone()), Proof::Password)
+    }
+
+    /// Who a client is, if no password needs checking. `nameless` is whether it gave no user name.
+    pub(super) fn without_password(&self, subject: Option<&Subject>, nameless: bool) -> Option<Principal> {
+        let certified = subject.and_then(|subject| {
+            let name =
+                if self.asks_for_logins() { self.subjects.get(subject)?.clone() } else { subject.to_string().into() };
+            Some(self.principal(Some(name), Proof::Certificate(subject.clone())))
+        });
+        let anonymous = !self.asks_for_logins() || (self.is_public() && nameless);
+        certified.or_else(|| anonymous.then(|| self.principal(None, Proof::None)))
+    }
+
+    /// For a user that the node does not know itself.
+    pub(super) async fn look_up(&self, user: &SmolStr, password: &Secret) -> Result<Principal, Rejection> {
+        #[cfg(feature = "ldap")]
+        if let Some(directory) = &self.directory {
+            let (name, groups) = directory.look_up(user, password).await?;
+            // The directory may take `BOSS` for `boss`.
+            if self.passwords.contains_key(&name) {
+                return Err(Rejection::wrong("the directory's user has the name of one of the node's own"));
+            }
+            return Ok(self.principal(Some(name), Proof::Directory(groups)));
+        }
+        let _ = (user, password);
+        Err(Rejection::wrong("there is no such user"))
+    }
+
+    /// What becomes of one who logged in under other users and rules. A new password ends no session.
+    pub(crate) fn review(&self, Principal { name, proof, .. }: &Principal) -> Option<Principal> {
+        let known = name.as_ref().and_then(|name| self.password_of(name));
+        let stays = match proof {
+            Proof::Certificate(subject) => return self.without_password(Some(subject), true),
+            _ if name.is_none() || !self.asks_for_logins() => return self.without_password(None, true),
+            Proof::Password => matches!(known, Some(Some(_))),
+            Proof::Directory(_) => self.has_directory() && known.is_none(),
+            Proof::None => false,
+        };
+        stays.then(|| self.principal(name.clone(), proof.clone()))
+    }
+}
+
+impl std::fmt::Debug for Realm {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.settings.fmt(formatter)
+    }
+}

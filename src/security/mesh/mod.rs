@@ -1,0 +1,11 @@
+//! The certificates by which the nodes of a mesh know one another.
+
+mod authority;
+pub(crate) mod certs;
+mod credentials;
+mod folder;
+#[cfg(test)]
+mod tests;
+
+pub(super) use self::credentials::LinkFiles;
+pub(crate) use self::credentials::{Credentials, named_node, refusal_text};

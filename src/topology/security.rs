@@ -1,0 +1,156 @@
+//! Who may come in, what they may do, and the keys of TLS listeners. Files are only named here, never read.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use smol_str::SmolStr;
+
+use super::{Address, Subject};
+use crate::message::Pattern;
+use crate::password::Secret;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct SecuritySettings {
+    /// None if the file asks for no login.
+    pub(crate) logins: Option<Logins>,
+    /// None if everybody may do everything.
+    pub(crate) access: Option<Arc<[AccessRule]>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Logins {
+    pub(crate) users: Vec<User>,
+    /// `NAME=PASSWORD`.
+    pub(crate) users_file: Option<PathBuf>,
+    /// `NAME=SUBJECT`.
+    pub(crate) subjects_file: Option<PathBuf>,
+    /// `GROUP=NAME,NAME`.
+    pub(crate) groups_file: Option<PathBuf>,
+    pub(crate) ldap: Option<LdapSettings>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct User {
+    pub(crate) name: SmolStr,
+    pub(crate) password: Option<SecretSource>,
+    pub(crate) subject: Option<Subject>,
+    pub(crate) groups: Vec<SmolStr>,
+}
+
+/// The groups that have each right. `*` stands for everybody.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct AccessRule {
+    pub(crate) pattern: Pattern,
+    pub(crate) read: Vec<SmolStr>,
+    pub(crate) write: Vec<SmolStr>,
+    pub(crate) admin: Vec<SmolStr>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct LdapSettings {
+    /// To be tried in turn.
+    pub(crate) servers: Vec<LdapServer>,
+    /// The system's CAs are used if there is none.
+    pub(crate) ca: Option<PathBuf>,
+    /// The name and password with which the node searches.
+    pub(crate) bind: Option<(String, SecretSource)>,
+    pub(crate) users: LdapSearch,
+    pub(crate) groups: Option<LdapSearch>,
+    /// For one login at one server.
+    pub(crate) timeout: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct LdapServer {
+    pub(crate) address: Address,
+    pub(crate) transport: LdapTransport,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum LdapTransport {
+    Tls,
+    StartTls,
+    Plain,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct LdapSearch {
+    pub(crate) base: String,
+    /// May hold `{user}` and `{dn}`.
+    pub(crate) filter: String,
+    /// Holds the name of what is found.
+    pub(crate) attribute: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct TlsSettings {
+    pub(crate) keys: KeyFiles,
+    /// Whom clients' certificates must be, or be issued by.
+    pub(crate) trust: Option<TrustFiles>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct KeyFiles {
+    pub(crate) certificate: PathBuf,
+    /// A keystore is both.
+    pub(crate) key: PathBuf,
+    pub(crate) password: Option<SecretSource>,
+    /// If it is not `password`.
+    pub(crate) key_password: Option<SecretSource>,
+    pub(crate) alias: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct TrustFiles {
+    pub(crate) trusted: PathBuf,
+    pub(crate) password: Option<SecretSource>,
+    pub(crate) revoked: Option<PathBuf>,
+}
+
+/// Whether a TLS listener asks for a client's certificate.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ClientAuth {
+    No,
+    Want,
+    Need,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum SecretSource {
+    Text(Secret),
+    File(PathBuf),
+}
+
+/// A name goes into every message that its user sends, and into the audit log.
+pub(crate) fn check_user_name(name: &str) -> Result<(), &'static str> {
+    let valid = (1..=256).contains(&name.len()) && !name.contains(char::is_control);
+    if valid { Ok(()) } else { Err("a user's name has 1 to 256 bytes, and no control character") }
+}
+
+impl SecretSource {
+    pub(crate) fn file(&self) -> Option<&Path> {
+        if let Self::File(path) = self { Some(path) } else { None }
+    }
+}
+
+impl KeyFiles {
+    /// For files that need no password.
+    pub(crate) fn new(certificate: PathBuf, key: PathBuf) -> Self {
+        Self { certificate, key, password: None, key_password: None, alias: None }
+    }
+}
+
+impl TrustFiles {
+    pub(crate) fn new(trusted: PathBuf) -> Self {
+        Self { trusted, password: None, revoked: None }
+    }
+}
+
+impl fmt::Display for LdapServer {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let scheme = if self.transport == LdapTransport::Tls { "ldaps" } else { "ldap" };
+        write!(formatter, "{scheme}://{}", self.address)
+    }
+}

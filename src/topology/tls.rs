@@ -1,0 +1,72 @@
+//! The `tls` of a node.
+
+use std::path::Path;
+
+use serde::Deserialize;
+
+use super::load::resolve_path;
+use super::users::{SecretEntry, optional_path, resolve_secret};
+use super::{KeyFiles, TlsSettings, TrustFiles};
+use crate::yaml::{Error, Place, Spanned};
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct TlsEntry {
+    keystore: Option<Spanned<String>>,
+    cert: Option<Spanned<String>>,
+    key: Option<Spanned<String>>,
+    alias: Option<String>,
+    password: Option<SecretEntry>,
+    key_password: Option<SecretEntry>,
+    truststore: Option<Spanned<String>>,
+    ca: Option<Spanned<String>>,
+    truststore_password: Option<SecretEntry>,
+    revoked: Option<Spanned<String>>,
+}
+
+pub(super) fn resolve(
+    own: Option<&Spanned<TlsEntry>>,
+    defaults: Option<&Spanned<TlsEntry>>,
+    folder: &Path,
+) -> Result<Option<TlsSettings>, Error> {
+    let Some(Spanned { place, value: own }) = own.or(defaults) else { return Ok(None) };
+    own.resolve(defaults.map_or(own, |defaults| &defaults.value), *place, folder).map(Some)
+}
+
+impl TlsEntry {
+    /// Keys merge one by one, except that the node's own files replace those of the defaults, under either name.
+    fn resolve(&self, defaults: &Self, place: Place, folder: &Path) -> Result<TlsSettings, Error> {
+        let secret = |pick: fn(&Self) -> &Option<SecretEntry>| {
+            resolve_secret(pick(self).as_ref().or(pick(defaults).as_ref()), folder)
+        };
+        let keyed = if self.keystore.is_some() || self.cert.is_some() || self.key.is_some() { self } else { defaults };
+        let (certificate, key) = match (&keyed.keystore, &keyed.cert, &keyed.key) {
+            (Some(both), None, None) | (None, Some(both), None) => (both, both),
+            (None, Some(certificate), Some(key)) => (certificate, key),
+            _ => return Err(place.error("`tls` needs either a `keystore`, or a `cert` and its `key`")),
+        };
+        let keys = KeyFiles {
+            certificate: resolve_path(certificate, folder)?,
+            key: resolve_path(key, folder)?,
+            password: secret(|tls| &tls.password)?,
+            key_password: secret(|tls| &tls.key_password)?,
+            alias: self.alias.as_ref().or(keyed.alias.as_ref()).cloned(),
+        };
+
+        let trusting = if self.truststore.is_some() || self.ca.is_some() { self } else { defaults };
+        let revoked = optional_path(&self.revoked, folder)?.or(optional_path(&defaults.revoked, folder)?);
+        let password = secret(|tls| &tls.truststore_password)?;
+        let trust = match (&trusting.truststore, &trusting.ca) {
+            (Some(_), Some(ca)) => return Err(ca.error("`ca` and `truststore` are two names for one file; give one")),
+            (Some(trusted), None) | (None, Some(trusted)) => {
+                let password = password.or_else(|| keys.password.clone());
+                Some(TrustFiles { trusted: resolve_path(trusted, folder)?, password, revoked })
+            }
+            (None, None) if revoked.is_some() || password.is_some() => {
+                return Err(place.error("`revoked` and `truststore_password` need a `truststore` or a `ca`"));
+            }
+            (None, None) => None,
+        };
+        Ok(TlsSettings { keys, trust })
+    }
+}
