@@ -296,6 +296,11 @@ pub(crate) enum Refusal {
 }
 
 impl Command {
+    /// Whether it is of a kind that clients write one by one, without waiting.
+    pub(crate) fn is_streamed(&self) -> bool {
+        matches!(self.action, Action::Acknowledge(_) | Action::Send(_, SendOptions { unattended: true, .. }))
+    }
+
     /// What the command takes of the [`COMMAND_WINDOW`].
     pub(crate) fn cost(&self) -> u64 {
         let token = self.confirm.as_ref().map_or(0, |token| size_of::<Self>() + token.0.len()) as u64;

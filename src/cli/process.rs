@@ -13,6 +13,7 @@ use tracing_subscriber::prelude::*;
 
 use super::arguments::{LogLevel, Serving};
 use super::{Failure, output};
+use crate::env::pace;
 use crate::security::SACRIFICIAL_THREAD;
 
 /// One task owns the broker, so more threads than this only add wake-ups.
@@ -36,7 +37,7 @@ pub(super) fn prepare_to_serve(serving: &Serving) -> Result<Runtime, Failure> {
     // The other half of the cores is for the disk's threads and the kernel's network stack.
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     match serving.threads.map_or((cores / 2).min(MAX_DEFAULT_THREADS), usize::from) {
-        ..=1 => single_threaded(),
+        ..=1 => build(Builder::new_current_thread().on_thread_park(pace::before_parking)),
         threads => multi_threaded(threads),
     }
 }

@@ -130,7 +130,11 @@ impl Driver {
             }
             ClientEvent::LoggedIn { session, principal } => Event::LoggedIn(session, principal),
             ClientEvent::Realm(realm) => Event::Realm(realm),
-            ClientEvent::Commands { session, commands } => Event::Commands(session, commands),
+            ClientEvent::Commands { session, commands } => {
+                let streamed = commands.iter().filter(|command| command.is_streamed()).count();
+                self.env.note_commands(streamed as u32, commands.iter().any(|command| command.confirm.is_some()));
+                Event::Commands(session, commands)
+            }
             ClientEvent::Ended { session } => {
                 self.sessions.remove(&session);
                 Event::SessionEnded(session)
