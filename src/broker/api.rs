@@ -158,6 +158,8 @@ pub(crate) enum AckMode {
     /// A settlement covers the consumer's earlier deliveries too.
     Cumulative,
     Individual,
+    /// By [`Action::Acknowledge`]. The client keeps what it was sent, and redelivers it itself.
+    Ranges,
 }
 
 #[derive(Debug)]

@@ -44,6 +44,7 @@ impl Broker {
         }
         for _ in 0..QUANTUM + count {
             let Some(index) = turns.pop_front() else {
+                self.release_delivered_copies(destination);
                 self.deal_with_laggards(destination);
                 return true;
             };

@@ -7,8 +7,9 @@ use std::ops::Range;
 use smallvec::{SmallVec, smallvec};
 
 use super::Broker;
-use super::api::{Acknowledgement, ConsumerId, Delivered, Outcome, Refusal, SessionId, Tag};
+use super::api::{AckMode, Acknowledgement, ConsumerId, Delivered, Outcome, Refusal, SessionId, Tag};
 use super::settlement::Held;
+use crate::queues::{DestinationId, Role};
 
 /// What a client has said of a delivery that it has not settled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -95,6 +96,27 @@ impl Broker {
             }
         }
         Ok(())
+    }
+
+    /// Makes room in a full topic. A lazy subscriber acknowledges only after half its prefetch, which may never come
+    /// while producers wait. The copies that it has been sent were kept only in case they must be dead-lettered.
+    pub(super) fn release_delivered_copies(&mut self, destination: DestinationId) {
+        if !self.queues[destination].name.kind().is_any_topic() || self.queues.admits_to_memory(destination) {
+            return;
+        }
+        for attachment in &self.audiences[&destination].attachments {
+            let session = self.sessions.get_mut(&attachment.session).expect("an attachment's session is live");
+            let consumer = session.consumers.get_mut(&attachment.consumer).expect("an attachment's consumer is live");
+            if consumer.subscription.mode != AckMode::Ranges {
+                continue;
+            }
+            for held in consumer.held.iter_mut().rev().take_while(|held| held.lease.is_some()) {
+                if let Some(lease) = held.lease.take_if(|lease| self.queues[lease.claim.queue].role == Role::Subscriber)
+                {
+                    self.queues.remove(lease.claim);
+                }
+            }
+        }
     }
 
     /// Ends a consumer. What it had only prefetched goes back as if it had never been delivered.

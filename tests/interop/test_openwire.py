@@ -26,6 +26,7 @@ MESSAGE_SIZE = 1 << 20
 RULES = [
     {"match": "queue://small.>", "memory_limit": "1MiB", "store_limit": "1MiB"},
     {"match": "topic://history.>", "history": 10},
+    {"match": "topic://small.>", "memory_limit": "1MiB"},
     {"match": "topic://lossy.>", "slow_subscribers": "drop", "pending_limit": 100},
 ]
 

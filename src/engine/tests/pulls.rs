@@ -60,6 +60,20 @@ fn what_was_seen_frees_the_prefetch_and_only_that_counts_as_delivered() {
 }
 
 #[test]
+fn a_subscriber_that_acknowledges_lazily_holds_up_no_producer_within_its_prefetch() {
+    let mut rig = Rig::pair("{match: 'topic://t', memory_limit: 16KiB}");
+    let lazy = [A, B].map(|node| rig.consumer(node, Subscription { mode: AckMode::Ranges, ..to("topic://t") }));
+    rig.send_all(A, 0..100, |number| message("topic://t", number).sized(KIB).fleeting());
+    rig.pass(5 * SECOND);
+    for subscriber in lazy {
+        let all = rig.take(subscriber);
+        assert_eq!(numbers(&all), range(0..100));
+        rig.ask(subscriber.client, acknowledging(&all, Some(Outcome::Consumed))).unwrap();
+    }
+    assert_eq!([A, B].map(|node| rig.depth(node, "topic://t")), [0, 0]);
+}
+
+#[test]
 fn a_deletion_is_confirmed_once_the_backlog_is_gone_and_spares_what_comes_later() {
     let mut rig = Rig::single("");
     rig.send_all(A, 0..3000, |number| message(QUEUE, number));

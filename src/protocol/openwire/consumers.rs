@@ -101,7 +101,7 @@ impl Consumers {
             && patterns.iter().map(Pattern::name).eq(TEMPORARY_ADVISORIES);
         let subscription = Subscription {
             patterns,
-            mode: if watches { AckMode::Auto } else { AckMode::Individual },
+            mode: if watches { AckMode::Auto } else { AckMode::Ranges },
             prefetch: prefetch(info.prefetch, info.browser || watches),
             selector: selector.map_err(|cause| Class::InvalidSelector.because(cause))?,
             exclusive: info.exclusive,

@@ -61,7 +61,7 @@ pub(super) fn ack_mode(mode: AckMode) -> &'static str {
     match mode {
         AckMode::Auto => "auto",
         AckMode::Cumulative => "client",
-        AckMode::Individual => "client-individual",
+        AckMode::Individual | AckMode::Ranges => "client-individual",
     }
 }
 

@@ -46,6 +46,14 @@ public class Features extends Case {
         expectOnly(slow, "0", "8", "9");
     }
 
+    public void aLazySubscriberGetsMoreThanItsTopicHolds() throws Exception {
+        Topic small = new ActiveMQTopic("small." + name);
+        MessageConsumer lazy = app(DUPS_OK).consumer(small);
+        List<String> bodies = numbers(40).stream().map(number -> number + " ".repeat(100_000)).toList();
+        app("jms.sendTimeout=" + PATIENCE).send(small, bodies);
+        expectOnly(lazy, bodies);
+    }
+
     public void aConsumerIsToldWhenAGroupComesToIt() throws Exception {
         App app = app();
         app.send(queue, app.text("a", "JMSXGroupID", "g"), app.text("b", "JMSXGroupID", "g"));
