@@ -230,6 +230,18 @@ mod tests {
     }
 
     #[test]
+    fn producers_wait_while_a_batch_of_the_set_size_is_gathered() {
+        let mut ledger = Ledger { max_gathered_bytes: 4096, ..Ledger::new(SyncPolicy::Always) };
+        let message = std::sync::Arc::new(crate::message::Message::sample("queue://q", 1, &[0; 2000]));
+        let congested = [(); 2].map(|()| {
+            ledger.push(Op::Add { message: message.clone(), history: Default::default(), places: Default::default() });
+            ledger.is_congested()
+        });
+        assert_eq!(congested, [false, true]);
+        assert!(ledger.take_batch(Moment(0)).is_some() && !ledger.is_congested());
+    }
+
+    #[test]
     fn custody_syncs_what_a_relaxed_policy_only_wrote() {
         let mut ledger = Ledger::new(SyncPolicy::Never);
         write(&mut ledger);

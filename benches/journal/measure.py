@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measures the journal at scale: the space that stragglers keep, and what a long backlog costs in memory and restart."""
+"""Measures the journal at scale: the space that stragglers keep, and a long backlog's memory and restart time."""
 
 from __future__ import annotations
 
@@ -106,7 +106,9 @@ def backlog(count: int, kills: int) -> tuple[int, float, float]:
             rested.append(restart(mesh))
     print(f"{count:,} queued: {peak / MIB:.0f} MiB resident at most; from start to the first message, after a kill")
     for when, times in (("while filling", busy), ("at rest", rested)):
-        print(f"  {when}: {statistics.median(times) * 1000:.0f} ms ({min(times) * 1000:.0f} to {max(times) * 1000:.0f})")
+        print(
+            f"  {when}: {statistics.median(times) * 1000:.0f} ms ({min(times) * 1000:.0f} to {max(times) * 1000:.0f})"
+        )
     return peak, statistics.median(busy), statistics.median(rested)
 
 

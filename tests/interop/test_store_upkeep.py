@@ -158,7 +158,9 @@ def test_transactions_across_journals_are_whole_after_kills_and_new_patterns():
             for n in range(first, first + 1_000_000):
                 wire.write(frame("BEGIN", "transaction:t"))
                 for queue in queues:
-                    wire.write(frame("SEND", f"destination:{queue}", "persistent:true", "transaction:t", body=b"%d" % n))
+                    wire.write(
+                        frame("SEND", f"destination:{queue}", "persistent:true", "transaction:t", body=b"%d" % n)
+                    )
                 wire.call("COMMIT", "transaction:t")
                 confirmed.append(b"%d" % n)
 

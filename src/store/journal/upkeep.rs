@@ -21,7 +21,7 @@ use crate::store::StoreError;
 const WORTH_A_ROLL_BYTES: u64 = 256 << 10;
 const WORTH_A_ROLL_WHEN_LOW_BYTES: u64 = 1 << 10;
 
-/// Dead space, in segments, that does not wait for the clock.
+/// Dead segments that do not wait for the clock.
 const URGENT_SEGMENTS: u64 = 2;
 
 /// A checkpoint that does not wait for the clock frees at least this many times its size.
@@ -202,11 +202,8 @@ impl Upkeep {
         let timed = self.ticks - self.checkpointed_at >= in_ticks(parts.options.checkpoint_interval);
         let due =
             (timed && survey.replay_bytes >= cost) || (self.sweeping && (survey.dead_bytes >= cost || ends_journals()));
-        let sparse = if low || survey.sparse_bytes > URGENT_SEGMENTS * segment_size {
-            survey.sparsest
-        } else {
-            survey.sparsest_overdue
-        };
+        // One may well die by itself, as the front of a draining queue does.
+        let sparse = if low || survey.sparse_bytes > segment_size { survey.sparsest } else { survey.sparsest_overdue };
         let sparse = sparse.filter(|&(live, segment)| can_copy(parts, segment, live));
 
         if let Some(journal) = std::iter::from_fn(|| self.heads_due.pop()).find(|&it| head_is_worth_a_roll(parts, it)) {

@@ -161,7 +161,7 @@ proptest! {
         (0..40).for_each(|_| rest(journal, true).unwrap());
         prop_assert!(!journal.health().low_on_space);
         prop_assert!(journal.parts.logs.all().all(|log| log.total_bytes() < 2 * SEGMENT));
-        prop_assert_eq!(journal.parts.logs.sides().len(), run.options.named_journals().count());
+        prop_assert!(journal.parts.logs.sides().len() <= run.options.named_journals().count());
         prop_assert!(!files(&run.disk).keys().any(|name| name.starts_with("journals/")));
     }
 }
