@@ -8,6 +8,8 @@ pub mod cli;
 mod encoding;
 mod engine;
 mod env;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
 mod identity;
 mod ledger;
 mod link;

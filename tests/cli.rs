@@ -35,10 +35,11 @@ fn client(mesh: &Mesh, arguments: &[&str]) -> std::process::Command {
 #[test]
 fn every_example_is_valid_and_has_the_shape_that_it_describes() {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("topologies");
-    let examples: [(&str, &[&str]); 4] = [
+    let examples: [(&str, &[&str]); 5] = [
         ("single-node.yaml", &["Mesh single-node is valid: 1 node, 0 links."]),
         ("three-datacenters.yaml", &["fra sfo 2 fra > nyc > sfo", "node nyc: fra would lose sfo"]),
         ("hub-and-spoke.yaml", &["lab west 2 lab > hub > west (filtered)", "no route from east, hub, west to lab"]),
+        ("secured.yaml", &["Mesh secured is valid: 2 nodes, 1 link."]),
         ("ring.yaml", &["ams lon 3 ams > fra > par > lon"]),
     ];
     for (file, expected) in examples {

@@ -8,7 +8,7 @@ mod disk;
 pub(crate) mod pace;
 pub(crate) mod real;
 mod real_disk;
-#[cfg(any(test, feature = "sim"))]
+#[cfg(any(test, feature = "fuzz", feature = "sim"))]
 pub(crate) mod simulated_disk;
 
 use std::io;

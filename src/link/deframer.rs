@@ -8,7 +8,7 @@ use crate::mesh::wire::{FRAME_HEADER_BYTES, Frame};
 /// The most that is set aside on the word of a length. After that, room doubles as bytes really come.
 const FIRST_ROOM_BYTES: usize = 64 << 10;
 
-pub(super) struct Deframer {
+pub(crate) struct Deframer {
     max_payload: usize,
     header: [u8; FRAME_HEADER_BYTES],
     header_filled: usize,
@@ -17,12 +17,12 @@ pub(super) struct Deframer {
 }
 
 impl Deframer {
-    pub(super) fn new(max_payload: usize) -> Self {
+    pub(crate) fn new(max_payload: usize) -> Self {
         Self { max_payload, header: [0; FRAME_HEADER_BYTES], header_filled: 0, partial: Vec::new() }
     }
 
     /// Hands `take` each frame that `chunk` completes.
-    pub(super) fn push(
+    pub(crate) fn push(
         &mut self,
         mut chunk: Bytes,
         mut take: impl FnMut(Frame) -> Result<(), Fault>,

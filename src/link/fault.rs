@@ -16,7 +16,7 @@ const FAILED: VarInt = VarInt::from_u32(2);
 const MAX_REASON_CHARS: usize = 300;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub(super) enum Fault {
+pub(crate) enum Fault {
     /// This end found it. The text is sent to the peer too, so it must read well from either side.
     #[error("{0}")]
     Found(String),

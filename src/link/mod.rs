@@ -29,6 +29,8 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tracing::Instrument;
 
+#[cfg(any(test, feature = "fuzz"))]
+pub(crate) use self::deframer::Deframer;
 use self::dialler::Dialler;
 use self::endpoints::Endpoints;
 use self::hello::Greeter;

@@ -5,6 +5,8 @@ mod caller;
 mod connection;
 mod dialect;
 mod driver;
+#[cfg(any(test, feature = "fuzz"))]
+pub(crate) mod fuzz;
 mod long_frames;
 mod openwire;
 mod server;

@@ -49,7 +49,7 @@ pub(crate) struct Gate {
     realm: watch::Sender<Arc<Realm>>,
     acceptors: Mutex<Option<Acceptors>>,
     credentials: Mutex<Option<Credentials>>,
-    /// Held while files are read, so never by an async task.
+    /// Held while files are read, so serving a client never takes it.
     sources: Mutex<Sources>,
     checker: Checker,
     audit: Audit,

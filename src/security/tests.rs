@@ -293,3 +293,14 @@ async fn a_client_checks_the_host_that_a_ca_has_certified() {
     let error = site.shake(&gate, ClientAuth::No, "ca.pem", None).await.unwrap_err();
     assert!(error.ends_with("is not for the host localhost"), "{error}");
 }
+
+#[test]
+fn a_flood_of_refusals_is_counted_and_crowds_out_no_other_entry() {
+    let site = Site::new();
+    let gate = site.open("nodes: {a: {audit: audit}}").unwrap();
+    (0..100_000).for_each(|_| gate.record(Occasion::Refusal, None, &peer(), "no"));
+    gate.record(Occasion::Admin, Some("op"), &peer(), "POST /purge");
+    let audit = site.audit(&gate);
+    let left_out = 100_000 - audit.matches(r#""refusal""#).count();
+    assert!(audit.contains("POST /purge") && audit.contains(&format!("{left_out} entries came too fast")));
+}

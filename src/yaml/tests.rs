@@ -88,6 +88,8 @@ fn an_error_names_its_place_and_cause_and_quotes_no_secret() {
         ("name: secret\ncuont: 1", "f:2:1: unknown key `cuont`; did you mean `count`?"),
         ("zzz: secret", "f:1:1: unknown key `zzz`; expected one of: name, count,"),
         ("{name:secret}", "f:1:2: `name` needs a colon and a space"),
+        ("{password: a,secret}", "f:1:12: inside { }, a password or a hash with a comma needs quotes"),
+        ("name: *secret", "anchor"),
         ("colour: gren", "f:1:9: unknown value `gren`; did you mean `green`?"),
         ("name: secret\nname: b", "f:2:1: `name` is repeated; it is also on line 1"),
         ("count: 256", "f:1:8: `count`: expected a whole number from 0 to 255, but found `256`"),

@@ -126,7 +126,7 @@ impl Builder<'_> {
                     self.count_copy(&target, place, depth)?;
                     target.content
                 }
-                Event::UnresolvedAlias { name, .. } => return Err(place.error(format_args!("no anchor `&{name}`"))),
+                Event::UnresolvedAlias { .. } => return Err(place.error("this alias has no anchor")),
                 Event::SequenceEnd { .. } | Event::MappingEnd { .. } => return Ok(None),
                 _ => continue,
             };
@@ -150,7 +150,7 @@ impl Builder<'_> {
     }
 
     fn entries(&mut self, depth: usize) -> Result<Vec<(Value, Value)>, Error> {
-        let (mut entries, mut merged) = (Vec::new(), Vec::new());
+        let (mut entries, mut merged) = (Vec::<(Value, Value)>::new(), Vec::new());
         let mut lines = BTreeMap::new();
         while let Some(key) = self.next(depth)? {
             let Content::Scalar { text, quoted } = &key.content else {
@@ -160,6 +160,14 @@ impl Builder<'_> {
                 return Err(key.place.error(format_args!("`{text}` is repeated; it is also on line {first}")));
             }
             let mut value = self.next(depth)?.ok_or_else(|| key.place.error("this key has no value"))?;
+            // In `{password: a,b}`, the rest of the secret would be quoted as an unknown key.
+            let is_stray = matches!(value.content, Content::Nothing);
+            if let Some((before, secret)) = entries.last().filter(|_| is_stray)
+                && before.text().ends_with("password")
+                && secret.place.line == key.place.line
+            {
+                return Err(secret.place.error("inside { }, a password or a hash with a comma needs quotes"));
+            }
             if matches!(value.content, Content::Nothing) {
                 // The parser puts a missing value where the next token is, which can be lines further down.
                 value.place = key.place;

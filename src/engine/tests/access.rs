@@ -4,6 +4,9 @@ use super::*;
 use crate::broker::api::{Answer, BranchStep, ConsumerId, SessionId, TransactionId, Xid};
 use crate::engine::Event;
 use crate::env::real::Real;
+use crate::identity::NodeName;
+use crate::link::samples::transfer;
+use crate::mesh::wire::{FlowId, FlowKey, Frame, Target};
 use crate::message::{Destination, Kind, Resend, USER_ID};
 use crate::security::tests::{gate, peer};
 use crate::security::{Denial, Gate, Login};
@@ -147,4 +150,25 @@ async fn new_rules_and_users_reach_open_sessions_and_lose_no_message() {
     rig.pass(100);
     assert!(matches!(rig.clients[shop.0].dismissals[..], [Refusal::Withdrawn(_), Refusal::Denied(Denial::Revoked)]));
     assert_eq!(rig.read(A, to("queue://open")), [1]);
+}
+
+#[test]
+fn the_receiving_end_holds_a_peer_to_its_own_filter_and_direction() {
+    for (one_way, flow, named, taken) in [
+        (false, "queue://open", "queue://open", 1),
+        (false, "queue://wages", "queue://wages", 0),
+        (false, "queue://open", "queue://wages", 0),
+        (true, "queue://open", "queue://open", 0),
+    ] {
+        let mut rig = Rig::pair("");
+        rig.relink(A, |link| (link.duplex, link.filter.exclude) = (!one_way, vec!["queue://wages".parse().unwrap()]));
+        let target = Target { node: NodeName::new("a"), selector: None };
+        let key = FlowKey { destination: flow.parse().unwrap(), target, loan: true, spill: false };
+        let Frame::Transfer(mut offer) = transfer(0, 1, 0) else { unreachable!() };
+        offer.waybill.flows = [(FlowId(100), Some(Box::new(key)))].into();
+        offer.message = Arc::new(message(named, 1));
+        rig.inject(0, A, Frame::Transfer(offer));
+        rig.pass(100);
+        assert_eq!(rig.depth(A, "queue://"), taken, "{named} as {flow}");
+    }
 }

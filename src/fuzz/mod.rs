@@ -1,0 +1,65 @@
+//! What the fuzzers in `fuzz/` call. Each takes any bytes, must not panic, and returns how far they got.
+
+mod journal;
+mod node;
+#[cfg(test)]
+mod tests;
+
+use bytes::Bytes;
+
+pub use self::journal::journal;
+use self::node::Node;
+use crate::link::Deframer;
+use crate::message::Value;
+use crate::protocol::fuzz::{openwire_session, stomp_session};
+use crate::selector::{Selector, Typing};
+
+/// A STOMP client's bytes, through to a broker and back. Returns the commands that they made.
+pub fn stomp(input: &[u8]) -> usize {
+    let mut node = Node::new("a");
+    stomp_session(input, |command| node.command(command))
+}
+
+/// The same for an OpenWire client.
+pub fn openwire(input: &[u8]) -> usize {
+    let mut node = Node::new("a");
+    openwire_session(input, |command| node.command(command))
+}
+
+/// A selector's text. Returns 1 if it is valid.
+pub fn selector(input: &[u8]) -> usize {
+    let mut head = Node::sample("queue://a").head;
+    let whole = [Value::Null, Value::Bool(true), Value::Byte(-1), Value::Int(i32::MIN), Value::Long(i64::MIN)];
+    let others =
+        [Value::Float(0.5), Value::Double(f64::NAN), Value::String("12".into()), Value::String("größe%".into())];
+    ('a'..).zip(whole.into_iter().chain(others)).for_each(|(name, value)| head.set_property(&name.to_string(), value));
+    let text = String::from_utf8_lossy(input);
+    let parsed = [Typing::Strict, Typing::Lenient].map(|typing| match Selector::parse(&text, typing) {
+        Ok(selector) => {
+            // Other nodes must judge as this one does.
+            let relayed: Selector = postcard::from_bytes(&postcard::to_stdvec(&selector).unwrap()).unwrap();
+            assert_eq!(relayed.matches(&head), selector.matches(&head));
+            true
+        }
+        Err(error) => error.to_string().is_empty(),
+    });
+    assert_eq!(parsed[0], parsed[1]);
+    parsed[0].into()
+}
+
+/// What a neighbour sends after its hello, through to a node that has work for it. Returns the frames.
+pub fn link(input: &[u8]) -> usize {
+    let (mut node, mut deframer, mut frames) = (Node::linked("a", "b"), Deframer::new(1 << 20), 0);
+    for chunk in input.chunks(97) {
+        let pushed = deframer.push(Bytes::copy_from_slice(chunk), |frame| {
+            frames += 1;
+            node.hear(frame);
+            Ok(())
+        });
+        if pushed.is_err() {
+            break;
+        }
+    }
+    node.hang_up();
+    frames
+}

@@ -1,0 +1,135 @@
+//! An engine with one client and at most one link, on a store in memory.
+
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use crate::broker::api::{AckMode, Action, Command, ConsumerId, Output, SendOptions, SessionId, Subscription};
+use crate::engine::{Effect, Engine, Entropy, Event};
+use crate::env::simulated_disk::SimulatedDisk;
+use crate::identity::NodeName;
+use crate::mesh::LinkEffect;
+use crate::mesh::wire::{ConnectionId, Frame};
+use crate::message::{Head, Message, MessageId};
+use crate::store::{self, Position, Store};
+use crate::time::{Moment, Now, Timestamp};
+use crate::topology::Topology;
+
+const SESSION: SessionId = SessionId(1);
+const CONNECTION: ConnectionId = ConnectionId(1);
+const START: u64 = 1_700_000_000_000;
+
+/// Enough for a write, and for what waited for it.
+const TURNS: u64 = 3;
+const TURN_MILLIS: u64 = 20;
+
+static TOPOLOGY: LazyLock<Topology> = LazyLock::new(|| {
+    let text = "defaults: {store: {kind: memory}, limits: {memory: 16MiB}}\n\
+                nodes: {a: {address: 'a:1'}, b: {address: 'b:1'}, c: {address: 'c:1'}}\n\
+                links: [between: [a, b], between: [b, c]]\n\
+                destinations: [{match: 'topic://t', history: 2}, {match: 'queue://small', memory_limit: 1KiB}]";
+    Topology::parse(text, "".as_ref()).expect("the topology is valid")
+});
+
+pub(super) struct Node {
+    engine: Engine,
+    store: Box<dyn Store>,
+    millis: u64,
+    /// What it has sent to its neighbour.
+    pub(super) sent: Vec<Frame>,
+}
+
+impl Node {
+    pub(super) fn new(name: &str) -> Self {
+        let (seed, name) = (name.as_bytes()[0], NodeName::new(name));
+        let (store, recovered) =
+            store::open(Arc::new(SimulatedDisk::new(0)), &TOPOLOGY.nodes[&name].store, &name).unwrap();
+        let engine = Engine::recover(&TOPOLOGY, &name, &recovered, &Entropy { store: [seed; 16], run: seed.into() });
+        let mut node = Self { engine: engine.unwrap(), store, millis: 0, sent: Vec::new() };
+        node.apply(Event::SessionBegan(SESSION));
+        node
+    }
+
+    /// It consumes from a queue of its own name and from a topic, and has sent to its peer's queue.
+    pub(super) fn linked(name: &str, peer: &str) -> Self {
+        let mut node = Self::new(name);
+        node.act(Action::Connect { connection: name.into(), client_id: Some(name.into()) });
+        for (id, pattern, durable) in [(1, &*format!("queue://{name}"), None), (2, "topic://t", Some("d".into()))] {
+            let subscription = Subscription {
+                patterns: vec![pattern.parse().unwrap()],
+                mode: AckMode::Auto,
+                prefetch: 10,
+                selector: None,
+                exclusive: false,
+                priority: 0,
+                pending_limit: None,
+                label: None,
+                no_local: false,
+                retroactive: false,
+                browse: false,
+                durable,
+            };
+            node.act(Action::Subscribe(ConsumerId(id), Box::new(subscription)));
+        }
+        node.send(&format!("queue://{peer}"));
+        node.apply(Event::LinkUp(CONNECTION, NodeName::new(peer)));
+        node
+    }
+
+    pub(super) fn sample(destination: &str) -> Message {
+        let head =
+            Head::new(MessageId { producer: "p".into(), sequence: 1 }, destination.parse().unwrap(), Timestamp(START));
+        Message { head: Head { persistent: true, expires: Some(Timestamp(2 * START)), ..head }, body: "body".into() }
+    }
+
+    pub(super) fn send(&mut self, destination: &str) {
+        self.act(Action::Send(Arc::new(Self::sample(destination)), SendOptions::default()));
+    }
+
+    fn act(&mut self, action: Action) {
+        self.command(Command { action, confirm: None });
+    }
+
+    pub(super) fn command(&mut self, command: Command) -> Vec<Output> {
+        self.apply(Event::Commands(SESSION, vec![command]))
+    }
+
+    pub(super) fn hear(&mut self, frame: Frame) {
+        self.apply(Event::Frames(CONNECTION, vec![frame], Duration::from_millis(1)));
+    }
+
+    /// Also lets the time pass after which what the link left behind is cleared away.
+    pub(super) fn hang_up(&mut self) {
+        self.send("topic://t");
+        self.apply(Event::LinkDown(CONNECTION));
+        self.millis += 60_000;
+        self.apply(Event::SessionEnded(SESSION));
+    }
+
+    fn now(&self) -> Now {
+        Now { moment: Moment(self.millis), wall: Timestamp(START + self.millis) }
+    }
+
+    fn apply(&mut self, event: Event) -> Vec<Output> {
+        self.engine.apply(event, self.now());
+        let mut outputs = Vec::new();
+        for _ in 0..TURNS {
+            self.millis += TURN_MILLIS;
+            let mut batch = None;
+            self.engine.end_turn(self.now(), |effect| match effect {
+                Effect::Client(_, more) => outputs.extend(more),
+                Effect::Link(LinkEffect::Send(_, frames)) => self.sent.extend(frames),
+                Effect::Link(LinkEffect::Close(_)) => {}
+                Effect::Store(next) => batch = Some(next),
+            });
+            if let Some(batch) = batch {
+                self.store.write(&batch.ops, batch.sync).unwrap();
+                let reads = batch.reads.iter();
+                let pages =
+                    reads.map(|it| (it.queue, self.store.read(it.queue, it.from..Position::MAX, it.budget).unwrap()));
+                let stored = Event::Stored(pages.collect());
+                self.engine.apply(stored, self.now());
+            }
+        }
+        outputs
+    }
+}
