@@ -212,7 +212,7 @@ impl Checkpoint {
             KEYED_RECORD => take(rest).map(|(key, value)| self.state.put(key, value))?,
             CHUNK => chunk::decode(rest).map(|(key, slots)| index.add_chunk(key, slots))?,
             PAGE => {
-                let (key, page): (Place, Page) = take(rest)?;
+                let (key, page) = take(rest).filter(|(_, page): &(Place, Page)| page.is_plausible())?;
                 self.coverage.pinned.insert(page.extent.segment());
                 index.add_page(key, page);
             }

@@ -64,6 +64,12 @@ impl Page {
         self.runs.iter().map(|run| run.end.saturating_sub(run.start) as usize).sum()
     }
 
+    /// Whether a real chunk could have these numbers. They are added up without further checks.
+    pub(super) fn is_plausible(&self) -> bool {
+        let entries = self.runs.iter().try_fold(0_u64, |sum, run| sum.checked_add(run.end.checked_sub(run.start)?));
+        entries.is_some_and(|entries| entries <= self.extent.length.into() && self.cost <= entries << u32::BITS)
+    }
+
     /// Of its two lists, in memory; they take less in a checkpoint.
     pub(super) fn list_bytes(&self) -> usize {
         size_of_val(&self.runs[..]) + size_of_val(&self.segments[..])

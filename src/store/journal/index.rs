@@ -67,7 +67,7 @@ impl Chunk {
     /// Reads the page if need be, and does not keep it.
     pub(super) fn slots(&self, key: Place, reader: &mut Reader) -> Result<Cow<'_, Slots>, StoreError> {
         match &self.page {
-            Some(page) if self.slots.is_empty() => reader.page(key, page.extent).map(Cow::Owned),
+            Some(page) if self.slots.is_empty() => reader.page(key, page).map(Cow::Owned),
             _ => Ok(Cow::Borrowed(&self.slots)),
         }
     }

@@ -26,7 +26,8 @@ impl Live {
     }
 
     pub(super) fn add(&mut self, segment: SegmentId, bytes: u64) {
-        *self.bytes.entry(segment).or_default() += bytes;
+        let live = self.bytes.entry(segment).or_default();
+        *live = live.saturating_add(bytes);
     }
 
     pub(super) fn release(&mut self, segment: SegmentId, bytes: u64) {

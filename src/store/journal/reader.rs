@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 
 use super::address::{Extent, JournalId, SegmentId};
-use super::chunk::{self, Slots};
+use super::chunk::{self, Page, Slots};
 use super::folder::{File, Folder, segment_name};
 use super::record::{Add, Record};
 use crate::store::frame::Frame;
@@ -75,11 +75,12 @@ impl Reader {
     }
 
     /// The page of the chunk at `key`.
-    pub(super) fn page(&mut self, key: Place, extent: Extent) -> Result<Slots, StoreError> {
+    pub(super) fn page(&mut self, key: Place, saved: &Page) -> Result<Slots, StoreError> {
         let mut slots = Slots::new();
-        self.read(&[extent], |_, record, _| {
+        self.read(&[saved.extent], |_, record, _| {
             let page = if let Record::Page(bytes) = record { chunk::decode(bytes) } else { None };
-            (_, slots) = page.filter(|(found, _)| *found == key).ok_or("the record is not the expected index page")?;
+            let page = page.filter(|(found, slots)| *found == key && slots.len() == saved.len());
+            (_, slots) = page.ok_or("the record is not the expected index page")?;
             Ok(())
         })?;
         Ok(slots)
