@@ -23,7 +23,9 @@ LOCAL = [{"name": "local", "password": "s3cret-local", "groups": ["packers", "se
 
 
 def login(mesh, user, password=None, node="a"):
-    return Client(mesh.nodes[node].stomp, {"login": user, "passcode": f"s3cret-{user}" if password is None else password})
+    return Client(
+        mesh.nodes[node].stomp, {"login": user, "passcode": f"s3cret-{user}" if password is None else password}
+    )
 
 
 def refusal(mesh, user, password=None):
@@ -41,7 +43,10 @@ def test_the_command_line_logs_in_against_a_hash_and_the_audit_log_tells_of_it(t
         node = mesh.nodes["a"]
         url, admin = ("--url", f"tcp://{HOST}:{node.stomp}"), ("--admin", f"{HOST}:{node.admin}")
         op = ("--user", "op", "--password-file", tmp_path / "password")
-        assert "password is wrong" in ferrymq("send", "queue://q", "x", *url, "--user", "op", FERRYMQ_PASSWORD=hashed).stderr
+        assert (
+            "password is wrong"
+            in ferrymq("send", "queue://q", "x", *url, "--user", "op", FERRYMQ_PASSWORD=hashed).stderr
+        )
         assert "may not write to topic://t" in ferrymq("send", "topic://t", "x", *url, *op).stderr
         assert ferrymq("send", "queue://q", "x", *url, FERRYMQ_USER="op", FERRYMQ_PASSWORD="s3cret:op").returncode == 0
         assert "needs a login" in ferrymq("status", *admin).stderr
