@@ -130,6 +130,13 @@ impl Ledger {
         self.hurry(self.latest())
     }
 
+    /// As [`Self::for_custody`], and always a batch yet to come. Only the process that holds the store can finish
+    /// one, so a master that has been replaced cannot testify to what the store holds.
+    pub(crate) fn for_testimony(&mut self) -> Ticket {
+        self.must_sync = true;
+        self.for_custody()
+    }
+
     pub(crate) fn is_done(&self, ticket: Ticket) -> bool {
         ticket <= self.done
     }

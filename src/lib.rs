@@ -1,10 +1,11 @@
 //! FerryMQ, a federation mesh of message brokers.
 //!
-//! The library's public face is the entry points of its two programs.
+//! [`embedded`] runs a node within your program. The other modules are the entry points of the two programs.
 
 mod admin;
 mod broker;
 pub mod cli;
+pub mod embedded;
 mod encoding;
 mod engine;
 mod env;

@@ -134,11 +134,25 @@ fn a_missing_certificate_is_named_with_its_cure() {
 }
 
 #[test]
-fn a_locked_journal_is_named_and_its_owner_carries_on() {
-    let mesh = Mesh::running("a", "");
-    fs::write(mesh.folder().join("second.yaml"), "nodes: {a: }").unwrap();
-    run(&mut mesh.command(&["run", "second.yaml"])).failed(1, &["data/a", "another"]);
+fn a_standby_names_the_locked_journal_stops_cleanly_and_takes_over_on_the_same_ports() {
+    let mut mesh = Mesh::running("a b", "b-a");
+    let log = mesh.folder().join("standby.log");
+    let standby = || {
+        let process = Process::spawn(mesh.node_command("a").stderr(fs::File::create(&log).unwrap()));
+        wait_until("it waits", || fs::read_to_string(&log).unwrap().contains("no port open: \"data/a/lock\""));
+        process
+    };
+    let impatient = standby();
+    impatient.signal("TERM");
+    impatient.finish().succeeded();
+
+    let _successor = standby();
     mesh.client("a").send("/queue/q", "still here").unwrap();
+    let master = mesh.take("a");
+    master.signal("TERM");
+    master.finish().succeeded();
+    let receive = ["receive", "queue://q", "--count", "1", "--url", &mesh.url("b")];
+    assert_eq!(run(&mut mesh.command(&receive)).succeeded(), "still here\n");
 }
 
 #[test]

@@ -50,6 +50,7 @@ fn node_row(name: &NodeName, node: &NodeSettings) -> [String; 6] {
     let bind = node.bind.as_ref().map(|bind| format!(" (binds {bind})")).unwrap_or_default();
     let store = match &node.store {
         StoreSettings::Memory => "memory".to_owned(),
+        StoreSettings::Sql(settings) => settings.to_string(),
         StoreSettings::Journal { path, sync, .. } => match sync {
             SyncPolicy::Always => path.display().to_string(),
             SyncPolicy::Every(interval) => format!("{} (sync {interval:?})", path.display()),

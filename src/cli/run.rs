@@ -35,7 +35,12 @@ pub(super) fn serve(
     process::block_on(process::prepare_to_serve(serving)?, async {
         let stop = Stop::on_signal(STOP_TIME_LIMIT)?;
         let mut running = JoinSet::new();
-        let mut outcome = start(topology, names, &stop, &mut running).await.map(|()| ready());
+        let mut outcome = tokio::select! {
+            biased;
+            started = start(topology, names, &stop, &mut running) => started.map(|()| ready()),
+            // A standby may wait for ever.
+            () = stop.requested() => Ok(()),
+        };
         loop {
             if outcome.is_err() {
                 stop.request();

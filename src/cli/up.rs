@@ -50,8 +50,10 @@ fn fits_this_machine(topology: &Topology) -> Result<(), String> {
             }
             needs.push(address.to_string());
         }
-        if let StoreSettings::Journal { path, .. } = &node.store {
-            needs.push(format!("the journal {}", path.display()));
+        match &node.store {
+            StoreSettings::Journal { path, .. } => needs.push(format!("the journal {}", path.display())),
+            StoreSettings::Sql(settings) => needs.push(settings.to_string()),
+            StoreSettings::Memory => {}
         }
         for need in needs {
             if let Some(other) = owners.insert(need.clone(), name) {

@@ -77,6 +77,7 @@ impl Engine {
         let mut limits = settings.limits;
         let mut ledger = Ledger::new(match settings.store {
             StoreSettings::Journal { sync, .. } => sync,
+            StoreSettings::Sql(_) => SyncPolicy::Always,
             StoreSettings::Memory => {
                 limits.store = limits.store.min(limits.memory);
                 SyncPolicy::Always

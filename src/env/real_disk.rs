@@ -2,8 +2,8 @@
 
 use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io;
-use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
 
 use super::{Disk, DiskFile, DiskLock};
 
@@ -13,7 +13,9 @@ struct RealFile(File);
 
 /// The kernel releases the lock when the file is closed.
 struct RealLock {
-    _file: File,
+    file: File,
+    path: PathBuf,
+    inode: u64,
 }
 
 /// The parent of a bare name is the empty path, which cannot be opened.
@@ -89,7 +91,7 @@ impl Disk for RealDisk {
     fn lock(&self, path: &Path) -> io::Result<Box<dyn DiskLock>> {
         let file = read_write().create(true).truncate(false).open(path)?;
         match file.try_lock() {
-            Ok(()) => Ok(Box::new(RealLock { _file: file })),
+            Ok(()) => Ok(Box::new(RealLock { inode: file.metadata()?.ino(), file, path: path.to_owned() })),
             Err(TryLockError::WouldBlock) => Err(io::ErrorKind::WouldBlock.into()),
             Err(TryLockError::Error(error)) => Err(error),
         }
@@ -118,7 +120,13 @@ impl DiskFile for RealFile {
     }
 }
 
-impl DiskLock for RealLock {}
+impl DiskLock for RealLock {
+    fn check(&self) -> io::Result<()> {
+        // NFS tells of a lock that its server has given away by failing the reads of that file.
+        self.file.read_at(&mut [0], 0)?;
+        if fs::metadata(&self.path)?.ino() == self.inode { Ok(()) } else { Err(io::Error::other("it was replaced")) }
+    }
+}
 
 #[cfg(test)]
 mod tests {

@@ -65,7 +65,7 @@ impl Endpoints {
         Self { env, credentials, transport: Arc::new(transport()), open: Mutex::default() }
     }
 
-    /// Listens on the first of the addresses that is this machine's: the others belong to its standbys.
+    /// Listens on the first of the addresses that is this machine's and free: the others belong to its standbys.
     pub(super) async fn listen(&self, addresses: &[Address]) -> Result<Option<Endpoint>, LinkError> {
         let config = self.server_config()?;
         let mut failure = None;
@@ -74,7 +74,7 @@ impl Endpoints {
             match self.listen_at(&address, &config).await {
                 Ok(endpoint) => return Ok(Some(self.open().listening.insert(endpoint).clone())),
                 Err(cause) if cause.kind() == io::ErrorKind::AddrInUse => {
-                    return Err(LinkError::InUse { address, cause });
+                    failure = Some(LinkError::InUse { address, cause });
                 }
                 Err(cause) => failure = failure.or(Some(LinkError::Listen { address, cause })),
             }

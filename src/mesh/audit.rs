@@ -34,7 +34,7 @@ impl Mesh {
 
     pub(super) fn fence(&mut self, from: NodeName, connection: ConnectionId, queues: &mut Queues) {
         self.close(connection, queues);
-        self.notes.push_back((queues.ledger.for_custody(), from, self.report(connection)));
+        self.notes.push_back((queues.ledger.for_testimony(), from, self.report(connection)));
     }
 
     pub(super) fn resolve(

@@ -88,8 +88,10 @@ impl Driver {
 
     fn poll_turn(&mut self, context: &mut Context<'_>) -> Poll<Result<(), StoreError>> {
         let report = self.storage.poll(context)?;
-        let links = drain(&mut self.link_events, context);
-        let clients = drain(&mut self.client_events, context);
+        let (links, clients) = match self.storage.doubts_lock() {
+            true => Default::default(),
+            false => (drain(&mut self.link_events, context), drain(&mut self.client_events, context)),
+        };
         for reply in drain(&mut self.status_requests, context) {
             let _ = reply.send(self.engine.status());
             self.unfinished = true;
@@ -160,7 +162,7 @@ impl Driver {
         }
     }
 
-    /// Turns until all that has happened so far is durable. Returns false if the disk has no room for it.
+    /// Turns until all that has happened so far is durable. Returns false if the store refuses it.
     pub(super) async fn flush(&mut self) -> Result<bool, StoreError> {
         loop {
             self.unfinished = true;

@@ -1,28 +1,31 @@
 //! One running node: its engine, wired to its store, its links and its ports.
 
 mod driver;
+mod standby;
 mod storage;
 
 use std::io;
 use std::sync::Arc;
 
-use tokio::sync::oneshot;
+use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 use tracing::Instrument;
 
 use self::driver::{Driver, Senders};
+use self::standby::{Opened, Standby};
 use self::storage::Storage;
 use crate::engine::{Engine, Entropy};
 use crate::env::{BoxFuture, Env, Listener};
 use crate::identity::NodeName;
 use crate::link::{LinkError, Links, Tap};
-use crate::protocol::Port;
+use crate::protocol::{ClientEvent, Port};
 use crate::security::{Credentials, Gate, SecurityError};
 use crate::status::Status;
-use crate::store::{self, StoreError};
+use crate::store::StoreError;
 use crate::topology::{Address, ClientAuth, Topology};
 use crate::{admin, protocol};
 
+#[derive(Clone)]
 pub(crate) struct NodeConfig {
     pub(crate) topology: Arc<Topology>,
     /// One of the topology's nodes.
@@ -54,16 +57,30 @@ pub(crate) struct Node {
     gate: Arc<Gate>,
     links: Option<Links>,
     servers: JoinSet<()>,
+    clients: mpsc::Sender<ClientEvent>,
 }
 
 impl Node {
     /// Opens the store, binds every port, and spawns the node's tasks. Clients are served once it is run.
+    /// While another process holds the store, this waits as its standby.
     pub(crate) async fn start(env: Env, config: NodeConfig) -> Result<Self, NodeError> {
+        // Before any wait, so that a standby with a bad keystore says so now.
+        let gate = Gate::open(&env, &config.topology, &config.name)?;
+        config.credentials.iter().for_each(|credentials| gate.adopt(credentials));
+        let mut standby = Standby::new(env.clone(), &config);
+        loop {
+            let opened = standby.open_store().await?;
+            match Self::start_on(env.clone(), config.clone(), gate.clone(), opened).await {
+                Ok(node) => return Ok(node),
+                Err(error) => standby.outwait(error).await?,
+            }
+        }
+    }
+
+    async fn start_on(env: Env, config: NodeConfig, gate: Arc<Gate>, opened: Opened) -> Result<Self, NodeError> {
         let NodeConfig { topology, name, credentials, tap } = config;
         let settings = &topology.nodes[&name];
-        let gate = Gate::open(&env, &topology, &name)?;
-        credentials.iter().for_each(|credentials| gate.adopt(credentials));
-        let (mut driver, senders) = recover(&env, &topology, &name).await?;
+        let (mut driver, senders) = recover(&env, &topology, &name, opened)?;
 
         let mut listeners = Vec::new();
         for url in &settings.listen {
@@ -88,7 +105,8 @@ impl Node {
         let mut servers = JoinSet::new();
         let introduction = protocol::Introduction::of(&topology, &name);
         servers.spawn(
-            protocol::serve(env, listeners, gate.clone(), settings.limits, introduction, clients).in_current_span(),
+            protocol::serve(env, listeners, gate.clone(), settings.limits, introduction, clients.clone())
+                .in_current_span(),
         );
         servers.spawn(gate.clone().watch().in_current_span());
         if let Some(port) = admin {
@@ -103,12 +121,17 @@ impl Node {
             };
             servers.spawn(admin::serve(port, gate.clone(), report).in_current_span());
         }
-        Ok(Self { driver, gate, links, servers })
+        Ok(Self { driver, gate, links, servers, clients })
+    }
+
+    /// The way in for sessions within this process.
+    pub(crate) fn clients(&self) -> mpsc::Sender<ClientEvent> {
+        self.clients.clone()
     }
 
     /// Runs until `stop` completes, and then stops cleanly; or until the store fails.
     pub(crate) async fn run(self, stop: impl Future<Output = ()>) -> Result<(), NodeError> {
-        let Self { mut driver, gate, links, mut servers } = self;
+        let Self { mut driver, gate, links, mut servers, .. } = self;
         // A task of its own, since a runtime polls its main future less promptly than its tasks.
         let (halt, mut halted) = oneshot::channel::<()>();
         let mut engine = JoinSet::new();
@@ -144,9 +167,8 @@ impl Node {
     }
 }
 
-async fn recover(env: &Env, topology: &Topology, name: &NodeName) -> Result<(Driver, Senders), StoreError> {
-    let (disk, settings, node) = (env.disk(), topology.nodes[name].store.clone(), name.clone());
-    let (store, recovered) = env.blocking(move || store::open(disk, &settings, &node)).await?;
+fn recover(env: &Env, topology: &Topology, name: &NodeName, opened: Opened) -> Result<(Driver, Senders), StoreError> {
+    let (store, recovered) = opened;
     let entropy = Entropy { store: env.random(), run: u64::from_le_bytes(env.random()) };
     let engine = Engine::recover(topology, name, &recovered, &entropy)?;
     Ok(Driver::new(env.clone(), engine, Storage::new(env.clone(), store)))

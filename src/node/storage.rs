@@ -3,15 +3,27 @@
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use tokio::time::Instant;
 use tracing::{info, warn};
 
 use crate::env::{BoxFuture, Env};
-use crate::ledger::Batch;
+use crate::ledger::{Batch, Read};
 use crate::store::{Health, Loaded, Position, QueueId, Store, StoreError};
 use crate::time::Moment;
 
-/// The store's clock: see [`Store::maintain`]. A batch that found the disk full is also tried again this often.
+/// The store's clock: see [`Store::maintain`]. A batch that the store refused is also tried again this often.
 const TICK: Duration = Duration::from_secs(1);
+
+/// A process that stood still for this long, as on a paused machine, may have lost its lock to a standby.
+const STANDSTILL: Duration = Duration::from_secs(2);
+
+/// Whether the store has been asked since the last standstill.
+#[derive(Clone, Copy, PartialEq)]
+enum Lock {
+    Trusted,
+    Doubted,
+    BeingChecked,
+}
 
 pub(super) struct Report {
     /// Set if a batch is done.
@@ -21,8 +33,8 @@ pub(super) struct Report {
 
 struct Outcome {
     report: Report,
-    /// The batch, and why there was no room for it.
-    refused: Option<(Batch, String)>,
+    /// The batch, and why it must be offered again.
+    refused: Option<(Batch, StoreError)>,
     more_upkeep: bool,
 }
 
@@ -38,24 +50,31 @@ pub(super) struct Storage {
     more_upkeep: bool,
     refusing: bool,
     short_of_space: bool,
+    lock: Lock,
+    last_polled: Instant,
+}
+
+fn perform(store: &mut dyn Store, batch: &mut Batch) -> Result<Vec<(QueueId, Vec<Loaded>)>, StoreError> {
+    store.write(&batch.ops, batch.sync)?;
+    // If a read fails, only the reads are tried again.
+    batch.ops.clear();
+    let read = |read: &Read| Ok((read.queue, store.read(read.queue, read.from..Position::MAX, read.budget)?));
+    batch.reads.iter().map(read).collect()
 }
 
 fn work(store: &mut dyn Store, batch: Option<Batch>, tick: bool) -> Result<Outcome, StoreError> {
     let (mut pages, mut refused) = (None, None);
-    if let Some(batch) = batch {
-        match store.write(&batch.ops, batch.sync) {
-            Ok(()) => {
-                let read = |read: &crate::ledger::Read| {
-                    Ok((read.queue, store.read(read.queue, read.from..Position::MAX, read.budget)?))
-                };
-                pages = Some(batch.reads.iter().map(read).collect::<Result<_, StoreError>>()?);
-            }
-            Err(StoreError::Full(cause)) => refused = Some((batch, cause)),
+    if let Some(mut batch) = batch {
+        match perform(store, &mut batch) {
+            Ok(read) => pages = Some(read),
+            Err(cause @ (StoreError::Full(_) | StoreError::Away(_))) => refused = Some((batch, cause)),
             Err(fatal) => return Err(fatal),
         }
     }
+    // A database that was just found to be away is not waited for twice.
+    let tick = tick && !matches!(refused, Some((_, StoreError::Away(_))));
     let more_upkeep = match store.maintain(tick) {
-        Err(StoreError::Full(_)) => false,
+        Err(StoreError::Full(_) | StoreError::Away(_)) => false,
         other => other?,
     };
     Ok(Outcome { report: Report { pages, health: store.health() }, refused, more_upkeep })
@@ -73,6 +92,8 @@ impl Storage {
             more_upkeep: false,
             refusing: false,
             short_of_space: false,
+            lock: Lock::Trusted,
+            last_polled: Instant::now(),
         }
     }
 
@@ -82,11 +103,14 @@ impl Storage {
 
     /// Starts the next job, if one is due. Returns when to call again, unless a job ends first.
     pub(super) fn advance(&mut self, now: Moment) -> Option<Moment> {
-        let tick = now >= self.next_tick;
+        let tick = now >= self.next_tick || self.lock == Lock::Doubted;
         let due = tick || self.more_upkeep || (self.batch.is_some() && !self.refusing);
         if let Some(mut store) = self.store.take_if(|_| due) {
             if tick {
                 self.next_tick = now + TICK;
+            }
+            if self.lock == Lock::Doubted {
+                self.lock = Lock::BeingChecked;
             }
             let (env, batch) = (self.env.clone(), self.batch.take());
             self.job = Some(Box::pin(async move {
@@ -102,14 +126,24 @@ impl Storage {
 
     /// Ready when a job ends. A job starts at its first poll.
     pub(super) fn poll(&mut self, context: &mut Context<'_>) -> Poll<Result<Report, StoreError>> {
+        let now = Instant::now();
+        if now - std::mem::replace(&mut self.last_polled, now) >= STANDSTILL {
+            self.lock = Lock::Doubted;
+        }
         let Some(job) = &mut self.job else { return Poll::Pending };
         let (store, outcome) = ready!(job.as_mut().poll(context));
         (self.job, self.store) = (None, Some(store));
         let Outcome { report, refused, more_upkeep } = outcome?;
         (self.more_upkeep, self.refusing) = (more_upkeep, refused.is_some());
-        let short_of_space = self.refusing || report.health.low_on_space;
+        if self.lock == Lock::BeingChecked {
+            self.lock = Lock::Trusted;
+        }
+        // A store that is away says so itself.
+        let short_of_space = matches!(refused, Some((_, StoreError::Full(_)))) || report.health.low_on_space;
         match (std::mem::replace(&mut self.short_of_space, short_of_space), &refused) {
-            (false, Some((_, cause))) => warn!("nothing more is confirmed until there is room: {cause}"),
+            (false, Some((_, StoreError::Full(cause)))) => {
+                warn!("nothing more is confirmed until there is room: {cause}");
+            }
             (false, None) if short_of_space => warn!("the disk is full: producers wait until there is room"),
             (true, None) if !short_of_space => info!("the disk has room again"),
             _ => {}
@@ -118,6 +152,11 @@ impl Storage {
             self.submit(batch);
         }
         Poll::Ready(Ok(report))
+    }
+
+    /// While this is so, the node may have been replaced, and must hear nobody.
+    pub(super) fn doubts_lock(&self) -> bool {
+        self.lock != Lock::Trusted
     }
 
     pub(super) fn is_refusing(&self) -> bool {

@@ -1,8 +1,13 @@
-//! What every kind of store must do while it is open.
+//! What every kind of store must do.
+//!
+//! Memory and the journal are always tested. So is the database at `FERRYMQ_TEST_DATABASE`, if that is set to a URL,
+//! as `tests/interop` does.
+
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use proptest::prelude::*;
 
-use super::model::{Model, add, add_at, at, changes, elaborate, message, plain, remove, seeded};
+use super::model::{Model, add, add_at, at, changes, elaborate, message, plain, put, remove, seeded};
 use super::*;
 use crate::env::{RealDisk, SimulatedDisk};
 
@@ -16,20 +21,54 @@ fn journals(folder: &std::path::Path) -> [StoreSettings; 2] {
     })
 }
 
-fn simulated_stores() -> [Box<dyn Store>; 3] {
-    let [one, several] = journals("data".as_ref());
-    [StoreSettings::Memory, one, several].map(|settings| {
-        let (store, recovered) = open(Arc::new(SimulatedDisk::new(1)), &settings, &NodeName::new("a")).unwrap();
+/// Tables that no other test uses.
+fn test_database() -> Option<StoreSettings> {
+    static MADE: AtomicU32 = AtomicU32::new(0);
+    std::env::var_os("FERRYMQ_TEST_DATABASE")?;
+    let prefix = format!("conformance_{}_{}_", std::process::id(), MADE.fetch_add(1, Ordering::Relaxed));
+    let text =
+        format!("nodes: {{a: {{store: {{kind: sql, url: '${{FERRYMQ_TEST_DATABASE}}', table_prefix: {prefix}}}}}}}");
+    crate::topology::Topology::parse(&text, "test".as_ref()).unwrap().nodes.into_values().next().map(|node| node.store)
+}
+
+/// Opens one store, as the node of this name.
+type Opener = Box<dyn Fn(&str) -> Result<(Box<dyn Store>, Recovered), StoreError>>;
+
+fn opener(disk: Arc<dyn Disk>, settings: StoreSettings) -> Opener {
+    Box::new(move |node| open(disk.clone(), &settings, &NodeName::new(node)))
+}
+
+/// None of them is on the real disk.
+fn durable_stores() -> impl Iterator<Item = Opener> {
+    let kinds = journals("data".as_ref()).into_iter().chain(test_database());
+    kinds.map(|settings| opener(Arc::new(SimulatedDisk::new(1)), settings))
+}
+
+fn simulated_stores() -> impl Iterator<Item = Box<dyn Store>> {
+    durable_stores().chain([opener(Arc::new(RealDisk), StoreSettings::Memory)]).map(|open| {
+        let (store, recovered) = open("a").unwrap();
         assert_eq!(recovered, Recovered::default());
         store
     })
 }
 
 fn on_every_store(test: impl Fn(&mut dyn Store)) {
-    simulated_stores().into_iter().for_each(|mut store| test(&mut *store));
+    simulated_stores().for_each(|mut store| test(&mut *store));
     let folder = tempfile::tempdir().unwrap();
     for settings in journals(folder.path()) {
         test(&mut *open(Arc::new(RealDisk), &settings, &NodeName::new("a")).unwrap().0);
+    }
+}
+
+/// Writes each batch to a store that was just opened, and has all that was written before.
+fn reopen_between(open: &Opener, mut next_batch: impl FnMut(&Model) -> Option<Vec<Op>>) {
+    let mut model = Model::default();
+    loop {
+        let (mut store, recovered) = open("a").unwrap();
+        assert!(Model::of(&mut *store, recovered).unwrap() == model, "the store differs from the model");
+        let Some(batch) = next_batch(&model) else { return };
+        store.write(&batch, true).unwrap();
+        model.apply(&batch);
     }
 }
 
@@ -91,7 +130,7 @@ fn a_vacant_place_ignores_changes_and_can_be_used_again() {
 fn messages_of_every_size_come_back_whole() {
     on_every_store(|store| {
         let batch: Vec<Op> =
-            (0..).zip([0, 1, 300 << 10, 7, 2 << 20, 128 << 10]).map(|(n, size)| add(1, n, size)).collect();
+            (0..).zip([0, 1, 300 << 10, 7, 9 << 20, 128 << 10]).map(|(n, size)| add(1, n, size)).collect();
         store.write(&batch, true).unwrap();
         let mut model = Model::default();
         model.apply(&batch);
@@ -103,14 +142,48 @@ fn messages_of_every_size_come_back_whole() {
 fn the_index_gives_its_memory_back() {
     on_every_store(|store| {
         store.write(&Vec::from_iter((0..1000).map(|n| add_at(&[at(1, n), at(2, n)], 0))), false).unwrap();
-        assert!(store.health().index_bytes >= 2000 * 24);
+        // A database keeps the index itself.
+        let index_bytes = store.health().index_bytes;
+        assert!(index_bytes >= 2000 * 24 || (index_bytes == 0 && test_database().is_some()));
         store.write(&Vec::from_iter((0..1000).flat_map(|n| [remove(1, n), remove(2, n)])), false).unwrap();
         assert_eq!(store.health(), Health::default());
     });
 }
 
+#[test]
+fn long_queues_and_many_or_large_records_outlive_the_process() {
+    for open in durable_stores() {
+        let messages = (0..21_000).map(|n| add_at(&[at(1, n), at(u64::MAX, 2 * n)], 0));
+        let records = (0..2500).map(|n| put(&format!("key {n}"), "value"));
+        let large = put(&"long key".repeat(1000), &"long value".repeat(60_000));
+        let scattered = (0..21_000).step_by(7).flat_map(|n| [remove(1, n), remove(u64::MAX, n)]);
+        let mut batches = [messages.chain(records).chain([large]).collect(), scattered.collect()].into_iter();
+        reopen_between(&open, |_| batches.next());
+    }
+}
+
+#[test]
+fn a_store_has_one_process_at_a_time_and_one_node_for_ever() {
+    for open in durable_stores() {
+        let (mut store, _) = open("a").unwrap();
+        store.write(&[add(1, 0, 10)], true).unwrap();
+        assert!(matches!(open("a"), Err(StoreError::Locked(_))));
+        drop(store);
+        assert!(matches!(open("other"), Err(StoreError::Fatal(cause)) if cause.contains("other")));
+        assert_eq!(positions(&mut *open("a").unwrap().0, 1, 0..9, 0), [0]);
+    }
+}
+
 proptest! {
     #![proptest_config(seeded(16))]
+
+    #[test]
+    fn a_store_opens_as_it_was_left(steps in prop::collection::vec(changes(), 1..8)) {
+        for open in durable_stores() {
+            let (mut steps, mut serial) = (steps.iter(), 0);
+            reopen_between(&open, |model| Some(model.batch(steps.next()?, &mut serial)));
+        }
+    }
 
     #[test]
     fn a_store_reads_as_the_model_does(steps in prop::collection::vec((changes(), any::<bool>()), 1..120)) {

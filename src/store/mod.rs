@@ -9,6 +9,8 @@ mod journal;
 mod memory;
 #[cfg(test)]
 mod model;
+#[cfg(any(feature = "postgres", feature = "mysql"))]
+mod sql;
 pub(crate) mod transfer;
 mod walk;
 
@@ -28,6 +30,7 @@ use crate::env::Disk;
 use crate::identity::NodeName;
 use crate::message::Message;
 use crate::topology::StoreSettings;
+use crate::topology::sql::SqlSettings;
 
 /// A stored queue. It exists while it holds a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -113,6 +116,13 @@ pub(crate) enum StoreError {
     /// Nothing of the batch was applied. The same batch may be offered again.
     #[error("{0}")]
     Full(String),
+    /// The database cannot be used for now. After a write, the same batch must be offered next: it is applied once.
+    #[error("{0}")]
+    #[cfg_attr(not(any(feature = "postgres", feature = "mysql")), expect(dead_code, reason = "a driver makes it"))]
+    Away(String),
+    /// Another process has the store open. Nothing was touched.
+    #[error("{0}")]
+    Locked(String),
     /// The store cannot be opened, or be trusted any further. The text names the file and the cause.
     #[error("{0}")]
     Fatal(String),
@@ -142,12 +152,24 @@ pub(crate) fn open(
 ) -> Result<(Box<dyn Store>, Recovered), StoreError> {
     match settings {
         StoreSettings::Memory => Ok((Box::new(MemoryStore::default()), Recovered::default())),
+        #[cfg(any(feature = "postgres", feature = "mysql"))]
+        StoreSettings::Sql(settings) => sql::open(settings, node),
+        #[cfg(not(any(feature = "postgres", feature = "mysql")))]
+        StoreSettings::Sql(settings) => Err(StoreError::Fatal(settings.missing_driver())),
         // When to sync is the caller's decision.
         StoreSettings::Journal { path, options, sync: _ } => {
             let (journal, recovered) = Journal::open(disk, path, options, node)?;
             Ok((Box::new(journal), recovered))
         }
     }
+}
+
+/// The statements that make an SQL store's tables.
+pub(crate) fn sql_schema(settings: &SqlSettings) -> Result<String, StoreError> {
+    #[cfg(any(feature = "postgres", feature = "mysql"))]
+    return sql::schema(settings);
+    #[cfg(not(any(feature = "postgres", feature = "mysql")))]
+    Err(StoreError::Fatal(settings.missing_driver()))
 }
 
 impl Recovered {

@@ -5,11 +5,11 @@ use std::path::{Component, Path, PathBuf};
 
 use serde::Deserialize;
 
-use super::Topology;
 use super::links::{self, LinkEntry};
 use super::nodes::{self, NodeEntry};
 use super::rules::{self, RuleEntry};
 use super::users::{self, AccessEntry, LoginsEntry, UserEntry};
+use super::{StoreSettings, Topology};
 use crate::yaml::{self, Error, FileError, Spanned, Variables};
 
 /// What `ferrymq run` runs when it is given no file.
@@ -53,10 +53,16 @@ impl Topology {
     }
 
     /// Loads a production file with none of its secrets at hand. An address, a path or a part of a login that needs
-    /// an unset variable becomes a placeholder.
+    /// an unset variable becomes a placeholder. A journal, which makes the same promises, stands in for a database.
     pub(crate) fn load_for_simulation(path: &Path) -> Result<Self, FileError> {
         let file = yaml::parse_with::<File>(&yaml::read_text(path)?, &mut Placeholders { made: 0 });
-        file.and_then(|file| file.resolve(path)).map_err(|error| error.in_file(path))
+        let mut topology = file.and_then(|file| file.resolve(path)).map_err(|error| error.in_file(path))?;
+        for (name, node) in &mut topology.nodes {
+            if matches!(node.store, StoreSettings::Sql(_)) {
+                node.store = StoreSettings::default_journal(name.as_str(), node.limits.memory);
+            }
+        }
+        Ok(topology)
     }
 
     /// One node on ActiveMQ's ports, on loopback, with its journal in `./data`.
@@ -116,6 +122,8 @@ impl Variables for Placeholders {
             "address" | "bind" | "dial" => Some(format!("unset-{number}.invalid:7400")),
             "listen" | "admin" => Some(format!("127.0.0.1:{number}")),
             "mesh" | "certs" | "path" | "archive" => Some(format!("unset-{number}")),
+            "url" => Some(format!("postgres://unset@unset-{number}.invalid/unset")),
+            "table_prefix" => Some(format!("unset_{number}")),
             _ if SECURITY_KEYS.split(' ').any(|known| known == key) => Some(format!("unset-{number}")),
             "subject" | "bind_dn" | "user_base" | "group_base" => Some(format!("CN=unset-{number}")),
             "servers" => Some("ldaps://unset.invalid".to_owned()),

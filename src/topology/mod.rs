@@ -12,6 +12,7 @@ mod nodes;
 mod policy;
 mod rules;
 mod security;
+pub(crate) mod sql;
 mod store;
 mod subject;
 #[cfg(test)]

@@ -66,7 +66,7 @@ pub(super) fn resolve(
 ) -> Result<Nodes, Error> {
     // A bad default is an error even while every node overrides it.
     defaults.limits.resolve(&LimitsEntry::default())?;
-    defaults.store.resolve(&StoreEntry::default(), "", folder, u64::MAX)?;
+    defaults.store.check_as_defaults(folder)?;
 
     if let Some(url) = &defaults.advertise {
         return Err(url.error("`advertise` is one node's address, so it cannot be a default"));

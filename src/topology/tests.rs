@@ -142,7 +142,7 @@ fn an_invalid_node_gets_its_line_and_cause() {
         ("c: {listen: 'ws://localhost:1'}", "`ws://` is not supported by this version"),
         ("c: {listen: 'tcp://localhost:1?password=secret'}", "`password` is not supported by this version"),
         ("c: {tls: {password: secret}}", "needs either a `keystore`"),
-        ("c: {store: {kind: sql, url: secret}}", "`sql` store is not supported by this version"),
+        ("c: {store: {kind: sql, url: secret}}", "`url` starts with postgres://"),
         ("c: {store: {kind: jurnal}}", "did you mean `journal`?"),
         ("c: {store: {sync: alwys}}", "did you mean `always`?"),
         ("c: {store: {kind: memory, sync: never}}", "has no `sync`"),

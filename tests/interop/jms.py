@@ -1,7 +1,7 @@
 """Runs the cases in clients/java, which use ActiveMQ's own Java client, in one long-lived JVM.
 
 A case is a `public void` method of a subclass of `Case`. Each request and answer is one line: we name a
-case and its settings; Java may ask us to `kill` or `start` a node, and ends with `pass` or `fail`.
+case and its settings; Java may ask us to `kill`, `start` or `disturb` a node, and ends with `pass` or `fail`.
 """
 
 from __future__ import annotations
@@ -93,7 +93,7 @@ class Java:
             print(*request, sep="\t", file=jvm.stdin, flush=True)
             while True:
                 word, _, detail = jvm.stdout.readline().strip().partition(" ")
-                if word not in ("kill", "start"):
+                if word not in ("kill", "start", "disturb"):
                     return word, detail
                 getattr(mesh, word)(detail)
                 print("done", file=jvm.stdin, flush=True)

@@ -2,6 +2,7 @@
 
 BROKER picks the product: `ferrymq` (the default) or `activemq` (Debian's package, the reference).
 FERRYMQ names the program (default: the project's target/release/ferrymq).
+STORE puts every node whose case asks for no particular store on `postgres` or `mariadb`.
 """
 
 from __future__ import annotations
@@ -22,10 +23,12 @@ from typing import Any, Self
 import yaml
 
 import activemq_config
+import databases
 from relay import Relay, TcpRelay, UdpRelay
 
 HOST = "127.0.0.1"
 BROKER = os.environ.get("BROKER", "ferrymq")
+STORE = os.environ.get("STORE", "journal")
 RELEASE_BUILD = Path(__file__).resolve().parents[2] / "target" / "release" / "ferrymq"
 FERRYMQ = str(Path(os.environ.get("FERRYMQ") or RELEASE_BUILD).resolve())
 
@@ -85,6 +88,7 @@ class Mesh:
     ) -> None:
         self.broker = broker
         self._down = down.split()
+        self._database: databases.Database | None = None
         self.dir = Path(tempfile.mkdtemp(prefix="mesh-"))
         self.nodes = {name: Node(name) for name in nodes.split()}
         self.relays: dict[frozenset[str], Relay] = {}
@@ -100,6 +104,9 @@ class Mesh:
 
     def _node_entry(self, node: Node, extra: dict[str, Any]) -> dict[str, Any]:
         store = {"kind": "journal", "path": f"data/{node.name}"} | extra.get("store", {})
+        if STORE != "journal" and "store" not in extra:
+            self._database = databases.shared(STORE, free_port)
+            store |= self._database.store()
         if store["kind"] != "journal":
             del store["path"]
         listen = [f"tcp://{HOST}:{node.openwire}", f"tcp://{HOST}:{node.stomp}"]
@@ -139,7 +146,15 @@ class Mesh:
         if os.environ.get("KEEP"):
             print(f"logs and stores kept in {self.dir}")
         else:
+            for name in self.topology["nodes"]:
+                self.wipe(name)
             shutil.rmtree(self.dir, ignore_errors=True)
+
+    def wipe(self, name: str) -> None:
+        """Destroys the store of a node that is down."""
+        if self._database:
+            self._database.drop(self.topology["nodes"][name]["store"]["table_prefix"])
+        shutil.rmtree(self.dir / "data" / name, ignore_errors=True)
 
     def command(self, name: str) -> list[str]:
         if self.broker == "activemq":

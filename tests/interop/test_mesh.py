@@ -1,7 +1,6 @@
 """Queues and topics across links: routing, demand, faults and isolation (G1 to G6)."""
 
 import contextlib
-import shutil
 import time
 
 import pytest
@@ -457,7 +456,7 @@ def test_a_node_that_returns_with_an_empty_store_is_not_mistaken_for_its_old_sel
             mesh.send("a", "/queue/orders", numbered(100, "old"))
             expect(numbered(100, "old"), consumer)
         mesh.kill(wiped)
-        shutil.rmtree(mesh.dir / "data" / wiped)
+        mesh.wipe(wiped)
         mesh.start(wiped)
         mesh.send("a", "/queue/orders", numbered(10, "new"))
         expect(numbered(10, "new"), mesh.consumer("b", "/queue/orders"))

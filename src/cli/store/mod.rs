@@ -2,6 +2,7 @@
 
 mod inspect;
 mod repair;
+mod schema;
 mod transfer;
 
 use std::path::PathBuf;
@@ -40,6 +41,8 @@ pub(super) enum StoreCommand {
         #[arg(long, value_name = "EXPORT")]
         from: PathBuf,
     },
+    /// Print the statements that make an SQL store's tables, for a DBA
+    Schema(Which),
 }
 
 #[derive(Args)]
@@ -73,6 +76,7 @@ pub(super) fn store(command: StoreCommand) -> Result<(), Failure> {
         StoreCommand::Repair(which) => repair::repair(&which.find()?),
         StoreCommand::Export { which, to } => transfer::export(&which.find()?, &to),
         StoreCommand::Import { which, from } => transfer::import(&which.find()?, &from),
+        StoreCommand::Schema(which) => schema::schema(&which.find()?),
     }
 }
 

@@ -108,7 +108,9 @@ impl Folder {
     pub(super) fn lock(&self) -> Result<Box<dyn DiskLock>, StoreError> {
         let path = self.path.join(LOCK);
         self.disk.lock(&path).map_err(|error| match error.kind() {
-            ErrorKind::WouldBlock => fatal(&path, "is locked: another process is using this store"),
+            ErrorKind::WouldBlock => {
+                StoreError::Locked(format!("{path:?} is locked: another process is using this store"))
+            }
             _ => failed(&path, "lock", &error),
         })
     }

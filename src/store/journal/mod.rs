@@ -31,10 +31,10 @@ mod tests;
 mod upkeep;
 
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use self::folder::Folder;
+use self::folder::{Folder, LOCK};
 pub(crate) use self::offline::{ReadOnlyJournal, Space, repair};
 use self::parts::Parts;
 pub(crate) use self::repair::Repair;
@@ -51,6 +51,7 @@ pub(super) struct Journal {
     /// The first fatal error. Memory and disk may disagree since, so nothing more is done.
     failure: Option<String>,
     lock: Box<dyn DiskLock>,
+    lock_path: PathBuf,
 }
 
 /// What follows each report of damage.
@@ -73,19 +74,24 @@ impl Journal {
         let (mut parts, coverage) = recovery::recover(&home, options)?;
         // A wrong path is better found now than at the first message. On a full disk, that message tries again.
         for (name, _) in options.named_journals() {
-            if let Err(fatal @ StoreError::Fatal(_)) = parts.side(name) {
-                return Err(fatal);
+            if let Err(error @ (StoreError::Fatal(_) | StoreError::Locked(_))) = parts.side(name) {
+                return Err(error);
             }
         }
         let (recovered, upkeep) = (parts.state.recovered(), Upkeep::new(&parts, coverage));
-        Ok((Self { parts, upkeep, failure: None, lock }, recovered))
+        Ok((Self { parts, upkeep, failure: None, lock, lock_path: path.join(LOCK) }, recovered))
+    }
+
+    fn check_lock(&self) -> Result<(), StoreError> {
+        let lost = |cause| StoreError::Fatal(format!("the node has lost its lock on {:?}: {cause}", self.lock_path));
+        self.lock.check().map_err(lost)
     }
 
     fn unless_failed<T>(&mut self, call: impl FnOnce(&mut Self) -> Result<T, StoreError>) -> Result<T, StoreError> {
         if let Some(failure) = &self.failure {
             return Err(StoreError::Fatal(failure.clone()));
         }
-        call(self).inspect_err(|error| {
+        self.check_lock().and_then(|()| call(self)).inspect_err(|error| {
             if let StoreError::Fatal(failure) = error {
                 self.failure = Some(failure.clone());
             }
@@ -95,7 +101,7 @@ impl Journal {
 
 impl Store for Journal {
     fn write(&mut self, batch: &[Op], sync: bool) -> Result<(), StoreError> {
-        self.unless_failed(|journal| journal.parts.write(batch, sync))
+        self.unless_failed(|journal| journal.parts.write(batch, sync).and_then(|()| journal.check_lock()))
     }
 
     fn read(&mut self, queue: QueueId, positions: Range<Position>, budget: u64) -> Result<Vec<Loaded>, StoreError> {
@@ -114,8 +120,6 @@ impl Store for Journal {
 impl Drop for Journal {
     fn drop(&mut self) {
         // If this fails, the journal is as after a crash: nothing is lost.
-        if self.lock.check().is_ok() {
-            drop(self.unless_failed(|journal| journal.upkeep.close(&mut journal.parts)));
-        }
+        drop(self.unless_failed(|journal| journal.upkeep.close(&mut journal.parts)));
     }
 }

@@ -219,7 +219,8 @@ fn a_failed_sync_is_fatal_and_never_tried_again() {
 #[test]
 fn a_store_has_one_user_at_a_time() {
     let rig = Rig::new(4096);
-    assert_eq!(fatal(open(&rig.disk, &rig.options)), "\"data/lock\" is locked: another process is using this store");
+    let Err(StoreError::Locked(cause)) = open(&rig.disk, &rig.options) else { panic!("it is locked") };
+    assert_eq!(cause, "\"data/lock\" is locked: another process is using this store");
     drop(rig.journal);
     open(&rig.disk, &rig.options).unwrap();
 }

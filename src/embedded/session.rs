@@ -1,0 +1,125 @@
+//! The broker's side of one producer or consumer. It has no task: whoever waits on it reads its outputs.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use smol_str::{SmolStr, format_smolstr};
+use tokio::runtime::Handle;
+use tokio::sync::mpsc;
+
+use super::Error;
+use crate::broker::api::{Action, Command, Delivery, Output, SessionId, Token};
+use crate::env::Env;
+use crate::protocol::ClientEvent;
+
+/// Sockets' sessions are numbered from 1.
+const FIRST_SESSION: u64 = 1 << 63;
+
+pub(super) struct Sessions {
+    pub(super) env: Env,
+    pub(super) message_size: u64,
+    events: mpsc::Sender<ClientEvent>,
+    next: AtomicU64,
+}
+
+pub(super) struct Session {
+    id: SessionId,
+    /// Unique in the mesh.
+    pub(super) connection: SmolStr,
+    events: mpsc::Sender<ClientEvent>,
+    outputs: mpsc::UnboundedReceiver<Vec<Output>>,
+    runtime: Handle,
+    unanswered: usize,
+    /// The first refusal of the current request.
+    refusal: Option<Error>,
+    /// Why the node has ended the session's consumer.
+    pub(super) dismissal: Option<Error>,
+    /// The prefetch and the broker's delivery window bound these.
+    pub(super) deliveries: VecDeque<Delivery>,
+}
+
+impl Sessions {
+    pub(super) fn new(env: Env, events: mpsc::Sender<ClientEvent>, message_size: u64) -> Self {
+        Self { env, message_size, events, next: AtomicU64::new(FIRST_SESSION) }
+    }
+
+    pub(super) async fn open(&self, client_id: Option<SmolStr>) -> Result<Session, Error> {
+        let id = SessionId(self.next.fetch_add(1, Ordering::Relaxed));
+        let connection = format_smolstr!("ID:{:016x}", u64::from_be_bytes(self.env.random()));
+        let (sender, outputs) = mpsc::unbounded_channel();
+        self.events.send(ClientEvent::Opened { session: id, outputs: sender }).await.map_err(|_| Error::Stopped)?;
+        let mut session = Session {
+            id,
+            connection: connection.clone(),
+            events: self.events.clone(),
+            outputs,
+            runtime: Handle::current(),
+            unanswered: 0,
+            refusal: None,
+            dismissal: None,
+            deliveries: VecDeque::new(),
+        };
+        session.request([Action::Connect { connection, client_id }]).await?;
+        Ok(session)
+    }
+}
+
+impl Session {
+    /// Waits until every action has taken effect durably, or was refused. If this is cancelled, the next request
+    /// waits for the answers first, which bounds what a session has under way.
+    pub(super) async fn request(&mut self, actions: impl IntoIterator<Item = Action>) -> Result<(), Error> {
+        self.await_answers().await?;
+        self.refusal = None;
+        let commands = actions.into_iter().map(|action| Command { action, confirm: Some(Token(SmolStr::default())) });
+        let commands = Vec::from_iter(commands);
+        let count = commands.len();
+        self.pass(commands).await?;
+        self.unanswered = count;
+        self.await_answers().await?;
+        self.refusal.take().map_or(Ok(()), Err)
+    }
+
+    pub(super) async fn tell(&mut self, action: Action) -> Result<(), Error> {
+        self.pass(vec![Command { action, confirm: None }]).await
+    }
+
+    async fn pass(&self, commands: Vec<Command>) -> Result<(), Error> {
+        self.events.send(ClientEvent::Commands { session: self.id, commands }).await.map_err(|_| Error::Stopped)
+    }
+
+    async fn await_answers(&mut self) -> Result<(), Error> {
+        while self.unanswered > 0 {
+            self.listen().await?;
+        }
+        Ok(())
+    }
+
+    /// Takes in the broker's next outputs. Safe to cancel.
+    pub(super) async fn listen(&mut self) -> Result<(), Error> {
+        for output in self.outputs.recv().await.ok_or(Error::Stopped)? {
+            match output {
+                Output::Deliver(delivery) => self.deliveries.push_back(delivery),
+                Output::Confirmed(_) => self.unanswered -= 1,
+                Output::Refused(Some(_), refusal) => {
+                    self.unanswered -= 1;
+                    self.refusal.get_or_insert(Error::Refused(refusal.to_string()));
+                }
+                Output::Refused(None, refusal) => self.dismissal = Some(Error::Refused(refusal.to_string())),
+                // The others answer what only a socket's session asks.
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        if let Err(mpsc::error::TrySendError::Full(ended)) =
+            self.events.try_send(ClientEvent::Ended { session: self.id })
+        {
+            let events = self.events.clone();
+            self.runtime.spawn(async move { drop(events.send(ended).await) });
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! Waits until this process may be the node. See `docs/standby.md`.
+
+use std::io::ErrorKind;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+use tracing::{info, warn};
+
+use super::{NodeConfig, NodeError};
+use crate::env::Env;
+use crate::identity::NodeName;
+use crate::link::LinkError;
+use crate::store::{self, Recovered, Store, StoreError};
+use crate::topology::StoreSettings;
+
+const LOCK_RETRY: Duration = Duration::from_millis(100);
+const RETRY: Duration = Duration::from_secs(1);
+
+/// A database that starts together with its node gets this long. After that, its address is more likely wrong.
+const FIRST_CONTACT_LIMIT: Duration = Duration::from_secs(20);
+
+pub(super) type Opened = (Box<dyn Store>, Recovered);
+
+pub(super) struct Standby {
+    env: Env,
+    settings: StoreSettings,
+    name: NodeName,
+    started: Instant,
+    has_seen_master: bool,
+    /// What the log last said that the process is waiting for.
+    awaited: String,
+}
+
+impl Standby {
+    pub(super) fn new(env: Env, config: &NodeConfig) -> Self {
+        let (settings, name) = (config.topology.nodes[&config.name].store.clone(), config.name.clone());
+        Self { env, settings, name, started: Instant::now(), has_seen_master: false, awaited: String::new() }
+    }
+
+    pub(super) async fn open_store(&mut self) -> Result<Opened, StoreError> {
+        let mut has_waited = false;
+        loop {
+            let (disk, settings, name) = (self.env.disk(), self.settings.clone(), self.name.clone());
+            match self.env.blocking(move || store::open(disk, &settings, &name)).await {
+                Err(StoreError::Locked(cause)) => {
+                    (self.has_seen_master, has_waited) = (true, true);
+                    if self.is_news(&cause) {
+                        info!("waiting as a standby, with no port open: {cause}");
+                    }
+                    sleep(LOCK_RETRY).await;
+                }
+                Err(StoreError::Away(cause))
+                    if self.has_seen_master || self.started.elapsed() < FIRST_CONTACT_LIMIT =>
+                {
+                    self.pause(&cause).await;
+                }
+                Ok(opened) if has_waited => {
+                    info!("the store is free: taking over");
+                    return Ok(opened);
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// Pauses if another try at starting may overcome `error`, and otherwise returns it.
+    pub(super) async fn outwait(&mut self, error: NodeError) -> Result<(), NodeError> {
+        // A master on this machine can lose its lock before it has closed its ports.
+        match &error {
+            NodeError::Listen { cause, .. } | NodeError::Link(LinkError::InUse { cause, .. })
+                if self.has_seen_master && cause.kind() == ErrorKind::AddrInUse =>
+            {
+                self.pause(&error.to_string()).await;
+            }
+            // A database is never full, only away, and the store has logged why.
+            NodeError::DiskFull if matches!(self.settings, StoreSettings::Sql(_)) => sleep(RETRY).await,
+            _ => return Err(error),
+        }
+        Ok(())
+    }
+
+    async fn pause(&mut self, cause: &str) {
+        if self.is_news(cause) {
+            warn!("waiting to start: {cause}");
+        }
+        sleep(RETRY).await;
+    }
+
+    fn is_news(&mut self, cause: &str) -> bool {
+        std::mem::replace(&mut self.awaited, cause.to_owned()) != cause
+    }
+}

@@ -1,0 +1,54 @@
+//! The net effect of a batch, so that each kind of change takes one statement and their order is free.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use bytes::Bytes;
+
+use crate::message::Message;
+use crate::store::{History, Op, Place};
+
+#[derive(Default)]
+pub(super) struct Changes<'a> {
+    /// Emptied of what earlier batches put there, before anything is added.
+    pub(super) vacated: BTreeSet<Place>,
+    /// Places that earlier batches filled.
+    pub(super) updated: BTreeMap<Place, History>,
+    /// With the index of the message in `bodies`.
+    pub(super) added: BTreeMap<Place, (usize, History)>,
+    /// The messages that are still queued at the batch's end, by the index of the op that added them.
+    pub(super) bodies: BTreeMap<usize, &'a Message>,
+    /// None deletes.
+    pub(super) records: BTreeMap<&'a Bytes, Option<&'a Bytes>>,
+}
+
+impl<'a> Changes<'a> {
+    pub(super) fn of(batch: &'a [Op]) -> Self {
+        let mut changes = Self::default();
+        for (index, op) in batch.iter().enumerate() {
+            match op {
+                Op::Add { message, history, places } => {
+                    changes.bodies.insert(index, message);
+                    for place in places {
+                        changes.updated.remove(place);
+                        changes.added.insert(*place, (index, *history));
+                    }
+                }
+                Op::Update { place, history } => match changes.added.get_mut(place) {
+                    Some((_, added)) => *added = *history,
+                    None => drop(changes.updated.insert(*place, *history)),
+                },
+                Op::Remove { place } => {
+                    changes.updated.remove(place);
+                    if changes.added.remove(place).is_none() {
+                        changes.vacated.insert(*place);
+                    }
+                }
+                Op::Put { key, value } => drop(changes.records.insert(key, Some(value))),
+                Op::Delete { key } => drop(changes.records.insert(key, None)),
+            }
+        }
+        let queued: BTreeSet<usize> = changes.added.values().map(|&(index, _)| index).collect();
+        changes.bodies.retain(|index, _| queued.contains(index));
+        changes
+    }
+}

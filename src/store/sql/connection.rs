@@ -1,0 +1,115 @@
+//! What the store needs of a database's driver. Every call blocks, for a bounded time.
+
+use std::fmt::Display;
+use std::time::Duration;
+
+use tokio::runtime::{Builder, Runtime};
+
+use crate::printable::Printable;
+
+/// No statement carries more than a few MiB. This is below the time that a node has to stop in.
+const STATEMENT_LIMIT: Duration = Duration::from_secs(15);
+
+pub(super) trait Connection: Send {
+    /// Runs statements that `;` separates, up to the first that fails.
+    fn execute(&mut self, statements: &str) -> Result<(), Fault>;
+
+    /// Each column is a `BIGINT` or holds bytes.
+    fn query(&mut self, statement: &str) -> Result<Vec<Row>, Fault>;
+}
+
+/// After any of these but `NoTable`, the connection is of no more use.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Fault {
+    /// The network or the server failed, or the server is out of something.
+    #[error("{0}")]
+    Lost(String),
+    #[error("no answer within {} seconds", STATEMENT_LIMIT.as_secs())]
+    Silent,
+    /// The login or TLS failed.
+    #[error("{0}")]
+    Denied(String),
+    #[error("{0}")]
+    NoTable(String),
+    /// Trying again cannot help.
+    #[error("{0}")]
+    Final(String),
+}
+
+impl Fault {
+    /// Sorts a server's error by its SQLSTATE, whose classes are standard.
+    pub(super) fn of_server(state: &str, message: &str) -> Self {
+        let text = format!("{} (SQLSTATE {})", Printable(message), Printable(state));
+        match state.as_bytes() {
+            b"42P01" | b"42S02" => Self::NoTable(text),
+            [b'2', b'8', ..] | [b'3', b'D', ..] => Self::Denied(text),
+            [b'0', b'A', ..] | [b'2', b'1'..=b'3', ..] | [b'3', b'F', ..] | [b'4', b'2', ..] => Self::Final(text),
+            _ => Self::Lost(text),
+        }
+    }
+
+    pub(super) fn damaged(what: impl Display) -> Self {
+        Self::Final(format!("the store is damaged: {what}"))
+    }
+}
+
+pub(super) enum Cell {
+    Number(i64),
+    Bytes(Vec<u8>),
+    Other,
+}
+
+/// Read from left to right.
+pub(super) struct Row(pub(super) std::vec::IntoIter<Cell>);
+
+impl Row {
+    pub(super) fn number<T: TryFrom<i64>>(&mut self) -> Result<T, Fault> {
+        let number = match self.0.next() {
+            Some(Cell::Number(number)) => Some(number),
+            // MySQL answers in text.
+            Some(Cell::Bytes(digits)) => str::from_utf8(&digits).ok().and_then(|digits| digits.parse().ok()),
+            _ => None,
+        };
+        number.and_then(|number| number.try_into().ok()).ok_or_else(|| Fault::damaged("a column lacks its number"))
+    }
+
+    pub(super) fn bytes(&mut self) -> Result<Vec<u8>, Fault> {
+        match self.0.next() {
+            Some(Cell::Bytes(bytes)) => Ok(bytes),
+            _ => Err(Fault::damaged("a column lacks its bytes")),
+        }
+    }
+}
+
+impl dyn Connection {
+    /// The answer to a query for one number.
+    pub(super) fn number(&mut self, statement: &str) -> Result<i64, Fault> {
+        self.query(statement)?.pop().ok_or_else(|| Fault::damaged("a row is missing"))?.number()
+    }
+}
+
+/// Runs one connection's driver on the caller's thread. Dropping it closes the socket, whatever was under way.
+pub(super) struct Reactor(Option<Runtime>);
+
+impl Reactor {
+    pub(super) fn new() -> Result<Self, Fault> {
+        let runtime = Builder::new_current_thread().enable_all().build();
+        runtime.map(|runtime| Self(Some(runtime))).map_err(|error| Fault::Lost(error.to_string()))
+    }
+
+    pub(super) fn runtime(&self) -> &Runtime {
+        self.0.as_ref().expect("it is taken only on drop")
+    }
+
+    pub(super) fn run<T>(&self, work: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
+        let limited = async { tokio::time::timeout(STATEMENT_LIMIT, work).await };
+        self.runtime().block_on(limited).unwrap_or(Err(Fault::Silent))
+    }
+}
+
+impl Drop for Reactor {
+    fn drop(&mut self) {
+        // A plain drop would panic within another runtime, which is where a node that fails drops its store.
+        self.0.take().into_iter().for_each(Runtime::shutdown_background);
+    }
+}

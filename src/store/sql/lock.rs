@@ -1,0 +1,147 @@
+//! Makes one process the store's only writer. See `docs/standby.md`.
+//!
+//! The lock is the database's own, and lasts as long as a session; the server ends a session that falls silent. A
+//! new master raises the epoch in the `node` table, and every batch checks it. The same row counts the batches, which
+//! settles whether a commit whose answer was lost took place.
+
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use super::connection::{Connection, Fault};
+use super::{Tables, schema};
+use crate::identity::NodeName;
+use crate::printable::Printable;
+
+/// How long one connection tries for the lock. It spares the server a standby's logins.
+const LOCK_WAIT: Duration = Duration::from_secs(1);
+const LOCK_POLL: Duration = Duration::from_millis(100);
+
+/// A restart of the database frees the lock. For this long after, it is left for the master, which tries each second.
+const HEAD_START_SECONDS: i64 = 4;
+
+/// What the `node` table holds while this process is the master.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Tenure {
+    pub(super) epoch: i64,
+    pub(super) batch: i64,
+}
+
+impl Tenure {
+    /// Counts a batch. Under any other tenure it puts NULL where none may be, so that the whole batch fails.
+    pub(super) fn fence(self, prefix: &str) -> String {
+        let Self { epoch, batch } = self;
+        format!("UPDATE {prefix}node SET batch = CASE WHEN epoch = {epoch} AND batch = {batch} THEN batch + 1 END")
+    }
+
+    /// Checks that this process is still the master, and returns the number of batches that are stored: ours, or
+    /// one more if a commit is in doubt.
+    pub(super) fn check(self, connection: &mut dyn Connection, tables: &Tables, in_doubt: bool) -> Result<i64, Fault> {
+        let row = connection.query(&format!("SELECT epoch, batch FROM {}node", tables.prefix))?.pop();
+        let mut row = row.ok_or_else(|| Fault::damaged(format_args!("{}node is empty", tables.prefix)))?;
+        self.compare(Self { epoch: row.number()?, batch: row.number()? }, in_doubt)
+    }
+
+    fn compare(self, stored: Self, in_doubt: bool) -> Result<i64, Fault> {
+        let cause = if stored.epoch > self.epoch {
+            "another process has taken over as this node"
+        } else if stored.epoch < self.epoch || stored.batch < self.batch {
+            "the database has lost commits that it confirmed, as a restored backup or a lagging replica does"
+        } else if stored.batch > self.batch + i64::from(in_doubt) {
+            "another process has written to the store"
+        } else {
+            return Ok(stored.batch);
+        };
+        Err(Fault::Final(cause.to_owned()))
+    }
+
+    /// As [`Self::check`] for a new connection, which it gives the lock.
+    pub(super) fn resume(
+        self,
+        connection: &mut (dyn Connection + 'static),
+        tables: &Tables,
+        in_doubt: bool,
+    ) -> Result<i64, Fault> {
+        // In this order: with the lock free, our earlier session has ended, and so has its transaction.
+        let locked = try_lock(connection, tables)?;
+        let batch = self.check(connection, tables, in_doubt)?;
+        if locked { Ok(batch) } else { Err(Fault::Lost("an earlier session still holds the lock".to_owned())) }
+    }
+}
+
+fn try_lock(connection: &mut (dyn Connection + 'static), tables: &Tables) -> Result<bool, Fault> {
+    Ok(connection.number(&(tables.dialect.try_lock)(&tables.prefix))? == 1)
+}
+
+/// Becomes the master, making the tables if there are none. Returns None if another process is the master.
+pub(super) fn take(
+    connection: &mut (dyn Connection + 'static),
+    tables: &Tables,
+    node: &NodeName,
+) -> Result<Option<Tenure>, Fault> {
+    let Tables { dialect, prefix } = tables;
+    // A store that will never be ours is refused at once, instead of being waited for.
+    let had_master = inspect(connection, prefix, node)?.is_some_and(|tenure| tenure.epoch > 0);
+    if had_master {
+        for _ in (dialect.uptime)(connection)?.max(0)..HEAD_START_SECONDS {
+            sleep(Duration::from_secs(1));
+            connection.execute("SELECT 1")?;
+        }
+    }
+    let deadline = Instant::now() + LOCK_WAIT;
+    while !try_lock(connection, tables)? {
+        if Instant::now() >= deadline {
+            return Ok(None);
+        }
+        sleep(LOCK_POLL);
+    }
+    if inspect(connection, prefix, node)?.is_none() {
+        connection.execute(schema::statements(dialect, prefix).trim_end()).map_err(|fault| match fault {
+            Fault::Final(cause) => {
+                Fault::Final(format!("cannot make the tables: {cause}; `ferrymq store schema` prints them for a DBA"))
+            }
+            other => other,
+        })?;
+    }
+    connection.execute(&format!("UPDATE {prefix}node SET epoch = epoch + 1, name = '{node}'"))?;
+    inspect(connection, prefix, node)?.ok_or_else(|| Fault::damaged(format_args!("{prefix}node is empty"))).map(Some)
+}
+
+/// Refuses a store of another version or node. Returns None if there is no store yet.
+fn inspect(connection: &mut dyn Connection, prefix: &str, node: &NodeName) -> Result<Option<Tenure>, Fault> {
+    // Alone, since another version may have other columns.
+    let version: i64 = match connection.query(&format!("SELECT version FROM {prefix}node")).map(|mut rows| rows.pop()) {
+        Ok(Some(mut row)) => row.number()?,
+        Ok(None) | Err(Fault::NoTable(_)) => return Ok(None),
+        Err(fault) => return Err(fault),
+    };
+    if version != schema::VERSION {
+        let known = schema::VERSION;
+        return Err(Fault::Final(format!("the schema has version {version}, and this FerryMQ knows only {known}")));
+    }
+    let rows = connection.query(&format!("SELECT name, epoch, batch FROM {prefix}node"))?;
+    let Some(mut row) = rows.into_iter().next() else { return Ok(None) };
+    let owner = row.bytes()?;
+    if !owner.is_empty() && owner != node.as_str().as_bytes() {
+        let owner = Printable(String::from_utf8_lossy(&owner));
+        let cure = "give each node its own database or `table_prefix`";
+        return Err(Fault::Final(format!("the store belongs to node {owner}, not to {node}; {cure}")));
+    }
+    Ok(Some(Tenure { epoch: row.number()?, batch: row.number()? }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_our_own_epoch_and_batches_let_a_master_go_on() {
+        let outcome = |epoch, batch, in_doubt| {
+            let ours = Tenure { epoch: 2, batch: 7 };
+            ours.compare(Tenure { epoch, batch }, in_doubt).map_or_else(|fault| fault.to_string(), |n| n.to_string())
+        };
+        assert_eq!([outcome(2, 7, false), outcome(2, 7, true), outcome(2, 8, true)], ["7", "7", "8"]);
+        assert!(outcome(3, 7, false).contains("taken over"));
+        assert!(outcome(2, 6, true).contains("lost commits") && outcome(1, 7, true).contains("lost commits"));
+        assert!(outcome(2, 8, false).contains("has written") && outcome(2, 9, true).contains("has written"));
+    }
+}
