@@ -130,10 +130,6 @@ impl<'a> de::Deserializer<'a> for Reader<'a> {
             (wrappers::ONE_OR_MANY, Content::List(_) | Content::Nothing) => self.deserialize_seq(visitor),
             (wrappers::ONE_OR_MANY, _) => visitor.visit_seq(self.items(std::slice::from_ref(self.value))),
             (wrappers::SHORT_OR_LONG, Content::Map(_)) => self.deserialize_map(visitor),
-            (wrappers::UNSUPPORTED, _) => {
-                let key = self.key.unwrap_or(self.value);
-                Err(key.place.error(format_args!("`{}` is not supported by this version", key.text())))
-            }
             _ => visitor.visit_newtype_struct(self),
         }
     }

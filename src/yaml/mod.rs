@@ -22,7 +22,7 @@ pub(crate) use self::error::{Error, FileError, Place, did_you_mean};
 pub(crate) use self::text::{decode as decode_text, read_text};
 pub(crate) use self::units::{Interval, Size};
 pub(crate) use self::variables::Variables;
-pub(crate) use self::wrappers::{OneOrMany, Parsed, ShortOrLong, Spanned, Unsupported};
+pub(crate) use self::wrappers::{OneOrMany, Parsed, ShortOrLong, Spanned};
 
 /// Reads `text`, which came from the file at `path`, with this process's environment variables.
 pub(crate) fn parse<T: DeserializeOwned>(text: &str, path: &Path) -> Result<T, FileError> {

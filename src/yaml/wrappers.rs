@@ -14,7 +14,6 @@ use super::{Error, Place};
 pub(super) const SPANNED: &str = "$Spanned";
 pub(super) const ONE_OR_MANY: &str = "$OneOrMany";
 pub(super) const SHORT_OR_LONG: &str = "$ShortOrLong";
-pub(super) const UNSUPPORTED: &str = "$Unsupported";
 
 /// A value with its place, for checks that need the whole file.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -37,10 +36,6 @@ pub(crate) enum ShortOrLong<S, L> {
 /// A value that is read by its `FromStr`, such as a destination.
 #[derive(Clone, Debug)]
 pub(crate) struct Parsed<T>(pub(crate) T);
-
-/// A key that is known but refused. Its field needs `#[serde(default)]`.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Unsupported;
 
 impl<T> Spanned<T> {
     pub(crate) fn error(&self, cause: impl fmt::Display) -> Error {
@@ -97,12 +92,6 @@ impl<'a, S: Deserialize<'a>, L: Deserialize<'a>> Visitor<'a> for EitherForm<S, L
 impl<'a, T: FromStr<Err: fmt::Display>> Deserialize<'a> for Parsed<T> {
     fn deserialize<D: Deserializer<'a>>(deserializer: D) -> Result<Self, D::Error> {
         String::deserialize(deserializer)?.trim().parse().map(Self).map_err(D::Error::custom)
-    }
-}
-
-impl<'a> Deserialize<'a> for Unsupported {
-    fn deserialize<D: Deserializer<'a>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_newtype_struct(UNSUPPORTED, FromSequence(PhantomData))
     }
 }
 
