@@ -38,6 +38,8 @@ pub(crate) enum Table {
     Accepted = 8,
     Consumed = 9,
     Branch = 10,
+    Drain = 11,
+    Adoption = 12,
 }
 
 /// Asks for a queue's messages, from a position on.

@@ -17,6 +17,7 @@ mod link;
 mod mesh;
 mod message;
 mod node;
+mod operations;
 mod password;
 mod printable;
 mod protocol;

@@ -5,11 +5,22 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Status {
     pub(crate) node: String,
+    pub(crate) version: String,
+    /// It takes no clients, and hands what it holds to a neighbour.
+    pub(crate) draining: bool,
     /// Every node that this one has heard of, itself included.
     pub(crate) nodes: Vec<NodeStatus>,
     pub(crate) links: Vec<LinkStatus>,
     pub(crate) destinations: Vec<DestinationStatus>,
+    pub(crate) connections: u64,
+    /// Sends and commits that wait for room.
+    pub(crate) blocked: u64,
+    /// False while the disk is full, the database is away, or the store is at its limit.
+    pub(crate) store_open: bool,
+    /// The depths of all destinations.
+    pub(crate) messages: u64,
     pub(crate) usage: UsageStatus,
+    pub(crate) limits: UsageStatus,
     /// Acknowledgements that named no delivery held by their connection.
     pub(crate) ignored_acks: u64,
     /// Messages and topic copies that this node has discarded since it started.
@@ -35,6 +46,9 @@ pub(crate) struct NodeStatus {
     pub(crate) reachable: bool,
     /// The neighbour through which it is reached.
     pub(crate) via: Option<String>,
+    pub(crate) draining: bool,
+    /// It runs on another topology file than this node does.
+    pub(crate) topology_differs: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -46,6 +60,12 @@ pub(crate) struct LinkStatus {
     /// Transfers in doubt that the audit kept from crossing twice.
     pub(crate) duplicates: u64,
     pub(crate) in_doubt: u64,
+    /// While it is up.
+    pub(crate) round_trip_ms: Option<f64>,
+    pub(crate) cost: u32,
+    /// Whether messages may go to the peer, and come from it.
+    pub(crate) sends: bool,
+    pub(crate) receives: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -62,8 +82,14 @@ pub(crate) struct DestinationStatus {
     pub(crate) depth: u64,
     /// On this node.
     pub(crate) consumers: u64,
-    /// Messages or topic copies that were discarded here.
+    /// Messages or topic copies that were discarded here. Like the next two, it counts from when it was opened.
     pub(crate) dropped: u64,
+    /// From producers and from other nodes.
+    pub(crate) arrived: u64,
+    /// To consumers on this node.
+    pub(crate) delivered: u64,
+    /// What its messages count for against the limits.
+    pub(crate) bytes: u64,
 }
 
 /// In bytes, as counted against the node's limits.

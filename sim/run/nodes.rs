@@ -120,8 +120,13 @@ impl Nodes {
                 }
                 State::Down { until } if now >= *until && !orders(name).down => {
                     let (topology, tap) = (self.topology.clone(), Some(self.recorder.tap()));
-                    let config =
-                        NodeConfig { topology, name: name.clone(), credentials: Some(host.credentials.clone()), tap };
+                    let config = NodeConfig {
+                        topology,
+                        name: name.clone(),
+                        credentials: Some(host.credentials.clone()),
+                        tap,
+                        source: None,
+                    };
                     host.state = boot(world, config);
                     self.recorder.record(Event::NodeUp { node: name.clone() });
                 }

@@ -25,9 +25,7 @@ pub(super) const MAX_CONNECTIONS: usize = 128;
 /// After this long a connection is closed if idle, and otherwise once its request is answered.
 pub(super) const KEEP_ALIVE: Duration = Duration::from_secs(10);
 /// How much longer that last request may take to arrive and its answer to be read.
-pub(super) const LAST_REQUEST_TIME_LIMIT: Duration = Duration::from_secs(10);
-/// A node that takes longer to report is not serving.
-pub(super) const STATUS_TIME_LIMIT: Duration = Duration::from_secs(5);
+pub(super) const LAST_REQUEST_TIME_LIMIT: Duration = Duration::from_secs(20);
 /// Bounds a request's head.
 const MAX_BUFFER_BYTES: usize = 64 << 10;
 /// Accepting fails while the process has no file descriptor left, and trying again at once would spin.

@@ -12,7 +12,7 @@ use axum::{Extension, Router};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
-use super::error;
+use super::input::error;
 use crate::security::{Denial, Gate, Login, Occasion, Peer};
 
 /// For probes, which have no password.
@@ -60,8 +60,8 @@ async fn admit(gate: &Gate, peer: &Peer, mut request: Request, next: Next) -> Re
     }
     let principal = match gate.log_in(peer, &login).await {
         Ok(principal) => principal,
-        Err(denial @ Denial::Throttled) => return error(StatusCode::TOO_MANY_REQUESTS, &denial.to_string()),
-        Err(denial @ Denial::Unavailable) => return error(StatusCode::SERVICE_UNAVAILABLE, &denial.to_string()),
+        Err(denial @ Denial::Throttled) => return error(StatusCode::TOO_MANY_REQUESTS, denial),
+        Err(denial @ Denial::Unavailable) => return error(StatusCode::SERVICE_UNAVAILABLE, denial),
         Err(denial) => return challenge(&denial.to_string()),
     };
     let user = principal.name().map(|name| name.as_str());

@@ -1,44 +1,28 @@
-//! The admin HTTP routes.
+//! The admin HTTP routes: the API, the console and the metrics.
 
+mod actions;
 mod connections;
 mod guard;
+mod input;
+mod messages;
+mod metrics;
+mod routes;
+mod switchboard;
 #[cfg(test)]
 mod tests;
+mod views;
 
 use std::sync::Arc;
 
-use axum::http::StatusCode;
-use axum::response::{IntoResponse, Response};
-use axum::routing::get;
-use axum::{Json, Router};
-use serde_json::json;
-
-use crate::env::BoxFuture;
+pub(crate) use self::messages::{NodeOutcome, Outcome};
+pub(crate) use self::switchboard::{Call, Missing, Switchboard};
+pub(crate) use self::views::Trace;
 use crate::protocol::Port;
 use crate::security::Gate;
-use crate::status::Status;
 
-pub(crate) const STATUS_ROUTE: &str = "/api/v1/status";
+pub(crate) const API: &str = "/api/v1/";
 
-/// Serves until it is dropped, which also closes its connections. `status` gives `None` once the node has stopped.
-pub(crate) async fn serve(
-    port: Port,
-    gate: Arc<Gate>,
-    status: impl Fn() -> BoxFuture<'static, Option<Status>> + Clone + Send + Sync + 'static,
-) {
-    let ask = move || {
-        let answer = tokio::time::timeout(connections::STATUS_TIME_LIMIT, status());
-        async { answer.await.ok().flatten().ok_or_else(|| error(StatusCode::SERVICE_UNAVAILABLE, "not serving")) }
-    };
-    let ask_health = ask.clone();
-    let routes = Router::new()
-        .route("/healthz", get(async move || ask_health().await.map(|_| "ok\n")))
-        .route(STATUS_ROUTE, get(async move || ask().await.map(Json)))
-        .fallback(async || error(StatusCode::NOT_FOUND, "no such route; try /healthz or /api/v1/status"))
-        .method_not_allowed_fallback(async || error(StatusCode::METHOD_NOT_ALLOWED, "this route takes only GET"));
-    connections::accept(port, guard::protect(routes, gate.clone()), gate).await;
-}
-
-fn error(code: StatusCode, cause: &str) -> Response {
-    (code, Json(json!({ "error": cause }))).into_response()
+/// Serves until it is dropped, which also closes its connections.
+pub(crate) async fn serve(port: Port, gate: Arc<Gate>, mesh: Switchboard) {
+    connections::accept(port, guard::protect(routes::all(mesh), gate.clone()), gate).await;
 }

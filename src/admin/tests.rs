@@ -9,8 +9,10 @@ use tokio::time::Instant;
 use super::connections::{KEEP_ALIVE, LAST_REQUEST_TIME_LIMIT, MAX_CONNECTIONS};
 use super::*;
 use crate::env::real::Real;
-use crate::env::{Listener, Stream};
+use crate::env::{BoxFuture, Listener, Stream};
+use crate::operations::report;
 use crate::security::tests::gate;
+use crate::status::Status;
 
 impl Listener for mpsc::UnboundedReceiver<DuplexStream> {
     fn accept(&mut self) -> BoxFuture<'_, io::Result<(Box<dyn Stream>, SocketAddr)>> {
@@ -29,17 +31,15 @@ impl Server {
 
     fn guarded(security: &str, status: Option<Status>, delay: Duration) -> Self {
         let (sender, listener) = mpsc::unbounded_channel();
-        tokio::spawn(serve(
-            Port { listener: Box::new(listener), tls: None },
-            gate(&Real::new(), security),
-            move || {
-                let status = status.clone();
-                Box::pin(async move {
-                    tokio::time::sleep(delay).await;
-                    status
-                })
-            },
-        ));
+        let (calls, mut engine) = mpsc::channel::<Call>(1);
+        let port = Port { listener: Box::new(listener), tls: None };
+        tokio::spawn(serve(port, gate(&Real::new(), security), Switchboard(calls)));
+        tokio::spawn(async move {
+            while let Some(((.., reply), status)) = engine.recv().await.zip(status.as_ref()) {
+                tokio::time::sleep(delay).await;
+                let _ = reply.send(report(status));
+            }
+        });
         Self(sender)
     }
 
@@ -66,11 +66,40 @@ async fn routes_answer_and_mistakes_get_json() {
     let status = Status { node: "fra".into(), ..Status::default() };
     let server = Server::start(Some(status.clone()), Duration::ZERO);
     assert_eq!(server.ask("GET /healthz").await, (200, "ok\n".into()));
-    assert_eq!(server.ask("GET /api/v1/status").await, (200, serde_json::to_string(&status).unwrap()));
+    assert_eq!(server.ask("GET /api/v1/status").await, (200, report(&status).unwrap().to_string()));
     for (request, expected) in [("GET /nothing", 404), ("POST /healthz", 405)] {
         let (code, body) = server.ask(request).await;
         assert_eq!(code, expected);
         assert!(serde_json::from_str::<serde_json::Value>(&body).unwrap()["error"].is_string());
+    }
+}
+
+#[test]
+fn the_openapi_document_has_every_route_and_no_other() {
+    let document: serde_json::Value = serde_json::from_str(include_str!("openapi.json")).unwrap();
+    let mut routes: Vec<_> = routes::api().iter().map(|(path, _)| format!("/{path}")).collect();
+    routes.sort();
+    assert_eq!(Vec::from_iter(document["paths"].as_object().unwrap().keys().cloned()), routes);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_administrator_of_one_queue_can_change_no_other_and_not_the_mesh() {
+    let security = "users: [{name: op, password: 'a:b', groups: ops}]\naccess: [{match: 'queue://a', admin: ops}]";
+    let server = Server::guarded(security, Some(Status::default()), Duration::ZERO);
+    for (route, body, code) in [
+        ("messages/purge", r#"{"destination": "queue://a"}"#, 200),
+        ("messages/purge", r#"{"destination": "queue://b"}"#, 403),
+        ("messages/move", r#"{"destination": "queue://a", "to": "queue://b"}"#, 403),
+        ("messages/retry", r#"{"destination": "queue://a"}"#, 403),
+        ("messages", r#"{"destination": "queue://b"}"#, 403),
+        ("nodes/drain", r#"{"node": "a"}"#, 403),
+        ("nodes/reload", "{}", 403),
+    ] {
+        let length = body.len();
+        let rest = format!(
+            "Authorization: Basic b3A6YTpi\r\nContent-Type: application/json\r\nContent-Length: {length}\r\n\r\n{body}"
+        );
+        assert_eq!(server.ask_with(&format!("POST {API}{route}"), &rest).await.0, code, "{route} {body}");
     }
 }
 

@@ -1,6 +1,7 @@
 //! Holds each session to the access rules, in whatever protocol it speaks. One with no principal may do everything.
 
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use smol_str::SmolStr;
@@ -15,7 +16,8 @@ use crate::security::{Denial, Principal, Realm, Right};
 
 /// Who a session is.
 pub(super) struct Pass {
-    principal: Arc<Principal>,
+    pub(super) principal: Arc<Principal>,
+    pub(super) address: SocketAddr,
     /// Most producers keep to one destination.
     last_written: Option<Destination>,
 }
@@ -61,9 +63,9 @@ impl Access {
 
 impl Broker {
     /// Comes before the session's [`Action::Connect`].
-    pub(crate) fn admit(&mut self, id: SessionId, principal: Arc<Principal>) {
+    pub(crate) fn admit(&mut self, id: SessionId, principal: Arc<Principal>, address: SocketAddr) {
         let Some(session) = self.sessions.get_mut(&id) else { return };
-        session.pass = Some(Pass { principal, last_written: None });
+        session.pass = Some(Pass { principal, address, last_written: None });
         self.review(id);
     }
 
@@ -88,7 +90,7 @@ impl Broker {
             Some((consumer, require_all(&principal, Right::Read, &state.subscription.patterns).err()?))
         });
         let denied: BTreeMap<_, _> = denied.collect();
-        *pass = Pass { principal: Arc::new(principal), last_written: None };
+        *pass = Pass { principal: Arc::new(principal), address: pass.address, last_written: None };
         denied.into_iter().for_each(|(consumer, denial)| self.dismiss(id, consumer, Refusal::Withdrawn(denial)));
     }
 
@@ -131,7 +133,7 @@ impl Broker {
 
     fn authorize_send(&mut self, id: SessionId, to: &Destination, options: &SendOptions) -> Result<(), Denial> {
         let session = self.session(id);
-        let Some(Pass { principal, last_written }) = &mut session.pass else { return Ok(()) };
+        let Some(Pass { principal, last_written, .. }) = &mut session.pass else { return Ok(()) };
         let unchecked = [to].into_iter().chain(&options.also).filter(|&name| Some(name) != last_written.as_ref());
         let verdict = may_write(principal, unchecked);
         match (&verdict, options.transaction) {

@@ -148,15 +148,10 @@ impl Broker {
             // Its own settlements may be what would make the room.
             Work::Commit(transaction) => {
                 let own = |full: &DestinationId| transaction.settles_from(*full, &self.queues);
-                full.find(|full| !own(full)).filter(|&full| self.is_over_own_limit(full) || !transaction.pays_its_way())
+                full.find(|full| !own(full))
+                    .filter(|&full| self.queues.own_limit_reached(full).is_some() || !transaction.pays_its_way())
             }
         }
-    }
-
-    fn is_over_own_limit(&self, destination: DestinationId) -> bool {
-        let state = &self.queues[destination];
-        state.usage.pinned >= self.queues.memory_limit(destination)
-            || state.policy.store_limit.is_some_and(|limit| state.usage.stored >= limit)
     }
 
     /// The destination, or a durable subscription to it, that has no room for the posting.

@@ -1,5 +1,6 @@
 //! What a client connection says to the broker and hears from it, in no protocol's terms.
 
+use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -111,6 +112,14 @@ pub(crate) struct Xid {
     pub(crate) format: i32,
     pub(crate) global: Box<[u8]>,
     pub(crate) branch: Box<[u8]>,
+}
+
+/// `FORMAT:GLOBAL:BRANCH`, the last two in hexadecimal.
+impl fmt::Display for Xid {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let hex = |bytes: &[u8]| bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>();
+        write!(formatter, "{}:{}:{}", self.format, hex(&self.global), hex(&self.branch))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -46,11 +46,14 @@ impl Broker {
         elsewhere: &mut impl Elsewhere,
     ) {
         let mut arrival = Arrival::new(destination, message);
-        let head = &arrival.message.head;
-        if head.destination.kind() == Kind::Topic {
+        if arrival.message.head.destination.kind() == Kind::Topic {
+            self.succession.mark(&mut arrival.message);
+            let head = &arrival.message.head;
             let remote = elsewhere.demand(destination, &head.destination);
             for node in remote.chunk_by(|one, next| one.target.node == next.target.node) {
-                if node.iter().any(|demand| !demand.resigned && selects(demand.target.selector.as_ref(), head)) {
+                let wanted =
+                    node.iter().any(|demand| !demand.resigned && selects(demand.target.selector.as_ref(), head));
+                if wanted && !self.succession.is_adopted(&node[0].target.node) {
                     let target = Target { node: node[0].target.node.clone(), selector: None };
                     arrival.onward.push(self.queues.outbox(destination, &target));
                 }
@@ -66,7 +69,8 @@ impl Broker {
 
     pub(crate) fn arrive(&mut self, mut arrival: Arrival) {
         let (destination, now) = (arrival.destination, self.now.moment);
-        self.queues[destination].last_active = now;
+        let state = &mut self.queues[destination];
+        (state.last_active, state.arrived) = (now, state.arrived + 1);
         let mut ready = SmallVec::new();
         if arrival.here && self.fans_out(&self.queues[destination].name) {
             self.fan_out(&mut arrival, &mut ready);
@@ -121,7 +125,8 @@ impl Broker {
             // Non-persistent messages for an absent subscriber would fill the memory, and stop the producers.
             let attended =
                 || self.audiences.get(&collector.hidden).is_some_and(|hidden| hidden.has_consumer_anywhere());
-            if !selects(collector.selector.as_ref(), head) || !(head.persistent || attended()) {
+            let owed = selects(collector.selector.as_ref(), head) && (head.persistent || attended());
+            if !owed || !self.succession.collects(&self.name, collector.inherited_from.as_ref(), head) {
                 continue;
             }
             let queue = self.queues.main(collector.hidden);

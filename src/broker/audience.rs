@@ -63,8 +63,11 @@ impl Attachment {
 }
 
 /// A durable subscription's hold on one topic.
+#[derive(Clone, PartialEq)]
 pub(super) struct Collector {
     pub(super) hidden: DestinationId,
+    /// The draining node that is its home too.
+    pub(super) inherited_from: Option<NodeName>,
     pub(super) selector: Option<Selector>,
     /// Another node is its home now, so it takes only what was already on its way here.
     pub(super) resigned: bool,
@@ -79,6 +82,8 @@ pub(super) struct Audience {
     pub(super) collectors: Vec<Collector>,
     /// The cost of all that has come to a topic for this node.
     pub(super) arrived: u64,
+    /// The number of deliveries.
+    pub(super) delivered: u64,
     /// As of the last look, another node has demand for it.
     pub(super) wanted_elsewhere: bool,
     /// Since when it has had no owner, or has belonged to no durable subscription.

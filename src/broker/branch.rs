@@ -23,6 +23,7 @@ use super::settlement::{Held, Lease};
 use super::transaction::Transaction;
 use crate::ledger::{self, Table};
 use crate::message::{Destination, Head, Message, MessageId};
+use crate::operations::{BranchRow, Listing, Page, Rejection, RejectionKind};
 use crate::queues::{Entry, Role};
 use crate::store::{QueueId, Recovered, StoreError};
 
@@ -58,6 +59,12 @@ pub(super) struct Branches {
 struct Record {
     sends: Vec<(Head, Bytes, Vec<Destination>)>,
     claims: Vec<(QueueId, Entry, Option<AuditKey>, Outcome)>,
+}
+
+impl Branches {
+    pub(super) fn prepared_count(&self) -> u64 {
+        self.prepared.len() as u64
+    }
 }
 
 impl Broker {
@@ -145,6 +152,28 @@ impl Broker {
             self.answer(session, Ok(()), confirm, None, charge);
             self.attend(session);
         }
+    }
+
+    pub(crate) fn list_branches(&self, listing: &Listing) -> Page<BranchRow> {
+        listing.page(self.branches.prepared.iter().collect(), |(xid, branch)| BranchRow {
+            xid: xid.to_string(),
+            sends: branch.sends.len() as u64,
+            acknowledgements: branch.settlements.len() as u64,
+        })
+    }
+
+    /// An operator decides in the transaction manager's place.
+    pub(crate) fn settle_branch(
+        &mut self,
+        xid: &str,
+        commit: bool,
+        elsewhere: &mut impl Elsewhere,
+    ) -> Result<(), Rejection> {
+        let known = self.branches.prepared.keys().find(|known| known.to_string() == xid).cloned();
+        let xid =
+            known.ok_or_else(|| RejectionKind::NotFound.because(format_args!("no branch {xid} is prepared here")))?;
+        let step = if commit { BranchStep::Commit } else { BranchStep::Rollback };
+        Ok(self.resolve_prepared(NOBODY.0, &xid, step, elsewhere)?)
     }
 
     fn resolve_prepared(

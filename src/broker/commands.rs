@@ -28,6 +28,16 @@ pub(super) enum Step {
 impl Broker {
     pub(crate) fn begin_session(&mut self, id: SessionId) {
         self.sessions.insert(id, Session::default());
+        if self.is_draining() {
+            self.send_away(id);
+        }
+    }
+
+    /// Ends a session as if its client had disconnected, so that all that it has sent is still confirmed.
+    pub(super) fn send_away(&mut self, id: SessionId) {
+        self.leave(id);
+        self.session(id).phase = Phase::Leaving(None);
+        self.attend(id);
     }
 
     pub(crate) fn end_session(&mut self, id: SessionId) {

@@ -28,6 +28,12 @@ pub(crate) enum Advert {
         connection: SmolStr,
         user: SmolStr,
     },
+    /// The node has no clients any more, and hands what it holds to this neighbour.
+    Draining {
+        heir: NodeName,
+    },
+    /// The node has taken over the durable subscriptions of this one, which is draining.
+    Adopted(NodeName),
 }
 
 /// What one or more consumers ask for.
@@ -56,7 +62,7 @@ pub(crate) struct DurableKey {
 impl Advert {
     /// Whether it holds while its node is out of reach, so that other nodes must store it.
     pub(crate) fn is_lasting(&self) -> bool {
-        matches!(self, Self::Durable(_) | Self::VirtualQueue(_) | Self::Resigned(_))
+        !matches!(self, Self::Demand(_) | Self::Owner(_) | Self::Temporary(_) | Self::Login { .. })
     }
 }
 

@@ -111,6 +111,9 @@ impl Broker {
         let attachment = &mut self.audiences.get_mut(&destination).expect("it has an attachment").attachments[index];
         let session = self.sessions.get_mut(&attachment.session).expect("an attachment's session is live");
         attachment.hungry = false;
+        if self.succession.is_draining() && self.queues[attachment.queue].role == Role::Main {
+            return false;
+        }
         if !session.has_window(&self.crowd) {
             session.waiters.join(destination, &mut attachment.on_session_list);
             return false;
@@ -133,7 +136,9 @@ impl Broker {
     ) {
         let reply_to = message.head.extras.as_ref().and_then(|extras| extras.reply_to.as_ref());
         let hints = Hints { opens_group, reply_to_deleted: reply_to.is_some_and(|name| self.is_deleted(name)) };
-        let attachment = &mut self.audiences.get_mut(&destination).expect("it has an attachment").attachments[index];
+        let audience = self.audiences.get_mut(&destination).expect("it has an attachment");
+        audience.delivered += 1;
+        let attachment = &mut audience.attachments[index];
         let session = self.sessions.get_mut(&attachment.session).expect("an attachment's session is live");
         let cost = lease.as_ref().map_or_else(|| message.cost(), |lease| lease.claim.entry.cost);
         let redeliveries = lease.as_ref().map_or(0, |lease| lease.claim.entry.history.deliveries);

@@ -41,6 +41,8 @@ struct Own {
     /// A partition made two homes, and the other has won.
     resigned: bool,
     last_visit: Timestamp,
+    /// The draining node that it was adopted from, for as long as that is its home too.
+    inherited_from: Option<NodeName>,
 }
 
 #[derive(Default)]
@@ -58,11 +60,15 @@ struct Entry {
 pub(super) struct Durables {
     entries: BTreeMap<DurableKey, Entry>,
     changed: Vec<DurableKey>,
-    /// By topic, the hidden queues that this node fills, each with its selector and whether it has resigned.
-    collecting: PatternMap<BTreeMap<DestinationId, (Option<crate::selector::Selector>, bool)>>,
+    /// By topic, the hidden queues that this node fills.
+    collecting: PatternMap<BTreeMap<DestinationId, Collector>>,
 }
 
 impl Own {
+    fn new(generation: u64, demand: Option<Demand>, now: Timestamp) -> Self {
+        Self { generation, demand, resigned: false, last_visit: now, inherited_from: None }
+    }
+
     fn advert(&self, key: &DurableKey) -> Option<Advert> {
         let durable = Durable { key: key.clone(), generation: self.generation, demand: self.demand.clone() };
         if self.resigned { durable.demand.map(Advert::Resigned) } else { Some(Advert::Durable(durable)) }
@@ -94,14 +100,20 @@ impl Durables {
     }
 
     pub(super) fn collectors(&self, topic: &Destination) -> Vec<Collector> {
-        let collectors = self.collecting.matching(topic).flatten();
-        collectors
-            .map(|(&hidden, (selector, resigned))| Collector {
-                hidden,
-                selector: selector.clone(),
-                resigned: *resigned,
-            })
-            .collect()
+        self.collecting.matching(topic).flat_map(BTreeMap::values).cloned().collect()
+    }
+
+    pub(super) fn is_in_force(&self, hidden: &Destination) -> bool {
+        self.entries.values().any(|entry| entry.hidden.as_ref() == Some(hidden))
+    }
+
+    pub(super) fn review_all(&mut self) {
+        self.changed.extend(self.entries.keys().cloned());
+    }
+
+    /// Those that this node is a home of, each with what it asks for and its hidden queue.
+    pub(super) fn at_home(&self) -> impl Iterator<Item = (&DurableKey, &Demand, &Destination)> {
+        self.entries.iter().filter_map(|(key, it)| Some((key, it.own.as_ref()?.demand.as_ref()?, it.hidden.as_ref()?)))
     }
 
     /// The hidden queues of all the subscriptions in force, each with whether this node fills it.
@@ -154,10 +166,7 @@ impl Broker {
         let hidden = hidden_queue(&key, generation, &demand);
         // As in JMS, another topic or selector makes it a new subscription.
         if known.is_none() {
-            self.set_own(
-                &key,
-                Some(Own { generation, demand: Some(demand), resigned: false, last_visit: self.now.wall }),
-            );
+            self.set_own(&key, Some(Own::new(generation, Some(demand), self.now.wall)));
         }
         self.review_durable(&key);
         self.open(&hidden);
@@ -174,19 +183,45 @@ impl Broker {
 
     pub(super) fn remove_durable(&mut self, session: SessionId, name: &SmolStr) -> Result<(), Refusal> {
         let key = self.durable_key(session, name)?;
-        match self.durables.entries.get(&key).and_then(|entry| entry.current(&self.name)) {
-            Some((generation, Some(_), _)) => self.delete_durable(&key, generation),
-            _ => return Err(Refusal::NoSuchDurable(key.name)),
-        }
+        self.remove_by_key(key)?;
         self.note_write(session);
         Ok(())
     }
 
+    /// A subscriber that is connected is dismissed.
+    pub(super) fn remove_by_key(&mut self, key: DurableKey) -> Result<(), Refusal> {
+        match self.durables.entries.get(&key).and_then(|entry| entry.current(&self.name)) {
+            Some((generation, Some(_), _)) => self.delete_durable(&key, generation),
+            _ => return Err(Refusal::NoSuchDurable(key.name)),
+        }
+        Ok(())
+    }
+
+    /// Becomes the home of the subscriptions that live on a draining node alone.
+    pub(super) fn adopt_durables(&mut self, leaver: &NodeName) {
+        let adopt = |(key, entry): (&DurableKey, &Entry)| {
+            let (generation, demand, _) = entry.current(&self.name)?;
+            let theirs =
+                entry.remote.get(leaver).filter(|it| (it.generation, it.demand.as_ref()) == (generation, demand))?;
+            let own = Own::new(generation, Some(theirs.demand.clone()?), self.now.wall);
+            entry.own.is_none().then(|| (key.clone(), Own { inherited_from: Some(leaver.clone()), ..own }))
+        };
+        for (key, own) in self.durables.entries.iter().filter_map(adopt).collect::<Vec<_>>() {
+            self.set_own(&key, Some(own));
+        }
+    }
+
+    /// The node that subscriptions were adopted from has gone, or is in service again.
+    pub(super) fn complete_adoption(&mut self, leaver: &NodeName) {
+        let homes = self.durables.entries.iter().filter_map(|(key, entry)| Some((key.clone(), entry.own.clone()?)));
+        for (key, own) in homes.filter(|(_, own)| own.inherited_from.as_ref() == Some(leaver)).collect::<Vec<_>>() {
+            self.set_own(&key, Some(Own { inherited_from: None, ..own }));
+            self.durables.changed.push(key);
+        }
+    }
+
     fn delete_durable(&mut self, key: &DurableKey, generation: u64) {
-        self.set_own(
-            key,
-            Some(Own { generation: generation + 1, demand: None, resigned: false, last_visit: self.now.wall }),
-        );
+        self.set_own(key, Some(Own::new(generation + 1, None, self.now.wall)));
         self.review_durable(key);
     }
 
@@ -204,19 +239,20 @@ impl Broker {
         let old = std::mem::replace(&mut entry.own, own.clone());
         old.iter().filter_map(|old| old.advert(key)).for_each(|advert| self.adverts.remove(advert));
         own.iter().filter_map(|own| own.advert(key)).for_each(|advert| self.adverts.add(advert));
-        for (Own { generation, demand, resigned, .. }, holds) in
+        for (Own { generation, demand, resigned, inherited_from, .. }, holds) in
             old.map(|old| (old, false)).into_iter().chain(own.map(|own| (own, true)))
         {
             let Some(demand) = demand else { continue };
             let hidden = self.open(&hidden_queue(key, generation, &demand));
+            let collector = Collector { hidden, inherited_from, selector: demand.selector.clone(), resigned };
             self.durables.collecting.edit(&demand.pattern, |queues| match holds {
-                true => drop(queues.insert(hidden, (demand.selector.clone(), resigned))),
+                true => drop(queues.insert(hidden, collector.clone())),
                 false => drop(queues.remove(&hidden)),
             });
             for topic in self.queues.matching(&demand.pattern) {
                 let collectors = &mut self.audiences.entry(topic).or_default().collectors;
                 match holds {
-                    true => collectors.push(Collector { hidden, selector: demand.selector.clone(), resigned }),
+                    true => collectors.push(collector.clone()),
                     false => collectors.retain(|collector| collector.hidden != hidden),
                 }
                 self.queues.touch(topic);
@@ -238,7 +274,11 @@ impl Broker {
                 .filter(|&(generation, demand, _)| (generation, demand) == (own.generation, own.demand.as_ref()))
             {
                 None => self.set_own(key, None),
-                Some((_, Some(_), home)) if *home != self.name && !own.resigned => {
+                // In a drain, two homes share the messages by another rule.
+                Some(_) if self.is_draining() || own.inherited_from.is_some() => {}
+                Some((_, Some(_), home))
+                    if *home != self.name && !own.resigned && !self.succession.is_leaving(home) =>
+                {
                     self.set_own(key, Some(Own { resigned: true, ..own.clone() }));
                 }
                 Some(_) => {}

@@ -15,6 +15,9 @@ mod deletion;
 mod demand;
 mod dispatch;
 mod durable;
+mod errand;
+mod inspection;
+mod operator;
 mod producer;
 mod pull;
 mod ranges;
@@ -25,6 +28,7 @@ mod routing;
 mod schedule;
 mod session;
 mod settlement;
+mod succession;
 mod temporary;
 mod transaction;
 
@@ -44,22 +48,24 @@ use self::branch::Branches;
 use self::crowd::Crowd;
 use self::deletion::Deletion;
 use self::demand::Tally;
-pub(crate) use self::demand::{Advert, Demand, Elsewhere, News, RemoteDemand, Round, Route, Seniority};
+pub(crate) use self::demand::{Advert, Demand, Elsewhere, News, RemoteDemand, Round, Route, Seniority, selects};
 #[cfg(test)]
 pub(crate) use self::demand::{Durable, DurableKey};
 use self::durable::Durables;
+pub(crate) use self::errand::Job;
+pub(crate) use self::inspection::First;
 use self::producer::Producers;
 use self::resend::Resends;
 use self::routing::VirtualQueues;
 use self::session::Session;
+use self::succession::Succession;
 use self::temporary::Temporaries;
 use crate::identity::{Identity, NodeName};
 use crate::message::{Destination, PatternMap};
 use crate::queues::{Claim, DestinationId, Queues};
-use crate::status::DestinationStatus;
 use crate::store::{Position, QueueId, Recovered, StoreError};
 use crate::time::{Moment, Now};
-use crate::topology::Policies;
+use crate::topology::{Limits, Policies};
 
 pub(crate) struct Broker {
     pub(crate) queues: Queues,
@@ -103,15 +109,11 @@ pub(crate) struct Broker {
     virtual_queues: VirtualQueues,
     resends: Resends,
     advisories: Advisories,
+    succession: Succession,
 }
 
 impl Broker {
-    pub(crate) fn recover(
-        identity: &Identity,
-        queues: Queues,
-        policies: &Policies,
-        recovered: &Recovered,
-    ) -> Result<Self, StoreError> {
+    pub(crate) fn recover(identity: &Identity, queues: Queues, recovered: &Recovered) -> Result<Self, StoreError> {
         let mut broker = Self {
             resends: Resends::recover(queues.limits().resend_window, recovered)?,
             access: Access::default(),
@@ -144,23 +146,30 @@ impl Broker {
             temporaries: Temporaries::default(),
             virtual_queues: VirtualQueues::default(),
             advisories: Advisories::default(),
+            succession: Succession::default(),
         };
         broker.recover_durables(recovered)?;
         broker.recover_virtual_queues(recovered)?;
         broker.recover_branches(recovered)?;
-        // A history holds other nodes' messages too, so it is demand.
-        for rule in policies
-            .rules
-            .iter()
-            .filter(|rule| rule.history.as_ref().is_some_and(|rule| rule.is_kept_on(&identity.name)))
-        {
-            broker.adverts.add(Advert::Demand(Demand {
-                pattern: rule.pattern.clone(),
-                selector: None,
-                exclusive: None,
-            }));
-        }
+        broker.recover_succession(recovered)?;
+        broker.history_adverts().into_iter().for_each(|advert| broker.adverts.add(advert));
         Ok(broker)
+    }
+
+    /// A history holds other nodes' messages too, so it is demand.
+    fn history_adverts(&self) -> Vec<Advert> {
+        let rules = self.queues.policies().rules.iter();
+        let kept = rules.filter(|rule| rule.history.as_ref().is_some_and(|history| history.is_kept_on(&self.name)));
+        kept.map(|rule| Advert::Demand(Demand { pattern: rule.pattern.clone(), selector: None, exclusive: None }))
+            .collect()
+    }
+
+    pub(crate) fn reconfigure(&mut self, limits: Limits, linked: bool, policies: Policies) {
+        let old = self.history_adverts();
+        self.queues.reconfigure(limits, linked, policies);
+        self.history_adverts().into_iter().for_each(|advert| self.adverts.add(advert));
+        old.into_iter().for_each(|advert| self.adverts.remove(advert));
+        self.resends.resize(limits.resend_window);
     }
 
     fn session(&mut self, id: SessionId) -> &mut Session {
@@ -206,6 +215,7 @@ impl Broker {
 
     /// Hears what another node has begun or ceased to advertise. It is acted on in [`Self::prepare`].
     pub(crate) fn learn(&mut self, node: &NodeName, advert: &Advert, holds: bool) {
+        self.succession.learn(node, advert, holds);
         match advert {
             Advert::Durable(durable) => self.durables.learn(node, durable, holds),
             Advert::VirtualQueue(queue) => self.virtual_queues.count(queue, holds),
@@ -214,12 +224,17 @@ impl Broker {
             Advert::Demand(demand) if demand.pattern.is_advisory() => {
                 self.advisories.listeners = self.advisories.listeners.saturating_add_signed(if holds { 1 } else { -1 });
             }
-            Advert::Demand(_) | Advert::Owner(_) | Advert::Resigned(_) => {}
+            Advert::Demand(_)
+            | Advert::Owner(_)
+            | Advert::Resigned(_)
+            | Advert::Draining { .. }
+            | Advert::Adopted(_) => {}
         }
     }
 
     /// Does what has been waiting for the end of a turn, before its destinations are looked at.
     pub(crate) fn prepare(&mut self, elsewhere: &mut impl Elsewhere) {
+        self.review_succession();
         self.review_durables();
         self.confirm_deletions();
         self.admit_parked(elsewhere);
@@ -273,17 +288,5 @@ impl Broker {
 
     pub(crate) fn resends_dropped(&self) -> u64 {
         self.resends.dropped
-    }
-
-    pub(crate) fn destination_status(&self) -> Vec<DestinationStatus> {
-        let status = self.queues.destinations().map(|(id, state)| DestinationStatus {
-            name: state.name.to_string(),
-            depth: state.usage.depth,
-            consumers: self.audiences.get(&id).map_or(0, |audience| audience.consumers().count() as u64),
-            dropped: state.dropped,
-        });
-        let mut status: Vec<_> = status.collect();
-        status.sort_by(|one, other| one.name.cmp(&other.name));
-        status
     }
 }

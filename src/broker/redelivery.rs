@@ -13,6 +13,10 @@ use crate::topology::Redelivery;
 /// Back-off stops growing here.
 const MAX_DELAY: Duration = Duration::from_secs(24 * 3600);
 
+const DEAD_LETTER_NODE: &str = "dlqNode";
+const DEAD_LETTER_SUBSCRIPTION: &str = "dlqSubscription";
+const ORIGINAL_EXPIRATION: &str = "originalExpiration";
+
 fn delay(policy: Redelivery, deliveries: u16) -> Duration {
     let seconds = policy.delay.as_secs_f64() * policy.backoff.powi(i32::from(deliveries.saturating_sub(1)));
     Duration::try_from_secs_f64(seconds).map_or(MAX_DELAY, |delay| delay.min(MAX_DELAY))
@@ -63,7 +67,7 @@ impl Broker {
                 continue;
             } else if head.persistent && owed {
                 let why = complaint.map_or_else(|| cause.to_string(), |complaint| format!("{cause}: {complaint}"));
-                let letter = self.dead_letter(&queued.message, &why, state.policy.dead_letter.clone());
+                let letter = self.dead_letter(&queued.message, &why, &state.name, state.policy.dead_letter.clone());
                 let destination = self.open(&letter.head.destination);
                 self.arrive(Arrival::new(destination, Arc::new(letter)));
                 self.advise_about("MessageDLQd", origin, Some(head));
@@ -78,7 +82,7 @@ impl Broker {
         }
     }
 
-    fn dead_letter(&self, message: &Message, cause: &str, to: Destination) -> Message {
+    fn dead_letter(&self, message: &Message, cause: &str, from: &Destination, to: Destination) -> Message {
         let mut letter = message.clone();
         let head = &mut letter.head;
         let original = std::mem::replace(&mut head.destination, to);
@@ -86,12 +90,28 @@ impl Broker {
         // Several subscribers may each dead-letter their copy, and those are not resends of one another.
         head.resend = Resend::Unknown;
         if let Some(expires) = head.expires.take() {
-            head.set_property("originalExpiration", Value::Long(expires.0.try_into().unwrap_or(i64::MAX)));
+            head.set_property(ORIGINAL_EXPIRATION, Value::Long(expires.0.try_into().unwrap_or(i64::MAX)));
         }
         head.set_property(DEAD_LETTER_CAUSE, Value::String(cause.into()));
-        head.set_property("dlqNode", Value::String(self.name.as_str().into()));
+        head.set_property(DEAD_LETTER_NODE, Value::String(self.name.as_str().into()));
+        if from.kind() == Kind::Subscription {
+            head.set_property(DEAD_LETTER_SUBSCRIPTION, Value::String(from.to_string().into()));
+        }
         letter
     }
+}
+
+/// A dead letter as it was before, without its expiry, and the queue that it died in.
+pub(super) fn revive(letter: &Message) -> Option<(Destination, Message)> {
+    letter.head.property(DEAD_LETTER_CAUSE)?;
+    let mut message = letter.clone();
+    let head = &mut message.head;
+    head.destination = head.extras_mut().original_destination.take()?;
+    let subscription = head.property(DEAD_LETTER_SUBSCRIPTION).filter(|_| head.destination.kind() == Kind::Topic);
+    let queue = subscription.map_or(Ok(head.destination.clone()), |name| Destination::parse_any(&name.to_string()));
+    let marks = [DEAD_LETTER_CAUSE, DEAD_LETTER_NODE, DEAD_LETTER_SUBSCRIPTION, ORIGINAL_EXPIRATION];
+    head.properties.retain(|(name, _)| !marks.contains(&name.as_str()));
+    Some((queue.ok()?, message))
 }
 
 #[cfg(test)]

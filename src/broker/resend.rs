@@ -112,6 +112,11 @@ impl Resends {
         })
     }
 
+    /// A smaller window sheds its excess with the next message.
+    pub(super) fn resize(&mut self, window: u32) {
+        (self.accepted.capacity, self.consumed.capacity) = (window as usize, window as usize);
+    }
+
     fn count(&mut self, fresh: bool) -> bool {
         self.dropped += u64::from(!fresh);
         fresh

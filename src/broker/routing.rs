@@ -106,11 +106,15 @@ impl Broker {
     /// From its first consumer on, a virtual topic's queue is filled whether or not it has one.
     pub(super) fn declare_virtual_queue(&mut self, session: SessionId, queues: &Pattern) {
         let Some(queue) = VirtualQueue::of(queues) else { return };
+        self.keep_virtual_queue(queue);
+        self.note_write(session);
+    }
+
+    pub(super) fn keep_virtual_queue(&mut self, queue: VirtualQueue) {
         if !self.virtual_queues.own.contains(&queue) {
             self.queues.ledger.put(Table::VirtualQueue, &queue, &());
             self.install_virtual_queue(queue);
         }
-        self.note_write(session);
     }
 
     fn install_virtual_queue(&mut self, queue: VirtualQueue) {

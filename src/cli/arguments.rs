@@ -6,10 +6,11 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 
 use super::identity::Identity;
+use super::operate::Operation;
 use super::secrets::CertsArguments;
 use super::store::StoreCommand;
 use crate::message::{Destination, Pattern};
-use crate::topology::{AdminUrl, ClientUrl};
+use crate::topology::ClientUrl;
 use crate::yaml::Interval;
 
 const DEFAULT_URL: &str = "tcp://127.0.0.1:61616";
@@ -62,17 +63,8 @@ pub(super) enum Command {
         #[command(subcommand)]
         command: StoreCommand,
     },
-    /// Show a running node's view of nodes, links and destinations
-    Status {
-        /// The node's admin address, after https:// if it has TLS
-        #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:8161")]
-        admin: AdminUrl,
-        /// Print the admin API's object instead of tables
-        #[arg(long)]
-        json: bool,
-        #[command(flatten)]
-        identity: Identity,
-    },
+    #[command(flatten)]
+    Operate(Operation),
 }
 
 #[derive(Args)]
@@ -80,9 +72,18 @@ pub(super) struct Serving {
     /// What to log on standard error [default: $FERRYMQ_LOG, or info]
     #[arg(long, value_name = "LEVEL", ignore_case = true)]
     pub(super) log_level: Option<LogLevel>,
+    /// How to write the log [default: $FERRYMQ_LOG_FORMAT, or text]
+    #[arg(long, value_name = "FORMAT", ignore_case = true)]
+    pub(super) log_format: Option<LogFormat>,
     /// Threads for connections and the broker [default: half the cores, from 1 to 4]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=256))]
     pub(super) threads: Option<u16>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub(super) enum LogFormat {
+    Text,
+    Json,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -134,6 +135,6 @@ pub(super) struct ReceiveArguments {
     pub(super) identity: Identity,
 }
 
-fn count(text: &str) -> Result<u64, &'static str> {
+pub(super) fn count(text: &str) -> Result<u64, &'static str> {
     text.parse().ok().filter(|&count| count > 0).ok_or("expected a whole number, at least 1")
 }

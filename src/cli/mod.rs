@@ -4,6 +4,8 @@ mod arguments;
 mod check;
 mod connect;
 mod identity;
+mod logging;
+mod operate;
 mod output;
 mod process;
 mod progress;
@@ -11,7 +13,6 @@ mod receive;
 mod run;
 mod secrets;
 mod send;
-mod status;
 mod store;
 mod up;
 
@@ -38,7 +39,7 @@ pub fn main() -> ExitCode {
         Command::Send(arguments) => send::send(arguments),
         Command::Receive(arguments) => receive::receive(arguments),
         Command::Store { command } => store::store(command),
-        Command::Status { admin, json, identity } => status::status(&admin, &identity, json),
+        Command::Operate(operation) => operate::run(operation),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

@@ -38,22 +38,47 @@ impl Report {
         head: [&str; N],
         rows: impl IntoIterator<Item = [String; N]>,
     ) {
-        let rows: Vec<_> = [head.map(str::to_owned)].into_iter().chain(rows).collect();
-        let columns: Vec<_> = (0..N)
-            .filter(|&column| rows[1..].iter().any(|row| !row[column].is_empty()))
-            .map(|column| (column, rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)))
-            .collect();
-        let render = |row: &[String; N]| {
-            let cell = |&(column, width): &(usize, usize)| {
-                let text = if row[column].is_empty() { "-" } else { &row[column] };
-                format!("{text:0$}", width.min(MAX_COLUMN_WIDTH))
-            };
-            joined(columns.iter().map(cell), "  ")
-        };
-        if !columns.is_empty() {
-            self.list(title, rows.iter().map(render));
-        }
+        self.list(title, columns(head.map(str::to_owned).into(), rows.into_iter().map(Vec::from)));
     }
+}
+
+/// The lines of a table, without the columns that are empty in every row.
+pub(super) fn columns(head: Vec<String>, rows: impl IntoIterator<Item = Vec<String>>) -> Vec<String> {
+    let printable = |row: Vec<String>| row.into_iter().map(|cell| Printable(cell).to_string()).collect();
+    let rows: Vec<Vec<_>> = [head].into_iter().chain(rows).map(printable).collect();
+    let columns: Vec<_> = (0..rows[0].len())
+        .filter(|&column| rows[1..].iter().any(|row| !row[column].is_empty()))
+        .map(|column| (column, rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)))
+        .collect();
+    let render = |row: &Vec<String>| {
+        let cell = |&(column, width): &(usize, usize)| {
+            let text = if row[column].is_empty() { "-" } else { &row[column] };
+            format!("{text:0$}", width.min(MAX_COLUMN_WIDTH))
+        };
+        joined(columns.iter().map(cell), "  ")
+    };
+    rows.iter().filter(|_| !columns.is_empty()).map(render).collect()
+}
+
+pub(super) fn say(line: impl Display) -> Result<(), Failure> {
+    let mut report = Report::default();
+    report.line(line);
+    print(&report)
+}
+
+/// On one line. JSON lets DEL and the C1 controls stand, but a terminal may obey them.
+pub(super) fn print_json(value: &serde_json::Value) -> Result<(), Failure> {
+    let escape = |character: char| match character.is_control() {
+        true => format!("\\u{:04x}", u32::from(character)),
+        false => character.to_string(),
+    };
+    say(value.to_string().chars().map(escape).collect::<String>())
+}
+
+pub(super) fn age(seconds: u64) -> String {
+    let units = [(86_400, "d"), (3600, "h"), (60, "min")];
+    let (length, unit) = units.into_iter().find(|(length, _)| seconds >= 2 * length).unwrap_or((1, "s"));
+    format!("{} {unit}", seconds / length)
 }
 
 /// A reader that has seen enough, as `head` has, is no failure.

@@ -1,18 +1,13 @@
 //! What a process sets up once: panics, logs, limits, the runtime and signals.
 
-use std::io::{self, IsTerminal};
 use std::time::Duration;
 
-use clap::ValueEnum;
 use tokio::runtime::{Builder, Runtime};
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::watch;
-use tracing::level_filters::LevelFilter;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
 
-use super::arguments::{LogLevel, Serving};
-use super::{Failure, output};
+use super::arguments::Serving;
+use super::{Failure, logging, output};
 use crate::env::pace;
 use crate::security::SACRIFICIAL_THREAD;
 
@@ -32,7 +27,7 @@ pub(super) fn exit_on_panic() {
 
 /// Readies this process to run nodes.
 pub(super) fn prepare_to_serve(serving: &Serving) -> Result<Runtime, Failure> {
-    start_logging(serving.log_level.map_or_else(level_from_environment, Ok)?);
+    logging::start(serving)?;
     raise_file_limit();
     // The other half of the cores is for the disk's threads and the kernel's network stack.
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
@@ -44,7 +39,7 @@ pub(super) fn prepare_to_serve(serving: &Serving) -> Result<Runtime, Failure> {
 
 /// Readies this process to work on a store.
 pub(super) fn prepare_for_store() {
-    start_logging(LogLevel::Warn);
+    logging::start_for_tool();
     raise_file_limit();
 }
 
@@ -74,30 +69,9 @@ pub(super) fn block_on<T>(runtime: Runtime, command: impl Future<Output = T>) ->
     outcome
 }
 
-fn level_from_environment() -> Result<LogLevel, Failure> {
-    match std::env::var_os("FERRYMQ_LOG").filter(|level| !level.is_empty()) {
-        None => Ok(LogLevel::Info),
-        Some(level) => LogLevel::from_str(&level.to_string_lossy(), true).map_err(|_| {
-            Failure::usage(format_args!("FERRYMQ_LOG is {level:?}; expected off, error, warn, info, debug or trace"))
-        }),
-    }
-}
-
-fn start_logging(level: LogLevel) {
-    let level = match level {
-        LogLevel::Off => LevelFilter::OFF,
-        LogLevel::Error => LevelFilter::ERROR,
-        LogLevel::Warn => LevelFilter::WARN,
-        LogLevel::Info => LevelFilter::INFO,
-        LogLevel::Debug => LevelFilter::DEBUG,
-        LogLevel::Trace => LevelFilter::TRACE,
-    };
-    // Libraries log by the packet.
-    let filter = Targets::new().with_target("ferrymq", level).with_default(level.min(LevelFilter::WARN));
-    let colour = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
-    // Its own errors would go to `eprintln!`, which panics once standard error is closed.
-    let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).log_internal_errors(false);
-    tracing_subscriber::registry().with(lines.with_ansi(colour).with_target(false)).with(filter).init();
+/// Takes over a signal.
+pub(super) fn listen(kind: SignalKind) -> Result<Signal, Failure> {
+    signal(kind).map_err(|error| Failure::failed(format_args!("cannot take signals: {error}")))
 }
 
 /// A request to stop, made by SIGTERM, SIGINT or the command itself.
@@ -107,7 +81,6 @@ pub(super) struct Stop(watch::Sender<bool>);
 impl Stop {
     /// Takes over the two signals. If stopping takes longer than `patience`, the process ends with a failure.
     pub(super) fn on_signal(patience: Duration) -> Result<Self, Failure> {
-        let listen = |kind| signal(kind).map_err(|error| Failure::failed(format_args!("cannot take signals: {error}")));
         let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
         let stop = Self(watch::Sender::new(false));
         let on_signal = stop.clone();

@@ -4,15 +4,18 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::signal::unix::{Signal, SignalKind};
 use tokio::task::JoinSet;
 use tracing::Instrument;
 
 use super::arguments::Serving;
 use super::process::{self, Stop};
 use super::{Failure, find_node};
+use crate::admin::Switchboard;
 use crate::env::real::Real;
 use crate::identity::NodeName;
-use crate::node::{Node, NodeConfig};
+use crate::node::{Node, NodeConfig, Source};
+use crate::operations::Request;
 use crate::security::Credentials;
 use crate::topology::Topology;
 
@@ -22,12 +25,13 @@ const STOP_TIME_LIMIT: Duration = Duration::from_secs(25);
 pub(super) fn run(file: Option<&Path>, node: Option<&str>, serving: &Serving) -> Result<(), Failure> {
     let topology = file.map_or_else(|| Ok(Topology::standalone()), Topology::load)?;
     let name = find_node(&topology, node)?;
-    serve(&Arc::new(topology), &[name], serving, || ())
+    serve(&Arc::new(topology), file, &[name], serving, || ())
 }
 
 /// Runs the named nodes until a signal comes or one of them fails. Calls `ready` once all are serving.
 pub(super) fn serve(
     topology: &Arc<Topology>,
+    file: Option<&Path>,
     names: &[NodeName],
     serving: &Serving,
     ready: impl FnOnce(),
@@ -37,7 +41,7 @@ pub(super) fn serve(
         let mut running = JoinSet::new();
         let mut outcome = tokio::select! {
             biased;
-            started = start(topology, names, &stop, &mut running) => started.map(|()| ready()),
+            started = start(topology, file, names, &stop, &mut running) => started.map(|()| ready()),
             // A standby may wait for ever.
             () = stop.requested() => Ok(()),
         };
@@ -53,21 +57,41 @@ pub(super) fn serve(
 
 async fn start(
     topology: &Arc<Topology>,
+    file: Option<&Path>,
     names: &[NodeName],
     stop: &Stop,
     running: &mut JoinSet<Result<(), Failure>>,
 ) -> Result<(), Failure> {
     let env = Real::new();
+    let source = file
+        .map(Path::to_owned)
+        .map(|file| -> Source { Arc::new(move || Topology::load(&file).map_err(|error| error.to_string())) });
     for name in names {
         let linked = topology.is_linked(name);
         let credentials = linked.then(|| Credentials::load(topology, name)).transpose()?;
-        let config = NodeConfig { topology: topology.clone(), name: name.clone(), credentials, tap: None };
+        let config = NodeConfig {
+            topology: topology.clone(),
+            name: name.clone(),
+            credentials,
+            tap: None,
+            source: source.clone(),
+        };
+        // Before the start, which may take long: a signal meanwhile must not end the process, or be missed.
+        let hang_ups = process::listen(SignalKind::hangup())?;
         let span = tracing::error_span!("node", %name);
         let name = name.clone();
         let failure = move |error| Failure::failed(format_args!("node {name}: {error}"));
         let node = Node::start(env.clone(), config).instrument(span.clone()).await.map_err(&failure)?;
+        tokio::spawn(reload_on(hang_ups, node.switchboard()));
         let stop = stop.clone();
         running.spawn(async move { node.run(stop.requested()).await.map_err(failure) }.instrument(span));
     }
     Ok(())
+}
+
+async fn reload_on(mut signal: Signal, node: Switchboard) {
+    while signal.recv().await.is_some() {
+        // The node logs the outcome.
+        let _ = node.ask::<()>(Request::Reload).await;
+    }
 }

@@ -27,7 +27,7 @@ pub(super) fn up(file: &Path, serving: &Serving) -> Result<(), Failure> {
     welcome(&mut report, &topology, &shell_word(program.display()), &shell_word(file.display()));
     let names: Vec<_> = topology.nodes.keys().cloned().collect();
     // Nodes serve whether or not anyone reads this.
-    run::serve(&topology, &names, serving, || drop(output::print(&report)))
+    run::serve(&topology, Some(file), &names, serving, || drop(output::print(&report)))
 }
 
 /// A file that is right for several machines may give them other hosts, or each the same port or folder.

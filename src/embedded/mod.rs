@@ -90,7 +90,7 @@ impl Node {
         let credentials = credentials.transpose().map_err(Error::failed)?;
         let (env, message_size) = (Real::new(), topology.nodes[&name].limits.message_size);
         let span = tracing::error_span!("node", %name);
-        let config = NodeConfig { topology: Arc::new(topology), name, credentials, tap: None };
+        let config = NodeConfig { topology: Arc::new(topology), name, credentials, tap: None, source: None };
         let node = node::Node::start(env.clone(), config).instrument(span.clone()).await.map_err(Error::failed)?;
 
         let sessions = Sessions::new(env, node.clients(), message_size);

@@ -3,24 +3,30 @@
 //! Work goes in turns. Any number of events are applied, and then [`Engine::end_turn`] moves messages and
 //! collects what that calls for. The writes of one turn go to the store in one atomic batch.
 
+mod desk;
+mod requests;
 #[cfg(test)]
 mod tests;
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(crate) use self::desk::Asker;
+use self::desk::Desk;
 use crate::broker::Broker;
 use crate::broker::api::{Command, Output, SessionId};
 use crate::identity::{Identity, NodeName, StoreId};
 use crate::ledger::{self, Batch, Ledger, Table};
 use crate::mesh::wire::{ConnectionId, Frame};
 use crate::mesh::{LinkEffect, Mesh};
+use crate::operations::{Answer, Request};
 use crate::queues::Queues;
 use crate::security::{Principal, Realm};
-use crate::status::{Status, UsageStatus};
+use crate::status::CertificateStatus;
 use crate::store::{Health, Loaded, QueueId, Recovered, StoreError, transfer};
 use crate::time::{Moment, Now};
-use crate::topology::{StoreSettings, SyncPolicy, Topology};
+use crate::topology::{Limits, NodeSettings, StoreSettings, SyncPolicy, Topology};
 
 /// How often timeouts that need no precision are checked.
 const TICK: Duration = Duration::from_millis(500);
@@ -31,7 +37,7 @@ const LOOKS_PER_TURN: usize = 1024;
 
 pub(crate) enum Event {
     SessionBegan(SessionId),
-    LoggedIn(SessionId, Arc<Principal>),
+    LoggedIn(SessionId, Arc<Principal>, SocketAddr),
     Commands(SessionId, Vec<Command>),
     SessionEnded(SessionId),
     /// The users or the access rules have changed.
@@ -42,6 +48,13 @@ pub(crate) enum Event {
     /// The last batch is done, and these are the pages that it asked for.
     Stored(Vec<(QueueId, Vec<Loaded>)>),
     StoreHealth(Health),
+    /// An operator's, under a number of the caller's choice, for this node or the one that is named.
+    Request(u64, Option<NodeName>, Request),
+    /// The node is in this topology too.
+    Reconfigure(Arc<Topology>),
+    Reloaded(Asker, Answer),
+    /// For the status.
+    Certificates(Vec<CertificateStatus>),
 }
 
 pub(crate) enum Effect {
@@ -49,6 +62,10 @@ pub(crate) enum Effect {
     Link(LinkEffect),
     /// At most one is outstanding: answer it with [`Event::Stored`].
     Store(Batch),
+    /// Each request gets one.
+    Answer(u64, Answer),
+    /// An operator wants the topology read again: answer with [`Event::Reloaded`].
+    Reload(Asker),
 }
 
 /// The random numbers that a start needs.
@@ -59,31 +76,36 @@ pub(crate) struct Entropy {
 
 pub(crate) struct Engine {
     name: NodeName,
+    topology: Arc<Topology>,
     broker: Broker,
     mesh: Mesh,
+    desk: Desk,
+    certificates: Vec<CertificateStatus>,
     next_tick: Moment,
     next_cleanup: Moment,
+}
+
+fn limits_of(node: &NodeSettings) -> Limits {
+    let in_memory = node.store == StoreSettings::Memory;
+    Limits {
+        store: if in_memory { node.limits.store.min(node.limits.memory) } else { node.limits.store },
+        ..node.limits
+    }
 }
 
 impl Engine {
     /// The first batch holds the node's identity. It must be stored before the node meets anyone.
     pub(crate) fn recover(
-        topology: &Topology,
+        topology: &Arc<Topology>,
         name: &NodeName,
         recovered: &Recovered,
         entropy: &Entropy,
     ) -> Result<Self, StoreError> {
-        let settings = &topology.nodes[name];
-        let mut limits = settings.limits;
-        let mut ledger = Ledger::new(match settings.store {
+        let mut ledger = Ledger::new(match topology.nodes[name].store {
             StoreSettings::Journal { sync, .. } => sync,
-            StoreSettings::Sql(_) => SyncPolicy::Always,
-            StoreSettings::Memory => {
-                limits.store = limits.store.min(limits.memory);
-                SyncPolicy::Always
-            }
+            StoreSettings::Sql(_) | StoreSettings::Memory => SyncPolicy::Always,
         });
-        if let StoreSettings::Journal { options, .. } = &settings.store {
+        if let StoreSettings::Journal { options, .. } = &topology.nodes[name].store {
             ledger.max_gathered_bytes = options.write_batch;
         }
         transfer::check_whole(recovered)?;
@@ -93,14 +115,18 @@ impl Engine {
         ledger.put(Table::Identity, &(), &(store, identity.boot));
         ledger.for_custody();
 
-        let mut queues = Queues::new(ledger, limits, topology.is_linked(name), topology.policies.clone());
+        let mut queues =
+            Queues::new(ledger, limits_of(&topology.nodes[name]), topology.is_linked(name), topology.policies.clone());
         queues.recover(recovered)?;
-        let mut broker = Broker::recover(&identity, queues, &topology.policies, recovered)?;
+        let mut broker = Broker::recover(&identity, queues, recovered)?;
         let mesh = Mesh::new(identity, topology, recovered, &mut broker)?;
         Ok(Self {
             name: name.clone(),
+            topology: Arc::clone(topology),
             broker,
             mesh,
+            desk: Desk::new(entropy.run),
+            certificates: Vec::new(),
             next_tick: Moment::default(),
             next_cleanup: Moment::default() + CLEANUP,
         })
@@ -111,7 +137,8 @@ impl Engine {
         broker.now = now;
         match event {
             Event::SessionBegan(session) => broker.begin_session(session),
-            Event::LoggedIn(session, principal) => broker.admit(session, principal),
+            Event::LoggedIn(session, principal, address) => broker.admit(session, principal, address),
+            Event::Certificates(certificates) => self.certificates = certificates,
             Event::Realm(realm) => broker.enforce(realm),
             Event::Commands(session, commands) => broker.execute(session, commands, mesh.elsewhere()),
             Event::SessionEnded(session) => broker.end_session(session),
@@ -123,14 +150,23 @@ impl Engine {
                 pages.into_iter().for_each(|(queue, page)| broker.queues.page_loaded(queue, page, now.moment));
             }
             Event::StoreHealth(health) => broker.queues.health = health,
+            Event::Request(number, node, request) => self.desk.take(Asker::Admin(number), node, request),
+            Event::Reconfigure(topology) => {
+                let (limits, linked) = (limits_of(&topology.nodes[&self.name]), topology.is_linked(&self.name));
+                broker.reconfigure(limits, linked, topology.policies.clone());
+                mesh.reconfigure(&self.topology, &topology, &mut broker.queues);
+                self.topology = topology;
+            }
+            Event::Reloaded(asker, answer) => self.desk.answer(asker, answer),
         }
     }
 
     /// Returns when the next turn is due if no event comes, which may be now.
     pub(crate) fn end_turn(&mut self, now: Now, mut effect: impl FnMut(Effect)) -> Moment {
         self.keep_time(now);
+        self.mesh.catch_up(&mut self.broker, now.moment);
+        let attended = self.attend_desk(&mut effect);
         let Self { broker, mesh, .. } = self;
-        mesh.catch_up(broker, now.moment);
         broker.prepare(mesh.elsewhere());
         for _ in 0..broker.queues.touched_count().min(LOOKS_PER_TURN) {
             let Some(destination) = broker.queues.pop_touched() else { break };
@@ -145,7 +181,7 @@ impl Engine {
         batch.into_iter().for_each(|batch| effect(Effect::Store(batch)));
 
         // Cutting a batch ends the congestion that producers may be waiting out.
-        if broker.has_work() || (cut && broker.has_parked()) {
+        if attended || broker.has_work() || (cut && broker.has_parked()) {
             return now.moment;
         }
         [broker.deadline(), mesh.deadline()].into_iter().flatten().fold(self.next_tick, Moment::min)
@@ -171,20 +207,5 @@ impl Engine {
         let ledger = &mut self.broker.queues.ledger;
         let ticket = ledger.for_custody();
         ledger.is_done(ticket)
-    }
-
-    pub(crate) fn status(&self) -> Status {
-        let usage = self.broker.queues.usage();
-        Status {
-            node: self.name.to_string(),
-            nodes: self.mesh.node_status(),
-            links: self.mesh.link_status(),
-            destinations: self.broker.destination_status(),
-            usage: UsageStatus { memory: usage.memory(), store: usage.stored },
-            ignored_acks: self.broker.ignored_acks,
-            dropped: self.broker.dropped,
-            certificates: Vec::new(),
-            resends: self.broker.resends_dropped(),
-        }
     }
 }

@@ -1,8 +1,8 @@
 //! Keeps links up from the end that is dialled.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use quinn::{Connection, Endpoint, Incoming};
 use tokio::sync::mpsc;
@@ -31,7 +31,24 @@ pub(super) struct Arrival {
 }
 
 /// For each neighbour that is to dial this node, the way to its task.
-type Doors = BTreeMap<NodeName, mpsc::Sender<Arrival>>;
+#[derive(Clone, Default)]
+pub(super) struct Doors(Arc<Mutex<BTreeMap<NodeName, mpsc::Sender<Arrival>>>>);
+
+impl Doors {
+    fn all(&self) -> MutexGuard<'_, BTreeMap<NodeName, mpsc::Sender<Arrival>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn open(&self, peer: &NodeName) -> mpsc::Receiver<Arrival> {
+        let (door, arrivals) = mpsc::channel(1);
+        self.all().insert(peer.clone(), door);
+        arrivals
+    }
+
+    pub(super) fn shut(&self, peer: &NodeName) {
+        self.all().remove(peer);
+    }
+}
 
 struct Reception {
     own_name: NodeName,
@@ -82,10 +99,10 @@ impl Reception {
         door.send(Arrival { greeted, ticket }).await.map_err(|_| Fault::Closed)
     }
 
-    fn door_for(&self, connection: &Connection) -> Result<&mpsc::Sender<Arrival>, Fault> {
+    fn door_for(&self, connection: &Connection) -> Result<mpsc::Sender<Arrival>, Fault> {
         let peer = peer_chain(connection).first().and_then(named_node);
         let peer = peer.ok_or_else(|| Fault::found("the dialler's certificate names no node"))?;
-        self.doors.get(&peer).ok_or_else(|| {
+        self.doors.all().get(&peer).cloned().ok_or_else(|| {
             let (peer, own) = (printable(peer.as_str()), &self.own_name);
             Fault::Found(format!("the topology of {own} has no link on which {peer} dials it"))
         })

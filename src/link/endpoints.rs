@@ -72,7 +72,7 @@ impl Endpoints {
         for address in addresses {
             let address = address.clone();
             match self.listen_at(&address, &config).await {
-                Ok(endpoint) => return Ok(Some(self.open().listening.insert(endpoint).clone())),
+                Ok(endpoint) => return Ok(Some(endpoint)),
                 Err(cause) if cause.kind() == io::ErrorKind::AddrInUse => {
                     failure = Some(LinkError::InUse { address, cause });
                 }
@@ -80,6 +80,11 @@ impl Endpoints {
             }
         }
         failure.map_or(Ok(None), Err)
+    }
+
+    /// From now on, [`Self::close`] closes the endpoint that [`Self::listen`] gave.
+    pub(super) fn keep(&self, listening: Endpoint) {
+        self.open().listening = Some(listening);
     }
 
     async fn listen_at(&self, address: &Address, config: &ServerConfig) -> io::Result<Endpoint> {

@@ -7,6 +7,8 @@ use super::samples::{control, transfer};
 use super::*;
 use crate::env::real::Real;
 use crate::mesh::wire::{Control, Frame};
+use crate::security::Credentials;
+use crate::topology::Topology;
 
 const PATIENCE: Duration = Duration::from_secs(60);
 

@@ -12,6 +12,7 @@ use super::records::{Change, Fact, LinkFact};
 use crate::broker::{Advert, Demand, Elsewhere, RemoteDemand, Seniority};
 use crate::identity::NodeName;
 use crate::message::{Destination, Kind, Pattern, PatternMap};
+use crate::operations::Cause;
 use crate::queues::{DestinationId, Queues, Taker, Target};
 use crate::status::NodeStatus;
 use crate::time::Moment;
@@ -38,6 +39,7 @@ pub(super) struct Atlas {
     live: Graph,
     /// The topology file's links, all taken as up. It tells a subscriber that is cut off from one that is walled off.
     declared: Graph,
+    declared_nodes: BTreeSet<NodeName>,
     control: Routes,
     unreachable_since: BTreeMap<NodeName, Moment>,
     lapsed: BTreeSet<NodeName>,
@@ -48,20 +50,22 @@ pub(super) struct Atlas {
     seniority: Seniority,
 }
 
+fn declared(origin: &NodeName, topology: &Topology) -> Graph {
+    let links = |node| LinkFact::declared(topology, node).map(|link| (link.peer.clone(), link)).collect();
+    let site = |node| Site { message_size: u64::MAX, links: links(node), ..Site::default() };
+    Graph::new(origin, &topology.nodes.keys().map(|node| (node.clone(), site(node))).collect())
+}
+
 impl Atlas {
     pub(super) fn new(name: &NodeName, topology: &Topology) -> Self {
-        let site = |node| Site {
-            message_size: u64::MAX,
-            links: LinkFact::declared(topology, node).map(|link| (link.peer.clone(), link)).collect(),
-        };
-        let declared = topology.nodes.keys().map(|node| (node.clone(), site(node))).collect();
         Self {
             name: name.clone(),
             sites: BTreeMap::from([(name.clone(), Site::default())]),
             demand: PatternMap::default(),
             owners: BTreeMap::new(),
             live: Graph::default(),
-            declared: Graph::new(name, &declared),
+            declared: declared(name, topology),
+            declared_nodes: topology.nodes.keys().cloned().collect(),
             control: Routes::new(),
             unreachable_since: BTreeMap::new(),
             lapsed: BTreeSet::new(),
@@ -73,16 +77,27 @@ impl Atlas {
         }
     }
 
+    pub(super) fn declare(&mut self, topology: &Topology) {
+        (self.declared, self.declared_nodes) =
+            (declared(&self.name, topology), topology.nodes.keys().cloned().collect());
+        self.changed_routes = true;
+    }
+
     /// Takes effect at the next [`Self::refresh`].
     pub(super) fn learn(&mut self, node: &NodeName, change: Change) {
         let removed = change.removed.into_iter().map(|fact| (fact, false));
         for (fact, holds) in removed.chain(change.added.into_iter().map(|fact| (fact, true))) {
             let site = self.sites.entry(node.clone()).or_default();
-            self.changed_routes |= !matches!(fact, Fact::Advert(_));
+            self.changed_routes |=
+                matches!(fact, Fact::Advert(Advert::Draining { .. })) || !matches!(fact, Fact::Advert(_));
             match fact {
                 Fact::Node { message_size, .. } => site.message_size = message_size,
                 Fact::Link(link) if holds => drop(site.links.insert(link.peer.clone(), link)),
                 Fact::Link(link) => drop(site.links.remove(&link.peer)),
+                Fact::Topology(digest) if holds => site.topology = Some(digest),
+                Fact::Forgotten if holds => drop(self.sites.remove(node)),
+                Fact::Topology(_) | Fact::Forgotten => {}
+                Fact::Advert(Advert::Draining { .. }) => site.draining = holds,
                 Fact::Advert(advert) if *node != self.name => self.learn_advert(node, advert, holds),
                 Fact::Advert(_) => {}
             }
@@ -104,6 +119,7 @@ impl Atlas {
                 return;
             }
             Advert::Durable(_) | Advert::VirtualQueue(_) | Advert::Temporary(_) | Advert::Login { .. } => return,
+            Advert::Draining { .. } | Advert::Adopted(_) => return,
         };
         self.seniority = self.seniority.max(demand.exclusive.unwrap_or_default());
         let (pattern, key) = (demand.pattern.clone(), (node.clone(), demand, tenure));
@@ -141,8 +157,8 @@ impl Atlas {
     fn reroute(&mut self, now: Moment) {
         self.live = Graph::new(&self.name, &self.sites);
         self.control = self.live.control_routes();
-        self.unreachable_since.retain(|node, _| !self.control.contains_key(node));
-        self.lapsed.retain(|node| !self.control.contains_key(node));
+        self.unreachable_since.retain(|node, _| self.sites.contains_key(node) && !self.control.contains_key(node));
+        self.lapsed.retain(|node| self.unreachable_since.contains_key(node));
         for node in self.sites.keys().filter(|node| **node != self.name && !self.control.contains_key(node)) {
             self.unreachable_since.entry(node.clone()).or_insert(now);
         }
@@ -168,12 +184,59 @@ impl Atlas {
         self.sites.len()
     }
 
+    pub(super) fn knows(&self, node: &NodeName) -> bool {
+        self.sites.contains_key(node)
+    }
+
+    pub(super) fn is_draining(&self, node: &NodeName) -> bool {
+        self.sites.get(node).is_some_and(|site| site.draining)
+    }
+
+    pub(super) fn message_size(&self, node: &NodeName) -> Option<u64> {
+        self.sites.get(node).map(|site| site.message_size)
+    }
+
+    /// The nodes within reach that run on another topology file than this one does.
+    pub(super) fn dissenters(&self) -> impl Iterator<Item = &NodeName> {
+        let own = self.sites[&self.name].topology;
+        self.control
+            .keys()
+            .filter(move |node| self.sites.get(node).and_then(|site| site.topology).is_some_and(|its| Some(its) != own))
+    }
+
     pub(super) fn node_status(&self) -> Vec<NodeStatus> {
-        let status = self.sites.keys().map(|node| {
+        let dissenters: BTreeSet<_> = self.dissenters().collect();
+        let status = BTreeSet::from_iter(self.sites.keys().chain(&self.declared_nodes)).into_iter().map(|node| {
             let via = self.control.get(node).map(|route| route.hop.to_string());
-            NodeStatus { name: node.to_string(), reachable: via.is_some() || *node == self.name, via }
+            NodeStatus {
+                name: node.to_string(),
+                reachable: via.is_some() || *node == self.name,
+                via,
+                draining: self.is_draining(node),
+                topology_differs: dissenters.contains(node),
+            }
         });
         status.collect()
+    }
+
+    /// Whoever has asked for a destination, within reach or not.
+    pub(super) fn interested(&self, name: &Destination) -> BTreeSet<Target> {
+        let owners =
+            name.owner().and_then(|owner| self.owners.get(owner)).into_iter().flatten().map(|node| (node, None));
+        let demand =
+            self.demand.matching(name).flat_map(BTreeMap::keys).map(|(node, it, _)| (node, it.selector.clone()));
+        owners.chain(demand).map(|(node, selector)| Target { node: node.clone(), selector }).collect()
+    }
+
+    /// The first hop for a destination's messages to a node, or why there is none.
+    pub(super) fn way_to(&mut self, name: &Destination, node: &NodeName) -> Result<NodeName, Cause> {
+        let hop = self.live.routes(name).get(node).map(|route| route.hop.clone());
+        let barred = self.declared_nodes.contains(node) && !self.declared.routes(name).contains_key(node);
+        hop.ok_or(if barred { Cause::Filter } else { Cause::LinkDown })
+    }
+
+    pub(super) fn live(&self) -> &Graph {
+        &self.live
     }
 
     fn plan(&mut self, name: &Destination) -> Arc<[RemoteDemand]> {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::Mesh;
 use super::records::{Change, Fact, Merge};
-use super::wire::{ConnectionId, Control, Note, Stamp, Update};
+use super::wire::{ConnectionId, Control, Letter, Note, Stamp, Update};
 use crate::broker::Broker;
 use crate::encoding;
 use crate::identity::NodeName;
@@ -27,25 +27,28 @@ impl Mesh {
         self.records.news_for(known).into_iter().for_each(|update| connection.tell(Control::Update(update)));
     }
 
-    pub(super) fn merge(&mut self, from: ConnectionId, update: &Update, broker: &mut Broker) {
+    pub(super) fn merge(&mut self, from: Option<ConnectionId>, update: &Update, broker: &mut Broker) {
         match self.records.merge(update) {
             Merge::Applied(change) => {
                 if change.store(&update.node, &mut broker.queues.ledger) {
                     self.adverts_stored = broker.queues.ledger.for_custody();
                 }
                 self.learn(&update.node, change, broker);
-                self.flood(update, Some(from));
+                self.flood(update, from);
                 if update.confirm {
                     self.to_confirm.insert(update.node.clone(), update.stamp);
                 }
             }
-            Merge::Gap => self.tell(from, Control::Fetch(update.node.clone())),
+            Merge::Gap => from.into_iter().for_each(|from| self.tell(from, Control::Fetch(update.node.clone()))),
             Merge::Known => {}
         }
     }
 
     pub(super) fn learn(&mut self, node: &NodeName, change: Change, broker: &mut Broker) {
         change.adverts().for_each(|(advert, holds)| broker.learn(node, advert, holds));
+        if change.added.contains(&Fact::Forgotten) {
+            self.let_go_of(node, broker);
+        }
         self.atlas.learn(node, change);
     }
 
@@ -92,13 +95,32 @@ impl Mesh {
         self.atlas.reachable().get(node).and_then(|route| direct(&route.hop)).or_else(|| direct(node))
     }
 
-    pub(super) fn can_reach(&self, node: &NodeName) -> bool {
+    pub(crate) fn can_reach(&self, node: &NodeName) -> bool {
         self.next_hop(node).is_some()
     }
 
     pub(super) fn send_note(&mut self, to: NodeName, note: &Note) {
         let hops_left = u16::try_from(self.atlas.node_count()).unwrap_or(u16::MAX);
         self.relay(self.identity.name.clone(), to, hops_left, encoding::tagged(NOTE_VERSION, note));
+    }
+
+    /// Sends a letter by the routes, or over the link to its addressee if there is one and `direct` asks for that.
+    /// False if there is no way.
+    pub(crate) fn post(&mut self, to: &NodeName, direct: bool, letter: Letter) -> bool {
+        let link = self.neighbours.get(to).and_then(|neighbour| neighbour.connection).filter(|_| direct);
+        let (from, note) = (self.identity.name.clone(), Note::Letter(letter));
+        match link {
+            Some(link) => {
+                let note = encoding::tagged(NOTE_VERSION, &note);
+                self.tell(link, Control::Relay { from, to: to.clone(), hops_left: 0, note });
+            }
+            None => self.send_note(to.clone(), &note),
+        }
+        self.can_reach(to)
+    }
+
+    pub(crate) fn take_letters(&mut self) -> Vec<(NodeName, Letter)> {
+        std::mem::take(&mut self.letters)
     }
 
     pub(super) fn relay(&mut self, from: NodeName, to: NodeName, hops_left: u16, note: bytes::Bytes) {
@@ -120,6 +142,7 @@ impl Mesh {
                 self.resolve(from, connection, (store, &marks, exact), broker)
             }
             Note::Settled(connection) => self.forget_marks(&from, connection, &mut broker.queues),
+            Note::Letter(letter) => self.letters.push((from, letter)),
         }
     }
 }

@@ -16,12 +16,17 @@ use crate::topology::Filter;
 /// Destinations that the same filters stop share their routes. This many such sets are kept.
 const MAX_CACHED_TABLES: usize = 256;
 
+/// What entering a draining node costs: more than any way round it.
+const DRAINING_COST: u64 = 1 << 40;
+
 pub(super) type Routes = BTreeMap<NodeName, Route>;
 
 /// What a node says of itself.
 #[derive(Default)]
 pub(super) struct Site {
     pub(super) message_size: u64,
+    pub(super) draining: bool,
+    pub(super) topology: Option<u64>,
     pub(super) links: BTreeMap<NodeName, LinkFact>,
 }
 
@@ -57,7 +62,8 @@ impl Graph {
                     filters.len() - 1
                 })
             });
-            let cost = near.cost.max(far.cost).max(1).into();
+            let toll = if sites[&near.peer].draining { DRAINING_COST } else { 0 };
+            let cost = u64::from(near.cost.max(far.cost).max(1)) + toll;
             Some(Edge { to: index(&near.peer)?, cost, carries_messages: near.sends && far.receives, filters })
         };
         let edges = sites.iter().map(|(name, site)| site.links.values().filter_map(|link| edge(name, link)).collect());
@@ -69,6 +75,19 @@ impl Graph {
     /// Control traffic ignores direction and filters.
     pub(super) fn control_routes(&self) -> Routes {
         self.search(|_| true)
+    }
+
+    /// Whatever the filters.
+    pub(super) fn message_routes(&self) -> Routes {
+        self.search(|edge| edge.carries_messages)
+    }
+
+    /// The origin's neighbours that its first one can reach only through the origin.
+    pub(super) fn cut_off_without_origin(&self) -> Vec<&NodeName> {
+        let neighbours = || self.edges.get(self.origin).into_iter().flatten().map(|edge| edge.to);
+        let Some(first) = neighbours().next() else { return Vec::new() };
+        let reached = self.search_from(first, |edge| edge.to != self.origin);
+        neighbours().skip(1).map(|node| &self.nodes[node].0).filter(|name| !reached.contains_key(name)).collect()
     }
 
     pub(super) fn routes(&mut self, destination: &Destination) -> Arc<Routes> {
@@ -85,9 +104,13 @@ impl Graph {
     }
 
     fn search(&self, usable: impl Fn(&Edge) -> bool) -> Routes {
+        self.search_from(self.origin, usable)
+    }
+
+    fn search_from(&self, start: usize, usable: impl Fn(&Edge) -> bool) -> Routes {
         let mut routes = Routes::new();
         let mut reached = vec![false; self.nodes.len()];
-        let mut frontier = BinaryHeap::from([Reverse((0, None, self.origin, u64::MAX))]);
+        let mut frontier = BinaryHeap::from([Reverse((0, None, start, u64::MAX))]);
         while let Some(Reverse((cost, hop, node, message_size))) = frontier.pop() {
             if reached.get_mut(node).is_none_or(|reached| std::mem::replace(reached, true)) {
                 continue;

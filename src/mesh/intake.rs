@@ -166,6 +166,12 @@ impl Intake {
         self.pace += cost;
     }
 
+    /// For a target that takes all that comes, within the limits, whether or not it has a consumer.
+    pub(super) fn absorb(&mut self) -> Downstream {
+        self.drain(self.held);
+        Downstream { present: true, hungry: true, ..Downstream::default() }
+    }
+
     /// [`Self::drain`], given a running total.
     pub(super) fn drain_to(&mut self, total: u64) {
         let before = self.drained.replace(total).unwrap_or(total);

@@ -112,6 +112,11 @@ impl Lanes {
         self.lanes.iter().map(|lane| lane.bound.len() as u64).sum()
     }
 
+    /// For each bound transfer, a queue that it was taken from.
+    pub(super) fn bound_queues(&self) -> impl Iterator<Item = QueueId> {
+        self.lanes.iter().flat_map(|lane| &lane.bound).map(|bound| bound.claims[0].queue)
+    }
+
     /// The lane and number for a destination's next transfer. If none, the destination is touched when there is one.
     pub(super) fn choose(&mut self, destination: DestinationId, cost: u64) -> Option<(LaneId, u64)> {
         let current = self.latest.get(&destination).map(|&(lane, number)| (usize::from(lane.0), number));

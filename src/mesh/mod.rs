@@ -10,9 +10,11 @@ mod credit;
 mod forward;
 mod gossip;
 mod graph;
+mod inspection;
 mod intake;
 mod lanes;
 mod marks;
+mod membership;
 mod outbox;
 mod receive;
 mod records;
@@ -32,6 +34,7 @@ use self::lanes::Lanes;
 use self::marks::Inbound;
 use self::outbox::OutboxState;
 use self::records::{Fact, LinkFact, Records};
+pub(crate) use self::wire::Letter;
 use self::wire::{ConnectionId, Control, Frame, Note, Stamp, Target};
 use crate::broker::{Broker, Elsewhere, RemoteDemand, Round, Route};
 use crate::identity::{Identity, NodeName};
@@ -39,7 +42,6 @@ use crate::ledger::Ticket;
 use crate::message::{Destination, Kind};
 use crate::printable::Printable;
 use crate::queues::{DestinationId, Queues};
-use crate::status::{LinkState, LinkStatus, NodeStatus};
 use crate::store::{QueueId, Recovered, StoreError};
 use crate::time::{Moment, Now};
 use crate::topology::Topology;
@@ -80,6 +82,12 @@ struct Neighbour {
     duplicates: u64,
 }
 
+impl Neighbour {
+    fn new(link: LinkFact) -> Self {
+        Self { link, connection: None, sent: 0, received: 0, duplicates: 0 }
+    }
+}
+
 /// What the mesh keeps about one destination.
 #[derive(Default)]
 struct Traffic {
@@ -110,6 +118,8 @@ pub(crate) struct Mesh {
     ended: BTreeMap<ConnectionId, Inbound>,
     /// Notes that wait for the disk.
     notes: VecDeque<(Ticket, NodeName, Note)>,
+    /// For the operators' desk, each with its sender.
+    letters: Vec<(NodeName, Letter)>,
     /// Versions of this node's record that subscribers wait on, each with a deadline.
     announcements: VecDeque<(u64, Moment, Round)>,
     /// The latest such version that each node has confirmed.
@@ -121,6 +131,8 @@ pub(crate) struct Mesh {
     allowance: Allowance,
     /// Destinations whose senders wait for the store to catch up.
     congested: BTreeSet<DestinationId>,
+    /// The nodes whose topology files differ from this node's, and when to say so, unless that has been done.
+    dissent: (Vec<NodeName>, Option<Moment>),
     /// A link has become usable, so anything may be able to move.
     resume: bool,
 }
@@ -141,11 +153,12 @@ impl Mesh {
         recovered: &Recovered,
         broker: &mut Broker,
     ) -> Result<Self, StoreError> {
-        let neighbours = LinkFact::declared(topology, &identity.name)
-            .map(|link| (link.peer.clone(), Neighbour { link, connection: None, sent: 0, received: 0, duplicates: 0 }));
+        let neighbours =
+            LinkFact::declared(topology, &identity.name).map(|link| (link.peer.clone(), Neighbour::new(link)));
         let mut records = Records::new(identity.clone());
         let message_size = topology.nodes[&identity.name].limits.message_size;
         records.state(&Fact::Node { store: identity.store, boot: identity.boot, message_size }, true);
+        records.state(&Fact::Topology(topology.digest), true);
         let remembered = records.recover(recovered)?;
         let mut mesh = Self {
             records,
@@ -156,12 +169,14 @@ impl Mesh {
             doubts: Lanes::recover(recovered, &mut broker.queues)?,
             ended: Inbound::recover(recovered)?,
             notes: VecDeque::new(),
+            letters: Vec::new(),
             announcements: VecDeque::new(),
             seen: BTreeMap::new(),
             to_confirm: BTreeMap::new(),
             traffic: FxHashMap::default(),
             allowance: Allowance::default(),
             congested: BTreeSet::new(),
+            dissent: (Vec::new(), None),
             resume: false,
             adverts_stored: Ticket::default(),
             identity,
@@ -258,7 +273,7 @@ impl Mesh {
                 self.resume = true;
                 self.reconcile(id, known);
             }
-            Control::Update(update) => self.merge(id, &update, broker),
+            Control::Update(update) => self.merge(Some(id), &update, broker),
             Control::Fetch(node) => {
                 connection.output.extend(self.records.whole(&node).map(Control::Update).map(Frame::Control))
             }
@@ -297,7 +312,7 @@ impl Mesh {
             self.pursue_doubts(queues);
         }
         if mem::take(&mut self.resume) {
-            queues.destinations().map(|(id, _)| id).collect::<Vec<_>>().into_iter().for_each(|id| queues.touch(id));
+            queues.touch_all();
         }
         if !queues.ledger.is_congested() {
             mem::take(&mut self.congested).into_iter().for_each(|id| queues.touch(id));
@@ -309,7 +324,13 @@ impl Mesh {
     pub(crate) fn look_at(&mut self, destination: DestinationId, broker: &mut Broker, now: Now) {
         broker.release_due(destination, &mut self.atlas);
         let remote = self.atlas.demand(destination, &broker.queues[destination].name);
-        let saturated = broker.dispatch(destination, &remote);
+        let mut saturated = broker.dispatch(destination, &remote);
+        if let Some(heir) = self.bequest(destination, broker) {
+            let remote = [heir];
+            let (rivals, queues) = broker.rivals(destination, &remote);
+            self.forward_main(Offer { destination, remote: &remote, rivals: &rivals, now }, queues);
+            saturated = false;
+        }
         if !remote.is_empty() || !broker.queues[destination].outboxes.is_empty() {
             let (rivals, queues) = broker.rivals(destination, &remote);
             let offer = Offer { destination, remote: &remote, rivals: &rivals, now };
@@ -357,6 +378,7 @@ impl Mesh {
 
     pub(crate) fn tick(&mut self, queues: &mut Queues, now: Moment) {
         self.atlas.tick(now);
+        self.report_dissent(now);
         for connection in
             self.connections.values_mut().filter(|link| link.clock.is_stale(!link.inflows.is_empty(), now))
         {
@@ -389,19 +411,5 @@ impl Mesh {
         for lanes in self.connections.values_mut().filter_map(|connection| connection.lanes.as_mut()) {
             lanes.forget(destination);
         }
-    }
-
-    pub(crate) fn node_status(&self) -> Vec<NodeStatus> {
-        self.atlas.node_status()
-    }
-
-    pub(crate) fn link_status(&self) -> Vec<LinkStatus> {
-        let status = self.neighbours.iter().map(|(peer, &Neighbour { connection, sent, received, duplicates, .. })| {
-            let up = connection.is_some_and(|id| self.connections[&id].lanes.is_some());
-            let in_doubt = self.doubts.values().filter(|lanes| lanes.peer == *peer).map(Lanes::bound_count).sum();
-            let state = if up { LinkState::Up } else { LinkState::Down };
-            LinkStatus { peer: peer.to_string(), state, sent, received, duplicates, in_doubt }
-        });
-        status.collect()
     }
 }

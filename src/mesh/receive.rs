@@ -93,6 +93,7 @@ impl Mesh {
             targets.push(intake.target.clone());
         }
         let destination = destination.ok_or(Breach::Waybill)?;
+        let draining = broker.is_draining();
         let queues = &mut broker.queues;
         let topic = queues[destination].name.kind() == Kind::Topic;
         if (!topic && targets.len() > 1) || !belongs(&message.head.destination, &queues[destination].name) {
@@ -113,7 +114,7 @@ impl Mesh {
 
         let mut arrival = Arrival { here: false, by_link: true, history, ..Arrival::new(destination, message) };
         for target in &targets {
-            if target.node == self.identity.name || joins_main(queues, destination, target) {
+            if target.node == self.identity.name || (!draining && joins_main(queues, destination, target)) {
                 arrival.here = true;
             } else {
                 arrival.onward.push(queues.outbox(destination, target));
@@ -140,7 +141,14 @@ impl Mesh {
         let mut intakes = std::mem::take(&mut traffic.intakes);
         intakes.retain(|intake| !intake.is_empty());
         for intake in &mut intakes {
-            let mut downstream = if intake.target.node == self.identity.name {
+            let bequeathed = intake.target.selector.is_none()
+                && broker.queues[destination].name.kind() != Kind::Topic
+                && intake
+                    .connections()
+                    .any(|id| self.connections.get(&id).is_some_and(|it| broker.is_heir_of(it.peer())));
+            let mut downstream = if intake.target.node == self.identity.name && bequeathed {
+                intake.absorb()
+            } else if intake.target.node == self.identity.name {
                 local_downstream(intake, destination, broker)
             } else {
                 self.remote_downstream(intake, destination, remote, &broker.queues)

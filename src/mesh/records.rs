@@ -27,9 +27,17 @@ const OUTBID_PAUSE: Duration = Duration::from_secs(1);
 /// One entry of a record. Add new kinds at the end.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) enum Fact {
-    Node { store: StoreId, boot: u64, message_size: u64 },
+    Node {
+        store: StoreId,
+        boot: u64,
+        message_size: u64,
+    },
     Link(LinkFact),
     Advert(Advert),
+    /// The digest of the node's topology file.
+    Topology(u64),
+    /// An operator has said that the node is gone for good.
+    Forgotten,
 }
 
 /// One end's view of a live link.
@@ -166,6 +174,19 @@ impl Records {
         let known = BTreeMap::from_iter(known);
         let newer = self.records.iter().filter(|(node, record)| known.get(node).is_none_or(|had| *had < record.stamp));
         newer.filter_map(|(node, _)| self.whole(node)).collect()
+    }
+
+    /// A record for a node that is gone, above all that its last boot can have written.
+    pub(super) fn obituary(&self, node: &NodeName) -> Update {
+        let last = self.records.get(node).map_or(0, |record| record.stamp.version);
+        let stamp = Stamp { version: last.saturating_add(1) | ((1 << VERSION_BITS_PER_BOOT) - 1), run: 0 };
+        Update {
+            node: node.clone(),
+            base: None,
+            stamp,
+            confirm: false,
+            entries: vec![(0, Some(Fact::Forgotten.encode()))],
+        }
     }
 
     /// Takes in an update from a neighbour.

@@ -102,6 +102,13 @@ impl Destination {
         Ok(Self { kind, name: name.into() })
     }
 
+    /// Also takes the names that only a node makes, as it shows them to operators.
+    pub(crate) fn parse_any(text: &str) -> Result<Self, NameError> {
+        let mut made = [Kind::TempQueue, Kind::TempTopic, Kind::Subscription].into_iter();
+        made.find_map(|kind| Some(Self::unchecked(kind, text.strip_prefix(kind.scheme())?)))
+            .map_or_else(|| text.parse(), Ok)
+    }
+
     pub(crate) fn kind(&self) -> Kind {
         self.kind
     }

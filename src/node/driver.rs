@@ -3,22 +3,25 @@
 use std::collections::BTreeMap;
 use std::future::poll_fn;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::mpsc;
 use tokio::time::{Instant, Sleep};
 
+use super::desk::Desk;
 use super::storage::Storage;
+use crate::admin::Switchboard;
 use crate::broker::api::{Output, SessionId};
-use crate::engine::{Effect, Engine, Event};
+use crate::engine::{Asker, Effect, Engine, Event};
 use crate::env::Env;
 use crate::link::LinkEvent;
 use crate::mesh::LinkEffect;
 use crate::mesh::wire::{ConnectionId, Frame};
 use crate::protocol::ClientEvent;
-use crate::status::Status;
+use crate::security::Gate;
 use crate::store::StoreError;
 use crate::time::{Moment, Now, millis};
 
@@ -29,7 +32,9 @@ const EVENTS: usize = 64;
 pub(super) struct Senders {
     pub(super) clients: mpsc::Sender<ClientEvent>,
     pub(super) links: mpsc::Sender<LinkEvent>,
-    pub(super) status: mpsc::Sender<oneshot::Sender<Status>>,
+    pub(super) switchboard: Switchboard,
+    /// Who has asked for a reload, and the way back for its outcome.
+    pub(super) reloads: (mpsc::Receiver<Asker>, mpsc::Sender<Event>),
 }
 
 pub(super) struct Driver {
@@ -40,7 +45,7 @@ pub(super) struct Driver {
     timer: Pin<Box<Sleep>>,
     client_events: mpsc::Receiver<ClientEvent>,
     link_events: mpsc::Receiver<LinkEvent>,
-    status_requests: mpsc::Receiver<oneshot::Sender<Status>>,
+    desk: Desk,
     sessions: FxHashMap<SessionId, mpsc::UnboundedSender<Vec<Output>>>,
     connections: BTreeMap<ConnectionId, mpsc::UnboundedSender<Vec<Frame>>>,
     /// The engine has work left from its last turn.
@@ -54,10 +59,10 @@ fn drain<T>(receiver: &mut mpsc::Receiver<T>, context: &mut Context<'_>) -> Vec<
 }
 
 impl Driver {
-    pub(super) fn new(env: Env, engine: Engine, storage: Storage) -> (Self, Senders) {
+    pub(super) fn new(env: Env, engine: Engine, storage: Storage, gate: Arc<Gate>) -> (Self, Senders) {
         let (clients, client_events) = mpsc::channel(EVENTS);
         let (links, link_events) = mpsc::channel(EVENTS);
-        let (status, status_requests) = mpsc::channel(EVENTS);
+        let (desk, switchboard, reloads) = Desk::new(gate);
         let driver = Self {
             env,
             engine,
@@ -66,12 +71,12 @@ impl Driver {
             timer: Box::pin(tokio::time::sleep(Duration::ZERO)),
             client_events,
             link_events,
-            status_requests,
+            desk,
             sessions: FxHashMap::default(),
             connections: BTreeMap::new(),
             unfinished: true,
         };
-        (driver, Senders { clients, links, status })
+        (driver, Senders { clients, links, switchboard, reloads })
     }
 
     fn now(&self) -> Now {
@@ -92,11 +97,9 @@ impl Driver {
             true => Default::default(),
             false => (drain(&mut self.link_events, context), drain(&mut self.client_events, context)),
         };
-        for reply in drain(&mut self.status_requests, context) {
-            let _ = reply.send(self.engine.status());
-            self.unfinished = true;
-        }
-        let idle = !self.unfinished && report.is_pending() && links.is_empty() && clients.is_empty();
+        let requests = self.desk.poll(context);
+        let idle =
+            !self.unfinished && report.is_pending() && links.is_empty() && clients.is_empty() && requests.is_empty();
         if idle && self.timer.as_mut().poll(context).is_pending() {
             return Poll::Pending;
         }
@@ -108,6 +111,11 @@ impl Driver {
         }
         links.into_iter().for_each(|event| self.hear_link(event, now));
         clients.into_iter().for_each(|event| self.hear_client(event, now));
+        self.desk
+            .certificates(now.moment, !requests.is_empty())
+            .into_iter()
+            .chain(requests)
+            .for_each(|event| self.engine.apply(event, now));
         self.end_turn(now);
         Poll::Ready(Ok(()))
     }
@@ -130,7 +138,7 @@ impl Driver {
                 self.sessions.insert(session, outputs);
                 Event::SessionBegan(session)
             }
-            ClientEvent::LoggedIn { session, principal } => Event::LoggedIn(session, principal),
+            ClientEvent::LoggedIn { session, principal, address } => Event::LoggedIn(session, principal, address),
             ClientEvent::Realm(realm) => Event::Realm(realm),
             ClientEvent::Commands { session, commands } => {
                 let streamed = commands.iter().filter(|command| command.is_streamed()).count();
@@ -152,6 +160,8 @@ impl Driver {
             Effect::Link(LinkEffect::Send(id, frames)) => drop(self.connections.get(&id).map(|link| link.send(frames))),
             Effect::Link(LinkEffect::Close(id)) => drop(self.connections.remove(&id)),
             Effect::Store(batch) => self.storage.submit(batch),
+            Effect::Answer(number, answer) => self.desk.answer(number, answer),
+            Effect::Reload(asker) => self.desk.order_reload(asker),
         });
         self.unfinished = due <= now.moment;
         let due = self.storage.advance(now.moment).map_or(due, |upkeep| upkeep.min(due));

@@ -1,6 +1,8 @@
 //! One running node: its engine, wired to its store, its links and its ports.
 
+mod desk;
 mod driver;
+mod reload;
 mod standby;
 mod storage;
 
@@ -12,15 +14,17 @@ use tokio::task::JoinSet;
 use tracing::Instrument;
 
 use self::driver::{Driver, Senders};
+use self::reload::Reloader;
+pub(crate) use self::reload::Source;
 use self::standby::{Opened, Standby};
 use self::storage::Storage;
+use crate::admin::Switchboard;
 use crate::engine::{Engine, Entropy};
-use crate::env::{BoxFuture, Env, Listener};
+use crate::env::{Env, Listener};
 use crate::identity::NodeName;
 use crate::link::{LinkError, Links, Tap};
 use crate::protocol::{ClientEvent, Port};
 use crate::security::{Credentials, Gate, SecurityError};
-use crate::status::Status;
 use crate::store::StoreError;
 use crate::topology::{Address, ClientAuth, Topology};
 use crate::{admin, protocol};
@@ -33,6 +37,8 @@ pub(crate) struct NodeConfig {
     /// Needed if the node has a link.
     pub(crate) credentials: Option<Credentials>,
     pub(crate) tap: Option<Tap>,
+    /// Where a reload gets the topology.
+    pub(crate) source: Option<Source>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -54,8 +60,8 @@ pub(crate) enum NodeError {
 /// Dropping it stops the node as a crash would.
 pub(crate) struct Node {
     driver: Driver,
-    gate: Arc<Gate>,
-    links: Option<Links>,
+    reloader: Reloader,
+    switchboard: Switchboard,
     servers: JoinSet<()>,
     clients: mpsc::Sender<ClientEvent>,
 }
@@ -78,9 +84,9 @@ impl Node {
     }
 
     async fn start_on(env: Env, config: NodeConfig, gate: Arc<Gate>, opened: Opened) -> Result<Self, NodeError> {
-        let NodeConfig { topology, name, credentials, tap } = config;
+        let NodeConfig { topology, name, credentials, tap, .. } = config.clone();
         let settings = &topology.nodes[&name];
-        let (mut driver, senders) = recover(&env, &topology, &name, opened)?;
+        let (mut driver, senders) = recover(&env, &config, gate.clone(), opened)?;
 
         let mut listeners = Vec::new();
         for url in &settings.listen {
@@ -96,32 +102,31 @@ impl Node {
             return Err(NodeError::DiskFull);
         }
 
-        let Senders { clients, links: link_events, status } = senders;
+        let Senders { clients, links: link_events, switchboard, reloads: (orders, engine) } = senders;
         let mut links = None;
         if topology.is_linked(&name) {
             let credentials = credentials.ok_or(NodeError::NoCredentials)?;
-            links = Some(Links::start(env.clone(), &topology, &name, credentials, tap, link_events).await?);
+            links = Some(Links::start(env.clone(), &topology, &name, credentials, tap, link_events.clone()).await?);
         }
         let mut servers = JoinSet::new();
         let introduction = protocol::Introduction::of(&topology, &name);
         servers.spawn(
-            protocol::serve(env, listeners, gate.clone(), settings.limits, introduction, clients.clone())
-                .in_current_span(),
+            protocol::serve(
+                env.clone(),
+                listeners,
+                gate.clone(),
+                settings.limits,
+                introduction.clone(),
+                clients.clone(),
+            )
+            .in_current_span(),
         );
         servers.spawn(gate.clone().watch().in_current_span());
         if let Some(port) = admin {
-            let keeper = gate.clone();
-            let report = move || -> BoxFuture<'static, _> {
-                let (requests, certificates) = (status.clone(), keeper.certificates());
-                Box::pin(async move {
-                    let (reply, status) = oneshot::channel();
-                    requests.send(reply).await.ok()?;
-                    Some(Status { certificates, ..status.await.ok()? })
-                })
-            };
-            servers.spawn(admin::serve(port, gate.clone(), report).in_current_span());
+            servers.spawn(admin::serve(port, gate.clone(), switchboard.clone()).in_current_span());
         }
-        Ok(Self { driver, gate, links, servers, clients })
+        let reloader = Reloader { env, config, gate, introduction, links, link_events, orders, engine };
+        Ok(Self { driver, reloader, switchboard, servers, clients })
     }
 
     /// The way in for sessions within this process.
@@ -129,9 +134,14 @@ impl Node {
         self.clients.clone()
     }
 
+    /// The way in for an operator's requests.
+    pub(crate) fn switchboard(&self) -> Switchboard {
+        self.switchboard.clone()
+    }
+
     /// Runs until `stop` completes, and then stops cleanly; or until the store fails.
     pub(crate) async fn run(self, stop: impl Future<Output = ()>) -> Result<(), NodeError> {
-        let Self { mut driver, gate, links, mut servers, .. } = self;
+        let Self { mut driver, mut reloader, mut servers, .. } = self;
         // A task of its own, since a runtime polls its main future less promptly than its tasks.
         let (halt, mut halted) = oneshot::channel::<()>();
         let mut engine = JoinSet::new();
@@ -153,25 +163,25 @@ impl Node {
         let ended = tokio::select! {
             biased;
             ended = engine.join_next() => ended,
-            () = stop => {
+            () = reloader.serve_until(stop) => {
                 servers.shutdown().await;
-                if let Some(links) = links {
+                if let Some(links) = reloader.links.take() {
                     links.close().await;
                 }
                 drop(halt);
                 engine.join_next().await
             }
         };
-        gate.close();
+        reloader.gate.close();
         ended.expect("the engine was spawned").unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
     }
 }
 
-fn recover(env: &Env, topology: &Topology, name: &NodeName, opened: Opened) -> Result<(Driver, Senders), StoreError> {
-    let (store, recovered) = opened;
+fn recover(env: &Env, config: &NodeConfig, gate: Arc<Gate>, opened: Opened) -> Result<(Driver, Senders), StoreError> {
+    let (NodeConfig { topology, name, .. }, (store, recovered)) = (config, opened);
     let entropy = Entropy { store: env.random(), run: u64::from_le_bytes(env.random()) };
     let engine = Engine::recover(topology, name, &recovered, &entropy)?;
-    Ok(Driver::new(env.clone(), engine, Storage::new(env.clone(), store)))
+    Ok(Driver::new(env.clone(), engine, Storage::new(env.clone(), store), gate))
 }
 
 /// Binds the first of the host's addresses that can be bound.

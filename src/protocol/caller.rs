@@ -19,6 +19,10 @@ impl Caller {
         Self { gate, peer, principal: None }
     }
 
+    pub(super) fn address(&self) -> std::net::SocketAddr {
+        self.peer.address
+    }
+
     pub(super) fn is_logged_in(&self) -> bool {
         self.principal.is_some()
     }

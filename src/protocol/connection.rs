@@ -49,7 +49,7 @@ struct Unwritten {
 
 pub(super) struct Connection<D> {
     dialect: D,
-    caller: Caller,
+    pub(super) caller: Caller,
     /// A `Connect` whose login has yet to be checked.
     pub(super) unproven: Option<Command>,
     pub(super) inbox: Inbox,

@@ -131,7 +131,7 @@ async fn log_in(
         events.send(ClientEvent::Commands { session, commands: mem::take(&mut connection.commands) }).await.ok()?;
     }
     if let Some(principal) = connection.log_in(connect).await {
-        events.send(ClientEvent::LoggedIn { session, principal }).await.ok()?;
+        events.send(ClientEvent::LoggedIn { session, principal, address: connection.caller.address() }).await.ok()?;
     }
     Some(())
 }

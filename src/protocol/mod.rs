@@ -15,7 +15,8 @@ pub(crate) mod stomp;
 #[cfg(test)]
 mod tests;
 
-use std::sync::Arc;
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use smol_str::SmolStr;
 use tokio::sync::mpsc;
@@ -27,20 +28,31 @@ use crate::security::{Principal, Realm};
 use crate::topology::Topology;
 
 /// What a node tells its clients of itself.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Introduction {
     pub(crate) name: SmolStr,
-    /// Where a `failover:` client may turn when it loses its connection.
-    pub(crate) urls: Vec<String>,
+    /// Where a `failover:` client may turn when it loses its connection. Clones share it.
+    urls: Arc<Mutex<Vec<String>>>,
 }
 
 impl Introduction {
     pub(crate) fn of(topology: &Topology, name: &NodeName) -> Self {
+        let introduction = Self { name: name.as_str().into(), ..Self::default() };
+        introduction.follow(topology, name);
+        introduction
+    }
+
+    fn urls(&self) -> MutexGuard<'_, Vec<String>> {
+        self.urls.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// For the clients that connect from now on.
+    pub(crate) fn follow(&self, topology: &Topology, name: &NodeName) {
         let own = topology.nodes[name].advertise.as_ref();
         let others = topology.nodes.values().filter_map(|node| node.advertise.as_ref());
         // A client that does not choose at random prefers the first.
         let urls = own.map(|own| [own].into_iter().chain(others.filter(|url| *url != own)).cloned().collect());
-        Self { name: name.as_str().into(), urls: urls.unwrap_or_default() }
+        *self.urls() = urls.unwrap_or_default();
     }
 }
 
@@ -56,6 +68,7 @@ pub(crate) enum ClientEvent {
     LoggedIn {
         session: SessionId,
         principal: Arc<Principal>,
+        address: SocketAddr,
     },
     Commands {
         session: SessionId,

@@ -48,6 +48,8 @@ pub(crate) enum Taker {
     Sweep,
     /// Drops the non-persistent copies for a node that is out of reach.
     Discard,
+    /// An operator's.
+    Errand,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -250,6 +252,12 @@ impl Backlog {
 
     pub(super) fn pass(&mut self, taker: &Taker, position: Position) {
         self.cursors.entry(taker.clone()).or_default().passed.insert(band_start(position)..position + 1);
+    }
+
+    pub(super) fn skip_to(&mut self, taker: &Taker, position: Position) {
+        if position > 0 {
+            self.cursors.entry(taker.clone()).or_default().passed.insert(0..position);
+        }
     }
 
     pub(super) fn forget_takers(&mut self, mut gone: impl FnMut(&Taker) -> bool) {

@@ -80,6 +80,7 @@ pub(crate) struct DestinationState {
     pub(crate) policy: Policy,
     pub(crate) usage: Usage,
     pub(crate) dropped: u64,
+    pub(crate) arrived: u64,
     pub(crate) main: Option<QueueId>,
     pub(crate) history: Option<QueueId>,
     pub(crate) scheduled: Option<QueueId>,
@@ -167,6 +168,11 @@ impl Queue {
         self.backlog.pass(taker, position);
     }
 
+    /// Moves a taker past all that lies before `position`.
+    pub(crate) fn skip_to(&mut self, taker: &Taker, position: Position) {
+        self.backlog.skip_to(taker, position);
+    }
+
     pub(crate) fn forget_takers(&mut self, gone: impl FnMut(&Taker) -> bool) {
         self.backlog.forget_takers(gone);
     }
@@ -203,6 +209,16 @@ impl Queues {
         self.linked
     }
 
+    pub(crate) fn reconfigure(&mut self, limits: Limits, linked: bool, policies: Policies) {
+        self.destinations.values_mut().for_each(|state| state.policy = policies.of(&state.name));
+        (self.limits, self.linked, self.policies) = (limits, linked, policies);
+        self.touch_all();
+    }
+
+    pub(crate) fn policies(&self) -> &Policies {
+        &self.policies
+    }
+
     pub(crate) fn find(&self, name: &Destination) -> Option<DestinationId> {
         self.ids.get(name).copied()
     }
@@ -234,6 +250,7 @@ impl Queues {
             policy: self.policies.of(name),
             usage: Usage::default(),
             dropped: 0,
+            arrived: 0,
             main: None,
             history: None,
             scheduled: None,
@@ -322,6 +339,10 @@ impl Queues {
         {
             self.touched.push_back(id);
         }
+    }
+
+    pub(crate) fn touch_all(&mut self) {
+        self.destinations.keys().copied().collect::<Vec<_>>().into_iter().for_each(|id| self.touch(id));
     }
 
     /// Only the earliest request counts, so whoever still waits must ask again at each look.

@@ -2,6 +2,7 @@
 
 use super::{DestinationId, Queues};
 use crate::topology::Limits;
+use crate::yaml::Size;
 
 /// What does not page out of the indexes is allowed this much even under a smaller memory limit. It grows with the
 /// gaps in backlogs far more than with their length.
@@ -68,6 +69,33 @@ impl Queues {
             && (self.usage.stored + cost <= self.for_producers(self.limits.store) || self.usage.stored == 0)
             && self.store_is_open()
             && !self.ledger.is_congested()
+    }
+
+    pub(crate) fn takes_stored_messages(&self) -> bool {
+        self.store_is_open() && self.usage.stored < self.for_producers(self.limits.store)
+    }
+
+    /// In words, the limit of the destination itself that keeps producers out.
+    pub(crate) fn own_limit_reached(&self, id: DestinationId) -> Option<String> {
+        let state = &self[id];
+        let memory = Some(("memory_limit", self.memory_limit(id))).filter(|(_, limit)| state.usage.pinned >= *limit);
+        let store = state.policy.store_limit.filter(|limit| state.usage.stored >= *limit);
+        let (key, limit) = memory.or(store.map(|limit| ("store_limit", limit)))?;
+        Some(format!("{} is at its {key} of {}", state.name, Size(limit)))
+    }
+
+    /// In words, the limit of the node that keeps producers out, or would keep out a message of a MiB.
+    pub(crate) fn node_limit_reached(&self) -> Option<String> {
+        if self.health.low_on_space {
+            return Some("the node's disk is full".to_owned());
+        }
+        let Limits { memory, store, .. } = self.limits;
+        let near = |&(_, used, limit): &(_, u64, u64)| used + (limit / 8).min(1 << 20) >= self.for_producers(limit);
+        let limits = [("store", self.usage.stored, store), ("memory", self.usage.memory(), memory)];
+        limits
+            .into_iter()
+            .find(near)
+            .map(|(key, _, limit)| format!("the node is at its {key} limit of {}", Size(limit)))
     }
 
     /// What a destination could still take from other nodes.

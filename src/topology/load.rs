@@ -49,14 +49,15 @@ impl Topology {
 
     /// `path` names the file in errors, and paths in `text` are relative to it.
     pub(crate) fn parse(text: &str, path: &Path) -> Result<Self, FileError> {
-        yaml::parse::<File>(text, path)?.resolve(path).map_err(|error| error.in_file(path))
+        yaml::parse::<File>(text, path)?.resolve(text, path).map_err(|error| error.in_file(path))
     }
 
     /// Loads a production file with none of its secrets at hand. An address, a path or a part of a login that needs
     /// an unset variable becomes a placeholder. A journal, which makes the same promises, stands in for a database.
     pub(crate) fn load_for_simulation(path: &Path) -> Result<Self, FileError> {
-        let file = yaml::parse_with::<File>(&yaml::read_text(path)?, &mut Placeholders { made: 0 });
-        let mut topology = file.and_then(|file| file.resolve(path)).map_err(|error| error.in_file(path))?;
+        let text = yaml::read_text(path)?;
+        let file = yaml::parse_with::<File>(&text, &mut Placeholders { made: 0 });
+        let mut topology = file.and_then(|file| file.resolve(&text, path)).map_err(|error| error.in_file(path))?;
         for (name, node) in &mut topology.nodes {
             if matches!(node.store, StoreSettings::Sql(_)) {
                 node.store = StoreSettings::default_journal(name.as_str(), node.limits.memory);
@@ -72,7 +73,7 @@ impl Topology {
 }
 
 impl File {
-    fn resolve(mut self, path: &Path) -> Result<Topology, Error> {
+    fn resolve(mut self, text: &str, path: &Path) -> Result<Topology, Error> {
         let folder = path.parent().unwrap_or(Path::new(""));
         if let Some(mesh) = &self.mesh {
             nodes::check_name("mesh", mesh)?;
@@ -85,6 +86,7 @@ impl File {
         let mut nodes = nodes::resolve(self.nodes.value, &self.defaults, security.logins.is_some(), folder)?;
         nodes.values_mut().for_each(|node| node.value.store.note_topology_file(path));
         Ok(Topology {
+            digest: digest(text),
             mesh: self.mesh.map_or_else(|| "ferrymq".to_owned(), |mesh| mesh.value),
             certs: self.certs.map_or_else(|| Ok(folder.join("certs")), |certs| resolve_path(&certs, folder))?,
             links: links::resolve(self.links, &nodes)?,
@@ -93,6 +95,16 @@ impl File {
             nodes: nodes.into_iter().map(|(name, node)| (name, node.value)).collect(),
         })
     }
+}
+
+/// Line ends, blank lines and lines of comment do not count. Every node, of every version, must get the same number.
+fn digest(text: &str) -> u64 {
+    let mut hash = ring::digest::Context::new(&ring::digest::SHA256);
+    for line in text.lines().map(str::trim_end).filter(|line| !line.is_empty() && !line.trim_start().starts_with('#')) {
+        hash.update(line.as_bytes());
+        hash.update(b"\n");
+    }
+    u64::from_be_bytes(*hash.finish().as_ref().first_chunk().expect("SHA-256 has 32 bytes"))
 }
 
 pub(super) fn resolve_path(path: &Spanned<String>, folder: &Path) -> Result<PathBuf, Error> {

@@ -14,6 +14,8 @@ use crate::message::{Destination, Pattern};
 #[derive(Clone, Debug)]
 pub(crate) struct Topology {
     pub(crate) mesh: String,
+    /// Of the file's text, so that nodes can tell whether they were given the same one.
+    pub(crate) digest: u64,
     /// The folder of the mesh's certificates.
     pub(crate) certs: PathBuf,
     pub(crate) nodes: BTreeMap<NodeName, NodeSettings>,
@@ -24,6 +26,40 @@ pub(crate) struct Topology {
 }
 
 impl Topology {
+    /// A key that differs in `next`, and that a running node cannot change. Both topologies have the node.
+    /// One that has never had a link has yet to use its address.
+    pub(crate) fn fixed_key_changed(&self, next: &Self, node: &NodeName, has_links: bool) -> Option<&'static str> {
+        let (old, new) = (&self.nodes[node], &next.nodes[node]);
+        let mut store = new.store.clone();
+        // Its default follows the memory limit, but only at the next start.
+        if let (StoreSettings::Journal { options, .. }, StoreSettings::Journal { options: running, .. }) =
+            (&mut store, &old.store)
+            && old.limits.memory != new.limits.memory
+        {
+            options.index_cache = running.index_cache;
+        }
+        let changes = [
+            ("mesh", has_links && self.mesh != next.mesh),
+            ("address", has_links && old.address != new.address),
+            ("bind", has_links && old.bind != new.bind),
+            ("listen", old.listen != new.listen),
+            ("admin", (&old.admin, old.admin_tls) != (&new.admin, new.admin_tls)),
+            ("store", old.store != store),
+            ("limits.message_size", old.limits.message_size != new.limits.message_size),
+            ("limits.connections", old.limits.clients.connections != new.limits.clients.connections),
+            (
+                "limits.connections_per_address",
+                old.limits.clients.connections_per_address != new.limits.clients.connections_per_address,
+            ),
+            ("limits.buffers", old.limits.clients.buffers != new.limits.clients.buffers),
+        ];
+        changes.into_iter().find(|(_, changed)| *changed).map(|(key, _)| key)
+    }
+
+    pub(crate) fn link_between(&self, one: &NodeName, other: &NodeName) -> Option<&Link> {
+        self.links.iter().find(|link| [(one, other), (other, one)].contains(&(&link.from, &link.to)))
+    }
+
     pub(crate) fn is_linked(&self, node: &NodeName) -> bool {
         self.links.iter().any(|link| link.from == *node || link.to == *node)
     }
@@ -122,6 +158,13 @@ pub(crate) struct Link {
     /// Where `from` reaches `to`, to be tried in turn: `dial`, or else the node's `address`.
     pub(crate) dial: Vec<Address>,
     pub(crate) filter: Filter,
+}
+
+impl Link {
+    /// Whether a connection that was made for `other` serves this link too.
+    pub(crate) fn is_dialled_like(&self, other: &Self) -> bool {
+        (&self.from, &self.to, &self.dial) == (&other.from, &other.to, &other.dial)
+    }
 }
 
 /// Which destinations may cross a link.

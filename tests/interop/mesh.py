@@ -131,7 +131,7 @@ class Mesh:
     def __enter__(self) -> Self:
         try:
             if self.broker == "ferrymq":
-                subprocess.run([FERRYMQ, "certs", self.file], check=True, stdout=subprocess.DEVNULL)
+                self.make_certificates()
             self.start(*(name for name in self.nodes if name not in self._down))
         except BaseException:
             self.__exit__()
@@ -155,6 +155,9 @@ class Mesh:
         if self._database:
             self._database.drop(self.topology["nodes"][name]["store"]["table_prefix"])
         shutil.rmtree(self.dir / "data" / name, ignore_errors=True)
+
+    def make_certificates(self) -> None:
+        subprocess.run([FERRYMQ, "certs", self.file], check=True, stdout=subprocess.DEVNULL)
 
     def command(self, name: str) -> list[str]:
         if self.broker == "activemq":

@@ -4,6 +4,7 @@ import json
 import urllib.request
 
 import pytest
+
 from client import Client, texts, wait_until
 from mesh import HOST, Mesh
 from traffic import DrivenMesh

@@ -27,7 +27,7 @@ impl Rig {
         let client = Client(self.clients.len());
         self.clients.push(ClientState::on(node));
         self.apply(node, Event::SessionBegan(SessionId(client.0 as u64)));
-        self.apply(node, Event::LoggedIn(SessionId(client.0 as u64), principal));
+        self.apply(node, Event::LoggedIn(SessionId(client.0 as u64), principal, ([127, 0, 0, 1], 1).into()));
         let connection = like.unwrap_or(client).connection();
         self.ask(client, Action::Connect { connection, client_id: Some("app".into()) }).map(|()| client)
     }

@@ -166,3 +166,22 @@ fn commits_that_are_apart_pass_what_waits_on_their_connection() {
     rig.ask(client, Action::Commit(takes)).unwrap();
     assert_eq!(numbers(&rig.take(worker)), [1, 2]);
 }
+
+#[test]
+fn an_operator_decides_a_branch_from_another_node() {
+    use crate::operations::{BranchRow, Listing, Page, Request, Subject};
+    for (commit, input, output) in [(true, &[][..], &[7][..]), (false, &[0], &[])] {
+        let mut rig = Rig::pair("");
+        rig.send(A, message(INPUT, 0));
+        let worker = work(&mut rig);
+        rig.ask(worker, step(BranchStep::Prepare)).unwrap();
+        rig.crash(A);
+        rig.pass(100);
+        let listing = Request::List(Subject::Branches, Listing { pattern: None, limit: 10 });
+        let [row] = &rig.request::<Page<BranchRow>>(B, A, listing).unwrap().rows[..] else { panic!("one branch") };
+        assert_eq!((&*row.xid, row.sends, row.acknowledgements), ("1:676c6f62616c:6272616e6368", 1, 1));
+        rig.request::<serde_json::Value>(B, A, Request::SettleBranch { xid: row.xid.clone(), commit }).unwrap();
+        rig.crash(A);
+        assert_eq!((&rig.read(A, to(INPUT))[..], &rig.read(A, to(OUTPUT))[..]), (input, output));
+    }
+}

@@ -5,7 +5,11 @@ mod branches;
 mod clients;
 mod crowds;
 mod durables;
+mod errands;
+mod explanations;
 mod limits;
+mod membership;
+mod operator;
 mod pulls;
 mod queues;
 mod random;
@@ -16,6 +20,7 @@ mod topics;
 mod transactions;
 
 use self::clients::*;
+use self::operator::*;
 use self::rig::*;
 use crate::broker::api::{AckMode, Action, Outcome, Refusal, SendOptions, Subscription};
 

@@ -14,6 +14,7 @@ use crate::identity::NodeName;
 use crate::ledger::{Batch, Table};
 use crate::mesh::LinkEffect;
 use crate::mesh::wire::{ConnectionId, Frame};
+use crate::operations::Answer;
 use crate::queues::Usage;
 use crate::status::Status;
 use crate::store::{self, Position, Store, StoreError};
@@ -55,13 +56,20 @@ pub(super) struct Rig {
     pub(super) clients: Vec<ClientState>,
     /// In milliseconds.
     pub(super) time: u64,
-    topology: Topology,
+    /// The answers to an operator's requests.
+    pub(super) reports: BTreeMap<u64, Answer>,
+    text: String,
+    topology: Arc<Topology>,
     processes: Vec<Option<Process>>,
     links: Vec<Link>,
     /// Encoded frames, by time of arrival and order of sending.
     in_flight: BTreeMap<(u64, u64), (usize, ConnectionId, Bytes)>,
     serial: u64,
     turns: u64,
+}
+
+fn parse(text: &str) -> Arc<Topology> {
+    Arc::new(Topology::parse(text, "rig.yaml".as_ref()).unwrap())
 }
 
 impl Rig {
@@ -104,7 +112,9 @@ impl Rig {
             disks,
             clients: Vec::new(),
             time: 0,
-            topology: Topology::parse(&text, "rig.yaml".as_ref()).unwrap(),
+            reports: BTreeMap::new(),
+            topology: parse(&text),
+            text,
             processes: limits.iter().map(|_| None).collect(),
             links: links.iter().map(|&ends| Link { ends, connection: None, cut: false, redial: 0 }).collect(),
             in_flight: BTreeMap::new(),
@@ -138,6 +148,18 @@ impl Rig {
         // The node's identity is stored before it meets anyone.
         self.links.iter_mut().filter(|link| link.ends.contains(&node)).for_each(|link| link.redial = now + 20);
         self.pass(2 * DISK_MILLIS);
+    }
+
+    /// Edits the topology, and has every node follow.
+    pub(super) fn reload(&mut self, edit: impl FnOnce(&str) -> String) {
+        self.reload_on(&Vec::from_iter(0..self.processes.len()), edit);
+    }
+
+    pub(super) fn reload_on(&mut self, nodes: &[usize], edit: impl FnOnce(&str) -> String) {
+        self.text = edit(&self.text);
+        self.topology = parse(&self.text);
+        nodes.iter().for_each(|&node| self.apply(node, Event::Reconfigure(self.topology.clone())));
+        self.pass(100);
     }
 
     /// Cuts the power.
@@ -286,6 +308,8 @@ impl Rig {
                         self.drop_connection(link);
                     }
                 }
+                Effect::Answer(number, answer) => drop(self.reports.insert(number, answer)),
+                Effect::Reload(_) => panic!("the rig has no files"),
                 Effect::Store(batch) => {
                     let earlier =
                         self.processes[node].as_mut().unwrap().batch.replace((self.time + DISK_MILLIS, batch));

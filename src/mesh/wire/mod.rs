@@ -158,9 +158,22 @@ pub(crate) enum Note {
     /// Asks the receiving end to close a connection for good, and to report its marks.
     Fence(ConnectionId),
     /// `exact` is false if the node has restarted since, so that the marks miss non-persistent transfers.
-    Marks { connection: ConnectionId, store: StoreId, marks: Box<Marks>, exact: bool },
+    Marks {
+        connection: ConnectionId,
+        store: StoreId,
+        marks: Box<Marks>,
+        exact: bool,
+    },
     /// The sending end will never ask about this connection again.
     Settled(ConnectionId),
+    Letter(Letter),
+}
+
+/// An operator's request, or its answer, with the number that the asking node gave it. The text is JSON.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Letter {
+    Request(u64, Bytes),
+    Answer(u64, Bytes),
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -181,7 +181,7 @@ impl Session {
     }
 
     fn name_other_nodes(&mut self, outbox: &mut Outbox) {
-        let urls = &self.host.introduction.urls;
+        let urls = self.host.introduction.urls().clone();
         if !urls.is_empty() {
             let control = ConnectionControl { connected_brokers: Some(urls.join(",").into()), ..Default::default() };
             self.encoder.encode(&control, outbox);

@@ -1,0 +1,198 @@
+//! An operator's work on waiting messages: count, show, purge, move and retry, in bounded steps.
+//!
+//! A message leaves one queue and joins the other in the same batch, so a crash neither loses nor doubles it.
+
+use std::sync::Arc;
+
+use super::Broker;
+use super::arrival::Arrival;
+use super::demand::{Elsewhere, selects};
+use super::dispatch::QUANTUM;
+use super::redelivery::revive;
+use super::routing::{Outgoing, Postings};
+use crate::message::{Destination, Kind, Message, Resend};
+use crate::operations::{Bookmark, Deed, Errand, ErrandReport, MAX_ROWS, MessageView};
+use crate::queues::{DestinationId, Next, Role, Taker, Verdict};
+use crate::store::{Position, QueueId};
+
+/// The cost of the messages that one answer shows. One message may overshoot it.
+const MAX_SHOWN_BYTES: u64 = 1 << 20;
+
+/// An errand under way.
+pub(crate) struct Job {
+    errand: Errand,
+    report: ErrandReport,
+    /// How many messages it may yet look at, so that a producer cannot keep it going.
+    left: Option<u64>,
+    shown_bytes: u64,
+    at_end: bool,
+}
+
+impl Job {
+    pub(crate) fn new(errand: Errand) -> Self {
+        Self { errand, report: ErrandReport::default(), left: None, shown_bytes: 0, at_end: false }
+    }
+
+    pub(crate) fn only_reads(&self) -> bool {
+        matches!(self.errand.deed, Deed::Count | Deed::Show)
+    }
+
+    pub(crate) fn finish(self) -> ErrandReport {
+        ErrandReport { next: (!self.at_end).then(|| self.errand.after.to_string()), ..self.report }
+    }
+
+    fn has_enough(&self) -> bool {
+        self.report.count >= self.errand.limit
+            || self.report.stopped.is_some()
+            || self.report.messages.len() >= MAX_ROWS
+            || self.shown_bytes >= MAX_SHOWN_BYTES
+    }
+}
+
+impl Errand {
+    fn chooses(&self, message: &Message) -> bool {
+        selects(self.selector.as_ref(), &message.head)
+            && self.id.as_ref().is_none_or(|id| *id == message.head.id.to_string())
+    }
+}
+
+impl Broker {
+    /// One step. Returns whether the job has ended; if not, a turn is on its way.
+    pub(crate) fn run_errand(&mut self, job: &mut Job, elsewhere: &mut impl Elsewhere) -> bool {
+        let Some(destination) = self.queues.find(&job.errand.destination) else {
+            (job.at_end, job.report.stopped) = (true, None);
+            return true;
+        };
+        let queues = self.errand_queues(destination, &job.errand);
+        let waiting = queues.iter().map(|&queue| self.queues[queue].waiting_count()).sum();
+        let errand = &job.errand;
+        if errand.deed == Deed::Count && errand.selector.is_none() && errand.id.is_none() {
+            (job.report.count, job.at_end) = (errand.limit.min(waiting), true);
+        }
+        job.left.get_or_insert(waiting);
+        for queue in queues.into_iter().filter(|_| !job.at_end).collect::<Vec<_>>() {
+            if job.errand.after.queue != queue.0 {
+                job.errand.after = Bookmark { queue: queue.0, position: 0 };
+            }
+            self.queues[queue].skip_to(&Taker::Errand, job.errand.after.position);
+            let through = self.work_through(queue, job, elsewhere);
+            self.queues[queue].forget_takers(|taker| *taker == Taker::Errand);
+            if !through {
+                return job.has_enough();
+            }
+        }
+        job.at_end = true;
+        // It is closed by the next clean-up that finds that the links have let go of it.
+        if job.errand.deed == Deed::Delete {
+            job.report.stopped = Some("it is still in use".to_owned());
+            self.audiences.entry(destination).or_default().deleted = Some(self.now.moment);
+        }
+        job.errand.deed != Deed::Delete
+    }
+
+    /// In the order of their numbers, from the bookmark on.
+    fn errand_queues(&self, destination: DestinationId, errand: &Errand) -> Vec<QueueId> {
+        let state = &self.queues[destination];
+        let moves = matches!(errand.deed, Deed::Move(_) | Deed::Retry);
+        let resting = state.scheduled.into_iter().chain(state.history).filter(|_| !moves);
+        let outboxes = state.outboxes.values().copied().filter(|_| !moves || state.name.kind() != Kind::Topic);
+        let mut queues: Vec<_> = state.main.into_iter().chain(outboxes).chain(resting).collect();
+        queues.retain(|queue| queue.0 >= errand.after.queue);
+        queues.sort();
+        queues
+    }
+
+    /// Returns whether it has come to the end of the queue.
+    fn work_through(&mut self, queue: QueueId, job: &mut Job, elsewhere: &mut impl Elsewhere) -> bool {
+        for _ in 0..QUANTUM {
+            if job.left == Some(0) {
+                return true;
+            }
+            if job.has_enough() || self.queues.ledger.is_congested() {
+                return false;
+            }
+            let Job { errand, left, .. } = job;
+            let next = self.queues.next(queue, &Taker::Errand, self.now, |queued| {
+                if errand.chooses(&queued.message) {
+                    return Verdict::Take;
+                }
+                errand.after.position = queued.entry.position + 1;
+                *left = left.map(|left| left.saturating_sub(1));
+                Verdict::Never
+            });
+            let Next::Ready(position) = next else { return next == Next::Nothing };
+            if let Err(cause) = self.do_deed(queue, position, job, elsewhere) {
+                job.report.stopped = Some(cause);
+                return false;
+            }
+            self.queues[queue].mark_seen(&Taker::Errand, position);
+            job.errand.after.position = position + 1;
+            job.left = job.left.map(|left| left.saturating_sub(1));
+        }
+        self.queues.touch(self.queues[queue].destination);
+        false
+    }
+
+    fn do_deed(
+        &mut self,
+        queue: QueueId,
+        position: Position,
+        job: &mut Job,
+        elsewhere: &mut impl Elsewhere,
+    ) -> Result<(), String> {
+        let queued = self.queues[queue].at(position);
+        let message = Arc::clone(&queued.message);
+        match &job.errand.deed {
+            Deed::Count | Deed::Purge | Deed::Delete => {}
+            Deed::Show => {
+                let state = match &self.queues[queue].role {
+                    Role::Outbox(target) => format!("bound for {}", target.node),
+                    Role::Scheduled => "scheduled".to_owned(),
+                    Role::History => "history".to_owned(),
+                    Role::Main | Role::Subscriber => "waiting".to_owned(),
+                };
+                job.shown_bytes += MessageView::cost(&message);
+                job.report.messages.push(MessageView::new(&message, state, queued.entry.history.deliveries));
+            }
+            Deed::Move(to) => self.move_to(to, &message, elsewhere)?,
+            Deed::Retry if self.retry(&message)? => {}
+            Deed::Retry => {
+                job.report.skipped += 1;
+                return Ok(());
+            }
+        }
+        job.report.count += 1;
+        if !job.only_reads() {
+            let (claim, _) = self.queues.take(queue, position, self.now.moment);
+            self.queues.remove(claim);
+        }
+        Ok(())
+    }
+
+    /// The node's own limits do not count, since the message only changes places.
+    fn require_room(&self, destination: DestinationId) -> Result<(), String> {
+        self.queues.own_limit_reached(destination).map_or(Ok(()), Err)
+    }
+
+    fn move_to(&mut self, to: &Destination, message: &Message, elsewhere: &mut impl Elsewhere) -> Result<(), String> {
+        let mut moved = message.redirected(to.clone());
+        // It may come back to a queue that has seen it, and is no resend then.
+        moved.head.resend = Resend::Unknown;
+        let mut postings = Postings::new();
+        self.route(&Outgoing { message: Arc::new(moved), also: Vec::new() }, &mut postings)
+            .map_err(|it| it.to_string())?;
+        postings.iter().try_for_each(|posting| self.require_room(posting.destination))?;
+        postings.into_iter().for_each(|posting| self.post(posting, elsewhere));
+        Ok(())
+    }
+
+    /// False if it is no dead letter, or was the copy of a subscriber that has gone.
+    fn retry(&mut self, letter: &Message) -> Result<bool, String> {
+        let exists = |queue: &Destination| queue.kind() == Kind::Queue || self.durables.is_in_force(queue);
+        let Some((queue, message)) = revive(letter).filter(|(queue, _)| exists(queue)) else { return Ok(false) };
+        let destination = self.open_for_client(&queue).map_err(|refusal| refusal.to_string())?;
+        self.require_room(destination)?;
+        self.arrive(Arrival::new(destination, Arc::new(message)));
+        Ok(true)
+    }
+}

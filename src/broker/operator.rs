@@ -1,0 +1,72 @@
+//! What an operator does in a client's place: send a message, and see to subscriptions and branches that are left over.
+
+use std::sync::Arc;
+
+use smol_str::SmolStr;
+
+use super::Broker;
+use super::api::Refusal;
+use super::demand::{DurableKey, Elsewhere};
+use super::routing::{Outgoing, Postings};
+use crate::message::{Message, MessageId};
+use crate::operations::{Listing, Page, Rejection, RejectionKind, SubscriptionRow};
+
+impl From<Refusal> for Rejection {
+    fn from(refusal: Refusal) -> Self {
+        let kind = match refusal {
+            Refusal::NoSuchDurable(_) | Refusal::NoSuchTransaction => RejectionKind::NotFound,
+            Refusal::Schedule { .. } => RejectionKind::Invalid,
+            _ => RejectionKind::Conflict,
+        };
+        kind.because(refusal)
+    }
+}
+
+impl Broker {
+    /// Does not wait for room.
+    pub(crate) fn send_for_operator(
+        &mut self,
+        mut message: Message,
+        elsewhere: &mut impl Elsewhere,
+    ) -> Result<MessageId, Rejection> {
+        let limit = self.queues.limits().message_size;
+        if message.body.len() as u64 > limit {
+            return Err(
+                RejectionKind::Invalid.because(format_args!("the body exceeds the message_size of {limit} bytes"))
+            );
+        }
+        if self.is_draining() {
+            return Err(RejectionKind::Conflict.because("the node is being drained"));
+        }
+        self.last_serial += 1;
+        let id = MessageId { producer: self.producer.clone(), sequence: self.last_serial };
+        (message.head.id, message.head.timestamp) = (id.clone(), self.now.wall);
+        let mut postings = Postings::new();
+        self.route(&Outgoing { message: Arc::new(message), also: Vec::new() }, &mut postings)?;
+        if let Some(full) = postings.iter().find_map(|posting| self.lacks_room(posting)) {
+            return Err(RejectionKind::Conflict.because(format_args!("{} has no room", self.queues[full].name)));
+        }
+        postings.into_iter().for_each(|posting| self.post(posting, elsewhere));
+        Ok(id)
+    }
+
+    pub(crate) fn list_subscriptions(&self, listing: &Listing) -> Page<SubscriptionRow> {
+        let listed = self.durables.at_home().filter(|(_, demand, _)| listing.covers(&demand.pattern)).collect();
+        listing.page(listed, |(key, demand, hidden)| {
+            let id = self.queues.find(hidden);
+            SubscriptionRow {
+                client_id: key.client_id.to_string(),
+                name: key.name.to_string(),
+                topic: demand.pattern.to_string(),
+                selector: demand.selector.as_ref().map(ToString::to_string),
+                destination: hidden.to_string(),
+                depth: id.map_or(0, |id| self.queues[id].usage.depth),
+                connected: id.and_then(|id| self.audiences.get(&id)).is_some_and(|it| it.has_consumer_anywhere()),
+            }
+        })
+    }
+
+    pub(crate) fn drop_subscription(&mut self, client_id: SmolStr, name: SmolStr) -> Result<(), Refusal> {
+        self.remove_by_key(DurableKey { client_id, name })
+    }
+}

@@ -1,0 +1,232 @@
+//! A node that is drained hands its work to a neighbour, its heir.
+//!
+//! 1. It delivers no more, and closes each connection once that has settled what it holds.
+//! 2. It advertises its heir, and the mesh moves its queues there whether or not they have a consumer.
+//! 3. The heir adopts its durable subscriptions and virtual topics' queues, and advertises that.
+//!
+//! For a while a subscription has both homes. A topic's message reaches it once all the same: an origin that has heard
+//! of the adoption marks its messages, and the heir takes just the marked ones, the drained node just the others.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Broker;
+use super::demand::Advert;
+use super::session::{Phase, Session};
+use crate::identity::NodeName;
+use crate::ledger::{self, Table};
+use crate::message::{Head, Message, Value, VirtualQueue};
+use crate::operations::Ties;
+use crate::store::{Recovered, StoreError};
+use crate::time::Moment;
+
+/// How long a connection may take to acknowledge what it holds, and to end its transactions.
+const GRACE: Duration = Duration::from_secs(10);
+
+/// The mark: a property that lists the drained nodes whose adoption the message's origin knew of.
+const ADOPTED_NODES: &str = "drainedNodes";
+
+struct Drain {
+    heir: NodeName,
+    /// When the last connections are closed. None once they are, and the heir has been named to the mesh.
+    closing: Option<Moment>,
+}
+
+#[derive(Default)]
+pub(super) struct Succession {
+    drain: Option<Drain>,
+    /// The other nodes that are draining, each with its heir.
+    leavers: BTreeSet<(NodeName, NodeName)>,
+    /// Those that this node has adopted, as stored.
+    adopted: BTreeSet<NodeName>,
+    /// The drained nodes that any node has adopted, and how many have.
+    adoptions: BTreeMap<NodeName, usize>,
+    remote_virtual_queues: BTreeSet<(NodeName, VirtualQueue)>,
+}
+
+impl Succession {
+    pub(super) fn learn(&mut self, node: &NodeName, advert: &Advert, holds: bool) {
+        match advert {
+            Advert::Draining { heir } => set_member(&mut self.leavers, (node.clone(), heir.clone()), holds),
+            Advert::Adopted(leaver) => self.count_adoption(leaver, holds),
+            Advert::VirtualQueue(queue) => {
+                set_member(&mut self.remote_virtual_queues, (node.clone(), queue.clone()), holds)
+            }
+            _ => {}
+        }
+    }
+
+    fn count_adoption(&mut self, leaver: &NodeName, holds: bool) {
+        let count = self.adoptions.remove(leaver).unwrap_or(0).saturating_add_signed(if holds { 1 } else { -1 });
+        self.adoptions.extend((count > 0).then(|| (leaver.clone(), count)));
+    }
+
+    pub(super) fn is_draining(&self) -> bool {
+        self.drain.is_some()
+    }
+
+    pub(super) fn is_leaving(&self, node: &NodeName) -> bool {
+        self.leavers.iter().any(|(leaver, _)| leaver == node)
+    }
+
+    /// Whether a node is sent no more of a topic's messages.
+    pub(super) fn is_adopted(&self, node: &NodeName) -> bool {
+        self.adoptions.contains_key(node)
+    }
+
+    /// For a topic's message that starts its life on this node. One that a client passes on may bear an old mark.
+    pub(super) fn mark(&self, message: &mut Arc<Message>) {
+        if !self.adoptions.is_empty() {
+            let names: Vec<_> = self.adoptions.keys().map(NodeName::as_str).collect();
+            Arc::make_mut(message).head.set_property(ADOPTED_NODES, Value::String(names.join(" ").into()));
+        } else if message.head.property(ADOPTED_NODES).is_some() {
+            Arc::make_mut(message).head.properties.retain(|(name, _)| name != ADOPTED_NODES);
+        }
+    }
+
+    /// Whether a durable subscription on node `own` takes the message, of the two homes that it may have.
+    pub(super) fn collects(&self, own: &NodeName, inherited_from: Option<&NodeName>, head: &Head) -> bool {
+        let is_marked = |node: &NodeName| matches!(head.property(ADOPTED_NODES), Some(Value::String(names)) if names.split(' ').any(|name| name == node.as_str()));
+        inherited_from.is_none_or(is_marked) && !(self.is_draining() && is_marked(own))
+    }
+}
+
+fn set_member<T: Ord>(set: &mut BTreeSet<T>, member: T, holds: bool) {
+    let _ = if holds { set.insert(member) } else { set.remove(&member) };
+}
+
+impl Session {
+    fn is_settled(&self) -> bool {
+        self.transactions.is_empty() && self.consumers.values().all(|consumer| consumer.held.is_empty())
+    }
+}
+
+impl Broker {
+    pub(crate) fn is_draining(&self) -> bool {
+        self.succession.is_draining()
+    }
+
+    /// Set once the mesh has been told.
+    pub(crate) fn heir(&self) -> Option<&NodeName> {
+        self.succession.drain.as_ref().filter(|drain| drain.closing.is_none()).map(|drain| &drain.heir)
+    }
+
+    pub(crate) fn is_heir_of(&self, node: &NodeName) -> bool {
+        self.succession.adopted.contains(node)
+    }
+
+    /// Starts draining toward `heir`, or with none ends it. Fails with the heir that it has, if that is another.
+    pub(crate) fn drain(&mut self, heir: Option<NodeName>) -> Result<(), NodeName> {
+        match (&self.succession.drain, heir) {
+            (Some(drain), Some(heir)) => return if drain.heir == heir { Ok(()) } else { Err(drain.heir.clone()) },
+            (None, Some(heir)) => {
+                tracing::info!("draining: clients are sent away, and {heir} takes over what this node holds");
+                self.queues.ledger.put(Table::Drain, &(), &heir);
+                self.succession.drain = Some(Drain { heir, closing: Some(self.now.moment + GRACE) });
+            }
+            (Some(_), None) => {
+                tracing::info!("no longer draining");
+                self.queues.ledger.delete(Table::Drain, &());
+                if let Some(heir) = self.heir().cloned() {
+                    self.adverts.remove(Advert::Draining { heir });
+                }
+                self.succession.drain = None;
+                self.durables.review_all();
+            }
+            (None, None) => {}
+        }
+        self.queues.touch_all();
+        Ok(())
+    }
+
+    /// Takes the next steps of this node's drain, and of those that it is the heir to.
+    pub(super) fn review_succession(&mut self) {
+        if let Some(deadline) = self.succession.drain.as_ref().and_then(|drain| drain.closing) {
+            self.close_sessions(self.now.moment >= deadline);
+        }
+        let wards = self.succession.leavers.iter().filter(|(_, heir)| *heir == self.name);
+        let wards: BTreeSet<_> = wards.map(|(leaver, _)| leaver.clone()).collect();
+        for leaver in &wards ^ &self.succession.adopted {
+            let holds = wards.contains(&leaver);
+            if holds {
+                self.queues.ledger.put(Table::Adoption, &leaver, &());
+                self.adopt_durables(&leaver);
+                let theirs = self.succession.remote_virtual_queues.iter().filter(|(node, _)| *node == leaver);
+                for queue in theirs.map(|(_, queue)| queue.clone()).collect::<Vec<_>>() {
+                    self.keep_virtual_queue(queue);
+                }
+            } else {
+                self.queues.ledger.delete(Table::Adoption, &leaver);
+                self.complete_adoption(&leaver);
+            }
+            self.set_adopted(leaver, holds);
+        }
+    }
+
+    fn set_adopted(&mut self, leaver: NodeName, holds: bool) {
+        self.succession.count_adoption(&leaver, holds);
+        set_member(&mut self.succession.adopted, leaver.clone(), holds);
+        if holds { self.adverts.add(Advert::Adopted(leaver)) } else { self.adverts.remove(Advert::Adopted(leaver)) }
+    }
+
+    fn close_sessions(&mut self, overdue: bool) {
+        let open = self.sessions.iter().filter(|(_, session)| matches!(session.phase, Phase::Open));
+        let (ready, busy): (Vec<_>, Vec<_>) = open.partition(|(_, session)| overdue || session.is_settled());
+        let (ready, done) = (ready.into_iter().map(|(&id, _)| id).collect::<Vec<_>>(), busy.is_empty());
+        ready.into_iter().for_each(|session| self.send_away(session));
+        if let Some(drain) = self.succession.drain.as_mut().filter(|_| done) {
+            drain.closing = None;
+            self.adverts.add(Advert::Draining { heir: drain.heir.clone() });
+            self.queues.touch_all();
+        }
+    }
+
+    /// What stands between `leaver`, which may be this node, and its retirement, as far as the broker knows.
+    pub(crate) fn ties(&self, leaver: &NodeName) -> Ties {
+        let mut ties = Ties::default();
+        if *leaver == self.name && !self.is_draining() {
+            ties.remaining.push("it is not being drained".to_owned());
+        } else if !self.succession.is_adopted(leaver) {
+            ties.remaining.push(format!("it has yet to hear that an heir has taken over from {leaver}"));
+        }
+        if *leaver != self.name {
+            return ties;
+        }
+        let waiting =
+            |queue: Option<_>| queue.map_or(0, |queue: crate::store::QueueId| self.queues[queue].waiting_count());
+        let sum = |count: &dyn Fn(&crate::queues::DestinationState) -> u64| {
+            self.queues.destinations().map(|(_, state)| count(state)).sum::<u64>()
+        };
+        let scheduled = sum(&|state| waiting(state.scheduled));
+        // Other nodes keep histories of their own.
+        ties.messages = sum(&|state| state.usage.depth - waiting(state.history));
+        let counts = [
+            (
+                self.sessions
+                    .values()
+                    .filter(|session| matches!(session.phase, Phase::Open) || !session.is_drained())
+                    .count() as u64,
+                "connections are closing",
+            ),
+            (ties.messages - scheduled, "messages have yet to leave"),
+            (self.branches.prepared_count(), "prepared XA branches await a decision"),
+            (scheduled, "scheduled messages leave only when they are due"),
+        ];
+        let left = counts.into_iter().filter(|(count, _)| *count > 0);
+        ties.remaining.extend(left.map(|(count, what)| format!("{count} {what}")));
+        ties
+    }
+
+    pub(super) fn recover_succession(&mut self, recovered: &Recovered) -> Result<(), StoreError> {
+        for ((), heir) in ledger::recover::<(), NodeName>(&recovered.records, Table::Drain)? {
+            tracing::warn!("this node is being drained, and takes no clients; `ferrymq drain --cancel` ends that");
+            self.adverts.add(Advert::Draining { heir: heir.clone() });
+            self.succession.drain = Some(Drain { heir, closing: None });
+        }
+        for (leaver, ()) in ledger::recover::<NodeName, ()>(&recovered.records, Table::Adoption)? {
+            self.set_adopted(leaver, true);
+        }
+        Ok(())
+    }
+}

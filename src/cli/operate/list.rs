@@ -1,0 +1,97 @@
+//! `ferrymq list`.
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::api::{Api, report_missing};
+use super::arguments::Listed;
+use crate::admin::Missing;
+use crate::cli::Failure;
+use crate::cli::output::{self, Report, joined};
+use crate::message::Pattern;
+use crate::yaml::Size;
+
+#[derive(Deserialize)]
+pub(super) struct Rows<R> {
+    pub(super) rows: Vec<R>,
+    pub(super) total: u64,
+    pub(super) missing: Vec<Missing>,
+}
+
+/// A row with the node that it is from.
+#[derive(Deserialize)]
+pub(super) struct Placed<R> {
+    pub(super) node: String,
+    #[serde(flatten)]
+    pub(super) row: R,
+}
+
+impl Listed {
+    /// The route, and the columns: each a field of a row, with `/` leading into an object.
+    fn layout(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Nodes => (
+                "nodes",
+                "node reachable via draining topology_differs version connections messages usage/memory usage/store",
+            ),
+            Self::Links => ("links", "node peer state round_trip_ms cost sent received duplicates in_doubt"),
+            Self::Destinations => ("destinations", "node name depth bytes consumers arrived delivered dropped"),
+            Self::Consumers => {
+                ("consumers", "node destinations connection prefetch unacknowledged exclusive browser selector")
+            }
+            Self::Connections => ("connections", "node id client_id user address consumers transactions blocked"),
+            Self::Subscriptions => ("subscriptions", "node client_id name topic depth connected selector"),
+            Self::Branches => ("branches", "node xid sends acknowledgements"),
+        }
+    }
+}
+
+fn cell(field: &str, value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        // A column of nothing but `no` is left out, unless that is news.
+        Value::Bool(false) => if matches!(field, "reachable" | "connected") { "no" } else { "" }.to_owned(),
+        Value::Bool(true) => "yes".to_owned(),
+        Value::String(text) => text.clone(),
+        Value::Array(items) => joined(items.iter().map(|item| cell(field, item)), ","),
+        Value::Number(bytes) if matches!(field, "memory" | "store" | "bytes") => {
+            Size(bytes.as_u64().unwrap_or(0)).to_string()
+        }
+        other => other.to_string(),
+    }
+}
+
+pub(super) fn list(
+    api: &Api,
+    what: Listed,
+    pattern: Option<Pattern>,
+    node: Option<String>,
+    limit: Option<u64>,
+    json: bool,
+) -> Result<(), Failure> {
+    let (route, columns) = what.layout();
+    let answer: Value =
+        api.get(route, &json!({ "match": pattern.map(|it| it.to_string()), "node": node, "limit": limit }))?;
+    if json {
+        return output::print_json(&answer);
+    }
+    let Rows { rows, total, missing } = api.read::<Rows<Value>>(answer)?;
+    let fields: Vec<_> =
+        columns.split(' ').map(|path| (format!("/{path}"), path.rsplit('/').next().unwrap_or(path))).collect();
+    let head: Vec<_> = fields.iter().map(|(_, field)| field.replace('_', " ").to_uppercase()).collect();
+    let cells = |row: &Value| {
+        fields.iter().map(|(path, field)| row.pointer(path).map(|it| cell(field, it)).unwrap_or_default()).collect()
+    };
+    let mut report = Report::default();
+    output::columns(head, rows.iter().map(cells)).into_iter().for_each(|line| report.line(line));
+    output::print(&report)?;
+    if total == 0 {
+        output::complain(format_args!("there are no {route}"));
+    } else if (rows.len() as u64) < total {
+        output::complain(format_args!("these are {} of {total}", rows.len()));
+    }
+    if what != Listed::Nodes {
+        report_missing(&missing);
+    }
+    Ok(())
+}

@@ -1,0 +1,168 @@
+//! `ferrymq browse`, `purge`, `move`, `retry` and `delete`.
+//!
+//! A node works for a few seconds at a time, so each of these goes on from where the last answer left off.
+
+use serde_json::{Value, json};
+
+use super::api::{Api, report_missing};
+use super::arguments::{Choice, Consent};
+use crate::admin::{Missing, NodeOutcome, Outcome};
+use crate::cli::Failure;
+use crate::cli::output::{self, Report, age, counted, joined};
+use crate::cli::progress::progress_bar;
+use crate::message::Destination;
+use crate::operations::{ErrandReport, MessageView};
+
+const BROWSED: u64 = 100;
+const PREVIEW_CHARACTERS: usize = 60;
+
+pub(super) enum Act {
+    Purge,
+    Delete,
+    Move(Destination),
+    Retry,
+}
+
+/// One route, called again and again.
+struct Calls<'a> {
+    api: &'a Api,
+    route: &'static str,
+    fields: Value,
+}
+
+impl<'a> Calls<'a> {
+    fn new(api: &'a Api, route: &'static str, destination: &Destination, choice: &Choice) -> Self {
+        let fields = json!({ "destination": destination.to_string(), "selector": choice.selector, "id": choice.id });
+        Self { api, route, fields }
+    }
+
+    fn call(&self, node: Option<&str>, limit: Option<u64>, after: Option<&str>) -> Result<Outcome, Failure> {
+        let mut fields = self.fields.clone();
+        (fields["node"], fields["limit"], fields["after"]) = (json!(node), json!(limit), json!(after));
+        if self.route == "messages" { self.api.get(self.route, &fields) } else { self.api.post(self.route, &fields) }
+    }
+
+    /// Goes on until one node has come to its end, or to `limit`. Returns the count.
+    fn finish(
+        &self,
+        node: &str,
+        limit: Option<u64>,
+        mut after: Option<String>,
+        mut step: impl FnMut(&ErrandReport) -> Result<(), Failure>,
+    ) -> Result<u64, Failure> {
+        let mut count = 0;
+        while limit.is_none_or(|limit| count < limit) {
+            let mut outcome = self.call(Some(node), limit.map(|limit| limit - count), after.as_deref())?;
+            let Some(NodeOutcome { report, .. }) = outcome.nodes.pop() else { break };
+            count += report.count;
+            step(&report)?;
+            if let Some(cause) = report.stopped {
+                return Err(Failure::failed(format_args!("stopped on {node} after {count}: {cause}")));
+            }
+            let Some(next) = report.next else { break };
+            after = Some(next);
+        }
+        Ok(count)
+    }
+
+    /// How many messages are chosen on each node, and no more than `limit` in all.
+    fn count(&self, choice: &Choice) -> Result<(Vec<(String, u64)>, Vec<Missing>), Failure> {
+        let mut dry = Calls { fields: self.fields.clone(), ..*self };
+        dry.fields["dry_run"] = json!(true);
+        let Outcome { nodes, missing, .. } = dry.call(choice.node.as_deref(), choice.limit, None)?;
+        let (mut counts, mut left) = (Vec::new(), choice.limit.unwrap_or(u64::MAX));
+        for NodeOutcome { node, report } in nodes {
+            let limit = choice.limit.map(|_| left.saturating_sub(report.count));
+            let rest = report.next.map_or(Ok(0), |next| dry.finish(&node, limit, Some(next), |_| Ok(())))?;
+            let count = left.min(report.count + rest);
+            left -= count;
+            counts.push((node, count));
+        }
+        Ok((counts, missing))
+    }
+}
+
+pub(super) fn browse(api: &Api, destination: &Destination, choice: &Choice, json: bool) -> Result<(), Failure> {
+    let calls = Calls::new(api, "messages", destination, choice);
+    // A limit of nothing names the nodes that answer.
+    let Outcome { nodes, missing, .. } = calls.call(choice.node.as_deref(), Some(0), None)?;
+    let (limit, mut shown, mut rows) = (choice.limit.unwrap_or(BROWSED), 0, Vec::new());
+    for NodeOutcome { node, .. } in nodes {
+        shown += calls.finish(&node, Some(limit - shown), None, |report| {
+            rows.extend(report.messages.iter().filter(|_| !json).map(|message| row(&node, message)));
+            report.messages.iter().filter(|_| json).try_for_each(|message| {
+                let mut object = json!(message);
+                object["node"] = json!(node);
+                output::print_json(&object)
+            })
+        })?;
+    }
+    let mut report = Report::default();
+    let head = ["NODE", "ID", "AGE", "STATE", "SIZE", "BODY"].map(str::to_owned).into();
+    output::columns(head, rows).into_iter().for_each(|line| report.line(line));
+    output::print(&report)?;
+    if shown == 0 {
+        output::complain(format_args!("no such message waits in {destination}"));
+    } else if shown == limit && choice.limit.is_none() {
+        output::complain(format_args!("these are the first {limit}; --limit shows more"));
+    }
+    report_missing(&missing);
+    Ok(())
+}
+
+fn row(node: &str, message: &MessageView) -> Vec<String> {
+    let now = std::time::SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs());
+    let age = if message.timestamp > 0 { age(now.saturating_sub(message.timestamp / 1000)) } else { String::new() };
+    let mut body: String =
+        if message.base64 { "(binary)" } else { &message.body }.chars().take(PREVIEW_CHARACTERS).collect();
+    if !message.base64 && (body.len() as u64) < message.size {
+        body.push('…');
+    }
+    vec![node.to_owned(), message.id.clone(), age, message.state.clone(), message.size.to_string(), body]
+}
+
+pub(super) fn act(
+    api: &Api,
+    act: &Act,
+    destination: &Destination,
+    choice: &Choice,
+    consent: Consent,
+) -> Result<(), Failure> {
+    let (route, verb, done, object) = match act {
+        Act::Purge => ("messages/purge", "remove", "Removed", format!("from {destination}")),
+        Act::Delete => ("destinations/delete", "remove", "Removed", format!("and {destination} itself")),
+        Act::Move(to) => ("messages/move", "move", "Moved", format!("from {destination} to {to}")),
+        Act::Retry => ("messages/retry", "return", "Returned", format!("from {destination} to where they died")),
+    };
+    let mut calls = Calls::new(api, route, destination, choice);
+    if let Act::Move(to) = act {
+        calls.fields["to"] = json!(to.to_string());
+    }
+    let (counts, missing) = calls.count(choice)?;
+    report_missing(&missing);
+    let (total, whole) = (counts.iter().map(|(_, count)| count).sum::<u64>(), matches!(act, Act::Delete));
+    if total > 0 || whole {
+        let places = counts.iter().filter(|(_, count)| *count > 0).map(|(node, count)| format!("{count} on {node}"));
+        let places = if total > 0 { format!(": {}", joined(places, ", ")) } else { String::new() };
+        consent.obtain(format_args!("This will {verb} {} {object}{places}.", counted(total as usize, "message")))?;
+    }
+
+    let (bar, mut count, mut skipped) = (progress_bar("Working"), 0, 0);
+    bar.set_length(total);
+    for (node, agreed) in counts {
+        // No more than was agreed to, whatever has come since.
+        count += calls.finish(&node, Some(agreed).filter(|_| !whole), None, |report| {
+            bar.inc(report.count + report.skipped);
+            skipped += report.skipped;
+            Ok(())
+        })?;
+    }
+    bar.finish_and_clear();
+    let mut report = Report::default();
+    report.line(format_args!("{done} {} {object}.", counted(count as usize, "message")));
+    if skipped > 0 {
+        report.line(format_args!("Left {skipped}, which are no dead letters, or whose subscriber has gone."));
+    }
+    output::print(&report)?;
+    if missing.is_empty() { Ok(()) } else { Err(Failure::failed("not every node was reached")) }
+}

@@ -1,0 +1,160 @@
+//! What each of an operator's requests does.
+
+use serde_json::json;
+
+use super::Engine;
+use super::desk::{Asker, Handling, Task};
+use crate::broker::{First, Job};
+use crate::identity::NodeName;
+use crate::message::{Destination, Message};
+use crate::operations::{Cause, Deed, Hop, MAX_ROWS, Rejection, RejectionKind, Request, Subject, report};
+use crate::status::{Status, UsageStatus};
+
+impl Engine {
+    pub(super) fn summary(&self) -> Status {
+        let (usage, limits) = (self.broker.queues.usage(), self.broker.queues.limits());
+        Status {
+            node: self.name.to_string(),
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            draining: self.broker.is_draining(),
+            nodes: self.mesh.node_status(),
+            links: self.mesh.link_status(),
+            destinations: Vec::new(),
+            connections: self.broker.connection_count(),
+            blocked: self.broker.blocked_count(),
+            store_open: self.broker.queues.takes_stored_messages(),
+            messages: usage.depth,
+            usage: UsageStatus { memory: usage.memory(), store: usage.stored },
+            limits: UsageStatus { memory: limits.memory, store: limits.store },
+            ignored_acks: self.broker.ignored_acks,
+            dropped: self.broker.dropped,
+            certificates: self.certificates.clone(),
+            resends: self.broker.resends_dropped(),
+        }
+    }
+
+    pub(super) fn status(&self) -> Status {
+        Status { destinations: self.broker.destination_status(), ..self.summary() }
+    }
+
+    /// Another node may see figures, but gets at messages, and changes things, only where links would let messages go.
+    fn vet(&mut self, asker: &NodeName, request: &Request) -> Result<(), Rejection> {
+        let touched = match request {
+            Request::Status | Request::Summary | Request::List(..) | Request::Explain(_) => return Ok(()),
+            Request::Probe { .. } | Request::Ties(_) | Request::Reload => return Ok(()),
+            Request::Errand(errand) => Some(&errand.destination),
+            Request::Send(head, _) => Some(&head.destination),
+            _ => None,
+        };
+        if self.mesh.serves(asker, touched) {
+            return Ok(());
+        }
+        let (own, what) = (&self.name, touched.map_or("messages".to_owned(), ToString::to_string));
+        Err(RejectionKind::Forbidden
+            .because(format_args!("no link lets {what} go from {own} to {asker}; ask {own} itself")))
+    }
+
+    pub(super) fn handle(&mut self, asker: &Asker, request: Request) -> Result<Handling, Rejection> {
+        if let Asker::Node(node, _) = asker {
+            self.vet(node, &request)?;
+        }
+        let Self { broker, mesh, .. } = self;
+        let changed = |value| Handling::Changed(Ok(value));
+        Ok(match request {
+            Request::Status => Handling::Read(report(self.status())),
+            Request::Summary => Handling::Read(report(self.summary())),
+            Request::List(subject, listing) => Handling::Read(match subject {
+                Subject::Destinations => report(broker.list_destinations(&listing)),
+                Subject::Consumers => report(broker.list_consumers(&listing)),
+                Subject::Connections => report(broker.list_connections(&listing)),
+                Subject::Subscriptions => report(broker.list_subscriptions(&listing)),
+                Subject::Branches => report(broker.list_branches(&listing)),
+            }),
+            Request::Explain(destination) => Handling::Task(Task::Explain(destination)),
+            Request::Probe { destination, target, links } => self.probe(destination, target, links)?,
+            Request::Errand(errand) if errand.deed == Deed::Move(errand.destination.clone()) => {
+                return Err(RejectionKind::Invalid.because("messages cannot be moved to where they are"));
+            }
+            Request::Errand(errand) => Handling::Task(Task::Errand(Box::new(Job::new(errand)))),
+            Request::Send(head, body) => {
+                let id = broker.send_for_operator(Message { head: *head, body }, mesh.elsewhere())?;
+                changed(json!({ "id": id.to_string() }))
+            }
+            Request::DropSubscription { client_id, name } => {
+                broker.drop_subscription(client_id, name)?;
+                changed(json!({}))
+            }
+            Request::SettleBranch { xid, commit } => {
+                broker.settle_branch(&xid, commit, mesh.elsewhere())?;
+                changed(json!({}))
+            }
+            Request::SettleDoubt { peer, .. } if mesh.can_reach(&peer) => {
+                return Err(RejectionKind::Conflict
+                    .because(format_args!("{peer} is within reach, and settles its doubts itself")));
+            }
+            Request::SettleDoubt { peer, resend } => {
+                changed(json!({ "count": mesh.settle_doubts(&peer, resend, broker) }))
+            }
+            Request::Drain(wanted) => {
+                let heir = mesh.choose_heir(wanted.or_else(|| broker.heir().cloned()))?;
+                broker.drain(Some(heir.clone())).map_err(|earlier| {
+                    RejectionKind::Conflict.because(format_args!("it is being drained to {earlier}; cancel that first"))
+                })?;
+                changed(json!({ "heir": heir }))
+            }
+            Request::Resume => {
+                broker.drain(None).expect("a drain can always be ended");
+                changed(json!({}))
+            }
+            Request::Ties(leaver) => {
+                let mut ties = broker.ties(&leaver);
+                mesh.add_ties(&leaver, &broker.queues, &mut ties);
+                Handling::Read(report(ties))
+            }
+            Request::Forget(node) => {
+                mesh.forget_node(&node, broker)?;
+                changed(json!({}))
+            }
+            Request::Reload => Handling::Reload,
+        })
+    }
+
+    fn probe(&mut self, destination: Destination, target: NodeName, links: u16) -> Result<Handling, Rejection> {
+        let Some(links) = links.checked_sub(1).filter(|_| target != self.name) else {
+            let queues = &self.broker.queues;
+            let depth = queues.find(&destination).map_or(0, |id| queues[id].usage.depth);
+            return Ok(Handling::Read(report(Hop { node: self.name.to_string(), depth })));
+        };
+        let hop = self.mesh.hop_toward(&destination, &target).map_err(|obstacle| {
+            let why = if obstacle == Cause::Filter { "a link's filter or direction bars" } else { "a link is down on" };
+            RejectionKind::Conflict.because(format_args!("{why} every way from {} to {target}", self.name))
+        })?;
+        Ok(Handling::PassOn(hop, Request::Probe { destination, target, links }))
+    }
+
+    /// With `overdue`, the task answers with what it has.
+    pub(super) fn work_on(&mut self, task: Task, overdue: bool) -> Handling {
+        let Self { broker, mesh, .. } = self;
+        match task {
+            Task::Errand(mut job) => match broker.run_errand(&mut job, mesh.elsewhere()) || overdue {
+                true if job.only_reads() => Handling::Read(report(job.finish())),
+                true => Handling::Changed(report(job.finish())),
+                false => Handling::Task(Task::Errand(job)),
+            },
+            Task::Explain(destination) => {
+                let related = broker.related(&destination).into_iter().take(MAX_ROWS);
+                let firsts: Vec<_> = related.map(|name| (broker.first_waiting(&name), name)).collect();
+                if !overdue && firsts.iter().any(|(first, _)| matches!(first, First::Later)) {
+                    return Handling::Task(Task::Explain(destination));
+                }
+                let holdings = firsts.iter().map(|(first, name)| {
+                    let first = if let First::Found(head) = first { Some(&**head) } else { None };
+                    let mut holding = broker.holding(name, first);
+                    mesh.complete(&mut holding, name, first, broker);
+                    holding
+                });
+                Handling::Read(report(holdings.collect::<Vec<_>>()))
+            }
+        }
+    }
+}

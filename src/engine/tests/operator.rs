@@ -1,0 +1,52 @@
+//! The rig's operator.
+
+use serde::de::DeserializeOwned;
+
+use super::*;
+use crate::engine::Event;
+use crate::identity::NodeName;
+use crate::message::Destination;
+use crate::operations::{Deed, Errand, ErrandReport, Rejection, Request};
+
+pub(super) fn name(node: usize) -> NodeName {
+    NodeName::new(NAMES[node])
+}
+
+pub(super) fn errand(destination: &str, deed: Deed) -> Errand {
+    Errand::new(Destination::parse_any(destination).unwrap(), deed)
+}
+
+impl Rig {
+    /// Does not wait for the answer.
+    pub(super) fn lodge(&mut self, asked: usize, node: usize, request: Request) -> u64 {
+        let number = self.next_serial();
+        self.apply(asked, Event::Request(number, Some(name(node)), request));
+        number
+    }
+
+    /// Asks one node to put a request to another.
+    #[track_caller]
+    pub(super) fn request<T: DeserializeOwned>(
+        &mut self,
+        asked: usize,
+        node: usize,
+        request: Request,
+    ) -> Result<T, Rejection> {
+        let (number, deadline) = (self.lodge(asked, node, request), self.time + 10 * SECOND);
+        while !self.reports.contains_key(&number) && self.time < deadline {
+            self.pass(2);
+        }
+        let answer = self.reports.remove(&number).expect("an answer within ten seconds");
+        answer.map(|report| serde_json::from_value(report).unwrap())
+    }
+
+    #[track_caller]
+    pub(super) fn order(&mut self, node: usize, request: Request) {
+        self.request::<serde_json::Value>(node, node, request).unwrap();
+    }
+
+    #[track_caller]
+    pub(super) fn run(&mut self, node: usize, errand: Errand) -> ErrandReport {
+        self.request(node, node, Request::Errand(errand)).unwrap()
+    }
+}

@@ -1,0 +1,158 @@
+//! Keeps a task running for each of a node's links, as the topology changes.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use quinn::Endpoint;
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tracing::Instrument;
+
+use super::acceptor::{self, Doors};
+use super::dialler::Dialler;
+use super::endpoints::Endpoints;
+use super::hello::Greeter;
+use super::session::Neighbour;
+use super::{LinkError, LinkEvent, Tap};
+use crate::env::Env;
+use crate::identity::NodeName;
+use crate::security::Credentials;
+use crate::topology::{Link, Topology};
+
+/// How long a node that stops waits for its farewells to leave.
+const CLOSE_WAIT: Duration = Duration::from_millis(100);
+
+/// All the links of one node. Dropping it stops them.
+pub(crate) struct Links {
+    env: Env,
+    name: NodeName,
+    message_size: u64,
+    credentials: Credentials,
+    tap: Option<Tap>,
+    events: mpsc::Sender<LinkEvent>,
+    endpoints: Arc<Endpoints>,
+    greeter: Arc<Greeter>,
+    doors: Doors,
+    /// Empty until the node listens.
+    reception: JoinSet<()>,
+    /// By neighbour.
+    running: BTreeMap<NodeName, (Link, JoinSet<()>)>,
+}
+
+/// The links that a topology asks for, with all that can fail done.
+pub(crate) struct Plan {
+    listener: Option<Endpoint>,
+    /// By neighbour, with a dialler if this node dials.
+    links: BTreeMap<NodeName, (Link, Option<Arc<Dialler>>)>,
+}
+
+impl Links {
+    /// Binds the node's port, and from then on keeps every link up. `name` is a node of the topology.
+    pub(crate) async fn start(
+        env: Env,
+        topology: &Topology,
+        name: &NodeName,
+        credentials: Credentials,
+        tap: Option<Tap>,
+        events: mpsc::Sender<LinkEvent>,
+    ) -> Result<Self, LinkError> {
+        let mut links = Self::new(env, topology, name, credentials, tap, events);
+        let plan = links.plan(topology).await?;
+        links.follow(plan).await;
+        Ok(links)
+    }
+
+    /// With no link yet.
+    pub(crate) fn new(
+        env: Env,
+        topology: &Topology,
+        name: &NodeName,
+        credentials: Credentials,
+        tap: Option<Tap>,
+        events: mpsc::Sender<LinkEvent>,
+    ) -> Self {
+        Self {
+            endpoints: Arc::new(Endpoints::new(env.clone(), credentials.clone())),
+            greeter: Arc::new(Greeter::new(env.clone(), &topology.mesh)),
+            env,
+            name: name.clone(),
+            message_size: topology.nodes[name].limits.message_size,
+            credentials,
+            tap,
+            events,
+            doors: Doors::default(),
+            reception: JoinSet::new(),
+            running: BTreeMap::new(),
+        }
+    }
+
+    pub(crate) async fn plan(&self, topology: &Topology) -> Result<Plan, LinkError> {
+        let mut links = BTreeMap::new();
+        for link in &topology.links {
+            if link.from == self.name {
+                let dialler = Dialler::new(self.env.clone(), self.endpoints.clone(), self.greeter.clone(), link)?;
+                links.insert(link.to.clone(), (link.clone(), Some(dialler)));
+            } else if link.to == self.name {
+                links.insert(link.from.clone(), (link.clone(), None));
+            }
+        }
+        if !self.reception.is_empty() {
+            return Ok(Plan { listener: None, links });
+        }
+        let settings = &topology.nodes[&self.name];
+        let own_addresses = settings.bind.as_ref().map_or(&settings.address[..], std::slice::from_ref);
+        let is_dialled = links.values().any(|(_, dialler)| dialler.is_none());
+        let listener = match self.endpoints.listen(own_addresses).await {
+            // Nobody dials this node, so it may well sit behind an address that is not its machine's.
+            Err(LinkError::Listen { .. }) if settings.bind.is_none() && !is_dialled => None,
+            listener => listener?,
+        };
+        Ok(Plan { listener, links })
+    }
+
+    /// Ends the links that have gone or are dialled in another way, with no `Down`, and starts the new ones.
+    pub(crate) async fn follow(&mut self, Plan { listener, mut links }: Plan) {
+        let mut stays = |peer: &NodeName, old: &Link| {
+            links.extract_if(peer..=peer, |_, (new, _)| new.is_dialled_like(old)).next().is_some()
+        };
+        for (peer, (_, mut task)) in self.running.extract_if(.., |peer, (old, _)| !stays(peer, old)).collect::<Vec<_>>()
+        {
+            self.doors.shut(&peer);
+            task.shutdown().await;
+        }
+        for (peer, (link, dialler)) in links {
+            let (trust, tap) = ((self.env.clone(), self.credentials.clone()), self.tap.clone());
+            let neighbour =
+                Neighbour::new(self.name.clone(), peer.clone(), self.message_size, trust, tap, self.events.clone());
+            let mut task = JoinSet::new();
+            match dialler {
+                Some(dialler) => task.spawn(dialler.keep_up(neighbour).in_current_span()),
+                None => task.spawn(acceptor::serve(neighbour, self.doors.open(&peer)).in_current_span()),
+            };
+            self.running.insert(peer, (link, task));
+        }
+        if let Some(listener) = listener {
+            self.endpoints.keep(listener.clone());
+            let accepting = acceptor::accept(listener, self.name.clone(), self.greeter.clone(), self.doors.clone());
+            self.reception.spawn(accepting.in_current_span());
+        }
+    }
+
+    /// Tells the peers that this node is stopping.
+    pub(crate) async fn close(self) {
+        let closed = self.endpoints.close();
+        let _ = tokio::time::timeout(CLOSE_WAIT, async {
+            for endpoint in closed {
+                endpoint.wait_idle().await;
+            }
+        })
+        .await;
+    }
+}
+
+impl Drop for Links {
+    fn drop(&mut self) {
+        self.endpoints.close();
+    }
+}

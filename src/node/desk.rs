@@ -1,0 +1,73 @@
+//! The driver's side of operators' requests: who awaits which answer, and the way to the reloader and back.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::task::Context;
+use std::time::Duration;
+
+use tokio::sync::{mpsc, oneshot};
+
+use crate::admin::{Call, Switchboard};
+use crate::engine::{Asker, Event};
+use crate::operations::Answer;
+use crate::security::Gate;
+use crate::time::Moment;
+
+/// The requests that may wait for the engine, and the reloads that may wait for their turn.
+const WAITING: usize = 64;
+
+/// How stale the certificates may be in a status that another node asks for.
+const CERTIFICATES_INTERVAL: Duration = Duration::from_secs(10);
+
+pub(super) struct Desk {
+    gate: Arc<Gate>,
+    calls: mpsc::Receiver<Call>,
+    /// The engine answers each in the end.
+    callers: BTreeMap<u64, oneshot::Sender<Answer>>,
+    last_number: u64,
+    reload_orders: mpsc::Sender<Asker>,
+    reload_events: mpsc::Receiver<Event>,
+    next_certificates: Moment,
+}
+
+impl Desk {
+    pub(super) fn new(gate: Arc<Gate>) -> (Self, Switchboard, (mpsc::Receiver<Asker>, mpsc::Sender<Event>)) {
+        let (switchboard, calls) = mpsc::channel(WAITING);
+        let ((reload_orders, orders), (events, reload_events)) = (mpsc::channel(WAITING), mpsc::channel(WAITING));
+        let (callers, last_number, next_certificates) = Default::default();
+        let desk = Self { gate, calls, callers, last_number, reload_orders, reload_events, next_certificates };
+        (desk, Switchboard(switchboard), (orders, events))
+    }
+
+    pub(super) fn poll(&mut self, context: &mut Context<'_>) -> Vec<Event> {
+        let (mut events, mut calls) = (Vec::new(), Vec::new());
+        let _ = self.reload_events.poll_recv_many(context, &mut events, WAITING);
+        let _ = self.calls.poll_recv_many(context, &mut calls, WAITING);
+        for (node, request, caller) in calls {
+            self.last_number += 1;
+            self.callers.insert(self.last_number, caller);
+            events.push(Event::Request(self.last_number, node, request));
+        }
+        events
+    }
+
+    pub(super) fn certificates(&mut self, now: Moment, asked: bool) -> Option<Event> {
+        (asked || now >= self.next_certificates).then(|| {
+            self.next_certificates = now + CERTIFICATES_INTERVAL;
+            Event::Certificates(self.gate.certificates())
+        })
+    }
+
+    pub(super) fn answer(&mut self, number: u64, answer: Answer) {
+        self.callers.remove(&number).map(|caller| caller.send(answer));
+    }
+
+    /// With too many waiting, the caller hears that the node has not answered.
+    pub(super) fn order_reload(&mut self, asker: Asker) {
+        if let Err(refused) = self.reload_orders.try_send(asker)
+            && let Asker::Admin(number) = refused.into_inner()
+        {
+            self.callers.remove(&number);
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! Puts a changed topology in force on a running node: all of it, or nothing.
+
+use std::fmt::Display;
+use std::sync::Arc;
+
+use tokio::sync::mpsc;
+
+use super::NodeConfig;
+use crate::engine::{Asker, Event};
+use crate::env::Env;
+use crate::link::{LinkEvent, Links};
+use crate::operations::{Rejection, RejectionKind, report};
+use crate::protocol::Introduction;
+use crate::security::{Credentials, Gate};
+use crate::topology::Topology;
+
+/// Reads the topology anew, and may block.
+pub(crate) type Source = Arc<dyn Fn() -> Result<Topology, String> + Send + Sync>;
+
+/// Owns what a reload changes outside the engine.
+pub(super) struct Reloader {
+    pub(super) env: Env,
+    /// With the topology that is in force.
+    pub(super) config: NodeConfig,
+    pub(super) gate: Arc<Gate>,
+    pub(super) introduction: Introduction,
+    pub(super) links: Option<Links>,
+    pub(super) link_events: mpsc::Sender<LinkEvent>,
+    pub(super) orders: mpsc::Receiver<Asker>,
+    pub(super) engine: mpsc::Sender<Event>,
+}
+
+fn refused(cause: impl Display) -> Rejection {
+    RejectionKind::Conflict.because(format_args!("the topology in force stays: {cause}"))
+}
+
+impl Reloader {
+    pub(super) async fn serve_until(&mut self, stop: impl Future<Output = ()>) {
+        tokio::select! {
+            biased;
+            () = stop => {}
+            () = self.serve() => {}
+        }
+    }
+
+    /// Never returns.
+    async fn serve(&mut self) {
+        while let Some(asker) = self.orders.recv().await {
+            let outcome = self.reload().await;
+            match &outcome {
+                Ok(()) => tracing::info!("the topology is reloaded"),
+                Err(rejection) => tracing::error!("{}", crate::printable::Printable(rejection)),
+            }
+            // The engine is gone only if the node is stopping.
+            let _ = self.engine.send(Event::Reloaded(asker, outcome.and_then(report))).await;
+        }
+        std::future::pending().await
+    }
+
+    async fn reload(&mut self) -> Result<(), Rejection> {
+        let NodeConfig { name, source, tap, .. } = self.config.clone();
+        let source = source.ok_or_else(|| refused("the node was started without a file"))?;
+        let topology = Arc::new(self.env.blocking(move || source()).await.map_err(refused)?);
+        if !topology.nodes.contains_key(&name) {
+            return Err(refused(format_args!("the file no longer has node {name}")));
+        }
+        if let Some(key) = self.config.topology.fixed_key_changed(&topology, &name, self.links.is_some()) {
+            return Err(refused(format_args!("node {name} must be restarted for a change of `{key}`")));
+        }
+
+        let mut first_links = None;
+        if self.links.is_none() && topology.is_linked(&name) {
+            let (given, topology, name) = (self.config.credentials.clone(), topology.clone(), name.clone());
+            let load = move || given.map_or_else(|| Credentials::load(&topology, &name), Ok);
+            let credentials = self.env.blocking(load).await.map_err(refused)?;
+            first_links = Some(credentials);
+        }
+        let open = |credentials: &Credentials| {
+            Links::new(self.env.clone(), &topology, &name, credentials.clone(), tap, self.link_events.clone())
+        };
+        let new_links = first_links.as_ref().map(open);
+        let plan = match new_links.as_ref().or(self.links.as_ref()) {
+            Some(links) => Some(links.plan(&topology).await.map_err(refused)?),
+            None => None,
+        };
+        self.gate.replace(&topology).await.map_err(refused)?;
+
+        first_links.iter().for_each(|credentials| self.gate.adopt(credentials));
+        self.links = self.links.take().or(new_links);
+        // Links first: a task that is ended sends no `Down`, and the engine then closes its connection for it.
+        if let Some((links, plan)) = self.links.as_mut().zip(plan) {
+            links.follow(plan).await;
+        }
+        self.introduction.follow(&topology, &name);
+        let _ = self.engine.send(Event::Reconfigure(topology.clone())).await;
+        self.config.topology = topology;
+        Ok(())
+    }
+}

@@ -1,0 +1,155 @@
+//! Where a destination's messages lie, and why they do not move. Nodes report facts, and the reasons are drawn here.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+/// What one node has of one destination: the one that was asked about, or a durable subscription to it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Holding {
+    pub(crate) node: String,
+    pub(crate) destination: String,
+    /// Each subscriber gets a copy.
+    pub(crate) topic: bool,
+    pub(crate) depth: u64,
+    /// The part of `depth` that no consumer or link has taken, and whose time has come.
+    pub(crate) waiting: u64,
+    pub(crate) scheduled: u64,
+    /// The age of the first that waits, by its producer's clock.
+    pub(crate) oldest_seconds: Option<u64>,
+    pub(crate) in_doubt: Vec<Doubt>,
+    /// How many sends wait for room, and the limit that they wait at.
+    pub(crate) blocked: u64,
+    pub(crate) limit: Option<String>,
+    pub(crate) prospects: Vec<Prospect>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Doubt {
+    pub(crate) peer: String,
+    pub(crate) count: u64,
+}
+
+/// The consumers on one node that share a selector, as the holder sees them.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Prospect {
+    pub(crate) node: String,
+    pub(crate) selector: Option<String>,
+    /// The first message that waits could go to them.
+    pub(crate) owed: bool,
+    /// The holder's neighbour on the way to them.
+    pub(crate) via: Option<String>,
+    pub(crate) obstacle: Option<Cause>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Cause {
+    NoConsumer,
+    Selector,
+    ConsumersBusy,
+    Filter,
+    LinkDown,
+    NoCredit,
+    InDoubt,
+    LimitReached,
+    Scheduled,
+}
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Reason {
+    pub(crate) node: String,
+    pub(crate) destination: String,
+    pub(crate) cause: Cause,
+    pub(crate) text: String,
+}
+
+/// A node with consumers.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Interest {
+    pub(crate) node: String,
+    pub(crate) selector: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Explanation {
+    /// Only those with something to tell.
+    pub(crate) holdings: Vec<Holding>,
+    pub(crate) consumers: BTreeSet<Interest>,
+    /// From where messages lie, or from the node that was asked, to the consumers: each a list of nodes.
+    pub(crate) routes: BTreeSet<Vec<String>>,
+    pub(crate) reasons: BTreeSet<Reason>,
+}
+
+impl Explanation {
+    /// `holdings` has an entry for each node that has answered, whether or not it holds anything.
+    pub(crate) fn new(asked: &str, mut holdings: Vec<Holding>) -> Self {
+        let prospects = holdings.iter().flat_map(|holding| &holding.prospects);
+        let consumers = prospects.map(|it| Interest { node: it.node.clone(), selector: it.selector.clone() }).collect();
+        let starts = holdings.iter().filter(|holding| holding.depth > 0 || holding.node == asked);
+        let routes = starts
+            .flat_map(|start| start.prospects.iter().filter_map(|prospect| route(&holdings, start, &prospect.node)))
+            .collect();
+        let reasons = holdings.iter().flat_map(Holding::reasons).collect();
+        holdings.retain(|holding| holding.depth > 0 || holding.blocked > 0);
+        Self { holdings, consumers, routes, reasons }
+    }
+}
+
+/// Each node knows its next hop. The way ends early at a node that has not answered.
+fn route(holdings: &[Holding], start: &Holding, target: &str) -> Option<Vec<String>> {
+    let next = |node: &String| {
+        let holding = holdings.iter().find(|other| other.node == *node && other.destination == start.destination)?;
+        holding.prospects.iter().find(|prospect| prospect.node == target)?.via.clone()
+    };
+    let nodes: Vec<_> = std::iter::successors(Some(start.node.clone()), next).take(holdings.len() + 1).collect();
+    (nodes.len() > 1).then_some(nodes)
+}
+
+impl Holding {
+    fn reasons(&self) -> Vec<Reason> {
+        let mut reasons = Vec::new();
+        if self.waiting > 0 && self.prospects.is_empty() {
+            reasons.push((Cause::NoConsumer, "no consumer is connected to any node".to_owned()));
+        } else if self.waiting > 0 && !self.topic && self.prospects.iter().all(|prospect| !prospect.owed) {
+            let selectors: BTreeSet<_> = self.prospects.iter().filter_map(|it| it.selector.as_deref()).collect();
+            let selectors = Vec::from_iter(selectors).join("; ");
+            reasons.push((Cause::Selector, format!("the first message matches no consumer's selector: {selectors}")));
+        }
+        for prospect in &self.prospects {
+            // No copy is even made for a subscriber that is walled off.
+            let concerned =
+                (prospect.owed && self.waiting > 0) || (self.topic && prospect.obstacle == Some(Cause::Filter));
+            reasons.extend(prospect.obstacle.filter(|_| concerned).map(|cause| (cause, prospect.describe(cause))));
+        }
+        for Doubt { peer, count } in &self.in_doubt {
+            let text = format!("{count} may have reached {peer} as the link broke, and wait until {peer} can say");
+            reasons.push((Cause::InDoubt, text));
+        }
+        if let Some(limit) = &self.limit {
+            reasons.push((Cause::LimitReached, format!("{limit}, so producers wait")));
+        }
+        if self.scheduled > 0 {
+            reasons.push((Cause::Scheduled, format!("{} scheduled for later", self.scheduled)));
+        }
+        let reason =
+            |(cause, text)| Reason { node: self.node.clone(), destination: self.destination.clone(), cause, text };
+        reasons.into_iter().map(reason).collect()
+    }
+}
+
+impl Prospect {
+    fn describe(&self, obstacle: Cause) -> String {
+        let node = &self.node;
+        match (obstacle, &self.via) {
+            (Cause::Filter, _) => format!("a link's filter or direction bars every way to the consumers on {node}"),
+            (Cause::LinkDown, _) => format!("a link is down on every way to the consumers on {node}"),
+            (Cause::NoCredit, Some(via)) => {
+                format!("{via} grants no credit: the consumers on {node} are busy, or a node on the way is full")
+            }
+            _ => format!(
+                "the consumers on {node} are busy: they have yet to acknowledge, or to read, what they were sent"
+            ),
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! What an operator can ask of a node, and what it answers.
+//!
+//! Any node passes a request on to any other. Both ways it travels as JSON, so that versions can add to it.
+
+mod explanation;
+mod reports;
+
+use std::fmt;
+use std::str::FromStr;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use smol_str::SmolStr;
+
+pub(crate) use self::explanation::*;
+pub(crate) use self::reports::*;
+use crate::identity::NodeName;
+use crate::message::{Destination, Head, Pattern};
+use crate::selector::Selector;
+
+/// The most rows that one node lists in one answer.
+pub(crate) const MAX_ROWS: usize = 1000;
+
+/// One of the reports, as JSON.
+pub(crate) type Answer = Result<serde_json::Value, Rejection>;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Request {
+    Status,
+    /// The status without its destinations.
+    Summary,
+    List(Subject, Listing),
+    Explain(Destination),
+    /// Follows a destination's route toward `target` over this many links, and is answered there.
+    Probe {
+        destination: Destination,
+        target: NodeName,
+        links: u16,
+    },
+    Errand(Errand),
+    /// The node gives the message its id and its time.
+    Send(Box<Head>, Bytes),
+    DropSubscription {
+        client_id: SmolStr,
+        name: SmolStr,
+    },
+    SettleBranch {
+        xid: String,
+        commit: bool,
+    },
+    /// Ends the doubt over the transfers to a neighbour without its word.
+    SettleDoubt {
+        peer: NodeName,
+        resend: bool,
+    },
+    /// Sends the node's clients away, and hands all that it holds to a neighbour: the given one, or the nearest.
+    Drain(Option<NodeName>),
+    Resume,
+    /// What this node still has to do before that one can go.
+    Ties(NodeName),
+    Forget(NodeName),
+    Reload,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) enum Subject {
+    Destinations,
+    Consumers,
+    Connections,
+    Subscriptions,
+    Branches,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Listing {
+    pub(crate) pattern: Option<Pattern>,
+    pub(crate) limit: usize,
+}
+
+/// Goes through the messages that wait on one node. Those that a consumer or a link holds are left alone.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Errand {
+    pub(crate) destination: Destination,
+    pub(crate) deed: Deed,
+    pub(crate) selector: Option<Selector>,
+    /// Only the message with this id.
+    pub(crate) id: Option<String>,
+    pub(crate) limit: u64,
+    pub(crate) after: Bookmark,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Deed {
+    Count,
+    Show,
+    Purge,
+    /// Purges, and then removes the destination.
+    Delete,
+    Move(Destination),
+    /// Returns dead letters to where they died.
+    Retry,
+}
+
+/// Where an errand goes on: the number of a stored queue, and a position in it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Bookmark {
+    pub(crate) queue: u64,
+    pub(crate) position: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
+#[error("{cause}")]
+pub(crate) struct Rejection {
+    pub(crate) kind: RejectionKind,
+    pub(crate) cause: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum RejectionKind {
+    Invalid,
+    Forbidden,
+    NotFound,
+    /// Not in the state that things are in.
+    Conflict,
+    /// No answer came. The request may or may not have been carried out.
+    Unavailable,
+}
+
+impl RejectionKind {
+    pub(crate) fn because(self, cause: impl fmt::Display) -> Rejection {
+        Rejection { kind: self, cause: cause.to_string() }
+    }
+}
+
+pub(crate) fn report(report: impl Serialize) -> Answer {
+    Ok(serde_json::to_value(report).expect("a report's keys are strings"))
+}
+
+impl Listing {
+    pub(crate) fn covers(&self, names: &Pattern) -> bool {
+        let visible = names.exact().as_ref().and_then(Pattern::subscribed_by);
+        self.pattern.as_ref().is_none_or(|pattern| pattern.overlaps(visible.as_ref().unwrap_or(names)))
+    }
+
+    /// The first rows, made of `items` only as far as they are needed.
+    pub(crate) fn page<T, R>(&self, items: Vec<T>, row: impl FnMut(T) -> R) -> Page<R> {
+        Page { total: items.len() as u64, rows: items.into_iter().take(self.limit.min(MAX_ROWS)).map(row).collect() }
+    }
+}
+
+impl Errand {
+    pub(crate) fn new(destination: Destination, deed: Deed) -> Self {
+        Self { destination, deed, selector: None, id: None, limit: u64::MAX, after: Bookmark::default() }
+    }
+}
+
+impl fmt::Display for Bookmark {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{:x}-{:x}", self.queue, self.position)
+    }
+}
+
+impl FromStr for Bookmark {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let number = |text| u64::from_str_radix(text, 16).ok();
+        let parse = |(queue, position)| Some(Self { queue: number(queue)?, position: number(position)? });
+        text.split_once('-').and_then(parse).ok_or("expected the `next` of an earlier answer")
+    }
+}
