@@ -12,6 +12,7 @@ mod env;
 #[cfg(any(test, feature = "fuzz"))]
 pub mod fuzz;
 mod identity;
+mod import;
 mod ledger;
 mod link;
 mod mesh;

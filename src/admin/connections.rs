@@ -31,7 +31,7 @@ const MAX_BUFFER_BYTES: usize = 64 << 10;
 /// Accepting fails while the process has no file descriptor left, and trying again at once would spin.
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
-pub(super) async fn accept(Port { mut listener, tls }: Port, routes: Router, gate: Arc<Gate>) {
+pub(super) async fn accept(Port { mut listener, tls, .. }: Port, routes: Router, gate: Arc<Gate>) {
     let mut connections = JoinSet::new();
     let mut failing = false;
     loop {

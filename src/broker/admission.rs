@@ -122,7 +122,10 @@ impl Broker {
             for (send, end) in work.sends().iter().zip(ends) {
                 let copies = postings.by_ref().take(end - mem::replace(&mut start, end));
                 // A resend is confirmed like the first, once that is safe.
-                let fresh = self.resends.accept(&send.message.head, &mut self.queues.ledger);
+                let fresh = match send.bridged {
+                    Some(arrival) => self.resends.accept_bridged(&send.message.head, arrival, &mut self.queues.ledger),
+                    None => self.resends.accept(&send.message.head, &mut self.queues.ledger),
+                };
                 copies.filter(|_| fresh).for_each(|posting| self.post(posting, elsewhere));
                 if send.message.head.persistent {
                     self.note_write(session);

@@ -1,6 +1,7 @@
 //! What a client connection says to the broker and hears from it, in no protocol's terms.
 
 use std::fmt;
+use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -104,6 +105,8 @@ pub(crate) struct SendOptions {
     pub(crate) declared_temporaries: bool,
     /// The client waits for no answer, so if this fails, its transaction must.
     pub(crate) unattended: bool,
+    /// When the broker that a bridge took the message from had received it. With its id, that shows a resend.
+    pub(crate) bridged: Option<NonZeroU64>,
 }
 
 /// Names one branch of a distributed transaction.

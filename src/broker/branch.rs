@@ -294,7 +294,7 @@ impl Broker {
             for (head, body, also) in sends {
                 let message = Arc::new(Message { head, body });
                 transaction.cost += message.cost();
-                transaction.sends.push(Outgoing { message, also });
+                transaction.sends.push(Outgoing { message, also, bridged: None });
             }
             for (queue, entry, audit, outcome) in claims {
                 let Some(claim) = self.queues.reclaim(queue, entry) else { continue };

@@ -117,7 +117,7 @@ impl Broker {
         match action {
             Action::Send(message, options) => {
                 self.check_temporaries(id, &message.head, options.declared_temporaries)?;
-                let send = Outgoing { message, also: options.also };
+                let send = Outgoing { message, also: options.also, bridged: options.bridged };
                 let Some(open) = options.transaction else { return Ok(Step::Admit(Work::Send(send))) };
                 let staged = self.stage_send(id, open, send);
                 if staged.is_err() && options.unattended {

@@ -179,7 +179,7 @@ impl Broker {
         // It may come back to a queue that has seen it, and is no resend then.
         moved.head.resend = Resend::Unknown;
         let mut postings = Postings::new();
-        self.route(&Outgoing { message: Arc::new(moved), also: Vec::new() }, &mut postings)
+        self.route(&Outgoing { message: Arc::new(moved), also: Vec::new(), bridged: None }, &mut postings)
             .map_err(|it| it.to_string())?;
         postings.iter().try_for_each(|posting| self.require_room(posting.destination))?;
         postings.into_iter().for_each(|posting| self.post(posting, elsewhere));

@@ -42,7 +42,7 @@ impl Broker {
         let id = MessageId { producer: self.producer.clone(), sequence: self.last_serial };
         (message.head.id, message.head.timestamp) = (id.clone(), self.now.wall);
         let mut postings = Postings::new();
-        self.route(&Outgoing { message: Arc::new(message), also: Vec::new() }, &mut postings)?;
+        self.route(&Outgoing { message: Arc::new(message), also: Vec::new(), bridged: None }, &mut postings)?;
         if let Some(full) = postings.iter().find_map(|posting| self.lacks_room(posting)) {
             return Err(RejectionKind::Conflict.because(format_args!("{} has no room", self.queues[full].name)));
         }

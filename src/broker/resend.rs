@@ -5,6 +5,7 @@
 //! both would be lost.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::num::NonZeroU64;
 
 use ring::digest;
 use serde::{Deserialize, Serialize};
@@ -27,8 +28,17 @@ impl AuditKey {
             Resend::ById => head.id.producer.to_string(),
             Resend::ByProperty => head.property(DUPLICATE_ID)?.to_string(),
         };
-        let text = crate::encoding::tagged(0, &(destination, head.resend, name, sequence));
-        digest::digest(&digest::SHA256, &text).as_ref().first_chunk().copied().map(Self)
+        Self::of_bytes(&crate::encoding::tagged(0, &(destination, head.resend, name, sequence)))
+    }
+
+    fn of_bytes(text: &[u8]) -> Option<Self> {
+        digest::digest(&digest::SHA256, text).as_ref().first_chunk().copied().map(Self)
+    }
+
+    /// A message that has been back to the other broker has arrived there again, and so is new.
+    fn of_bridged(head: &Head, arrival: NonZeroU64) -> Option<Self> {
+        let original = head.extras.as_ref().and_then(|extras| extras.original_destination.as_ref());
+        Self::of_bytes(&crate::encoding::tagged(2, &(&head.destination, original, &head.id, arrival)))
     }
 
     pub(super) fn of_message(destination: &Destination, head: &Head) -> Option<Self> {
@@ -37,8 +47,7 @@ impl AuditKey {
 
     /// With its first message, as a transaction manager may use an id again.
     pub(super) fn of_branch(xid: &Xid, first: &Head) -> Option<Self> {
-        let text = crate::encoding::tagged(1, &(xid, &first.id));
-        digest::digest(&digest::SHA256, &text).as_ref().first_chunk().copied().map(Self)
+        Self::of_bytes(&crate::encoding::tagged(1, &(xid, &first.id)))
     }
 }
 
@@ -129,6 +138,13 @@ impl Resends {
         self.count(fresh)
     }
 
+    /// As [`Self::accept`]. A bridge keeps to no order, so each of its messages has an entry.
+    pub(super) fn accept_bridged(&mut self, head: &Head, arrival: NonZeroU64, ledger: &mut Ledger) -> bool {
+        let Some(key) = AuditKey::of_bridged(head, arrival) else { return true };
+        let fresh = self.accepted.admit(key, 0, head.persistent, ledger);
+        self.count(fresh)
+    }
+
     /// Whether a topic's message is new to this node's subscribers.
     pub(super) fn consume(&mut self, key: AuditKey, store: bool, ledger: &mut Ledger) -> bool {
         let fresh = self.consumed.admit(key, 0, store, ledger);
@@ -168,6 +184,16 @@ mod tests {
         let sends = [("a", 1), ("b", 1), ("a", 2), ("a", 1), ("c", 1), ("a", 2), ("b", 1)];
         let fresh = sends.map(|(producer, sequence)| resends.accept(&head(producer, sequence), &mut ledger));
         assert_eq!(fresh, [true, true, true, false, true, false, true]);
+    }
+
+    #[test]
+    fn a_bridged_message_is_known_by_its_id_and_its_arrival_at_the_source_in_any_order() {
+        let (mut resends, mut ledger) =
+            (Resends::recover(9, &Recovered::default()).unwrap(), Ledger::new(SyncPolicy::Always));
+        let fresh = [(2, 7), (1, 7), (2, 7), (2, 8)].map(|(sequence, arrival)| {
+            resends.accept_bridged(&head("a", sequence), NonZeroU64::new(arrival).unwrap(), &mut ledger)
+        });
+        assert_eq!(fresh, [true, true, false, true]);
     }
 
     #[test]

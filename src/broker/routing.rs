@@ -3,6 +3,7 @@
 //! This happens once, where the client sent. Each destination gets one copy, however many ways lead to it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
@@ -25,6 +26,7 @@ const MAX_COPIES: usize = 10_000;
 pub(super) struct Outgoing {
     pub(super) message: Arc<Message>,
     pub(super) also: Vec<Destination>,
+    pub(super) bridged: Option<NonZeroU64>,
 }
 
 /// One destination's copy.
@@ -61,7 +63,7 @@ impl VirtualQueues {
 
 impl Broker {
     pub(super) fn route(&mut self, send: &Outgoing, postings: &mut Postings) -> Result<(), Refusal> {
-        let Outgoing { message, also } = send;
+        let Outgoing { message, also, .. } = send;
         let first = &message.head.destination;
         let scheduled = schedule::hold(message, self.now.wall)?;
         let destination = self.open_for_client(first)?;

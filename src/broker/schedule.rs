@@ -190,7 +190,7 @@ impl Broker {
             }
             let mut postings = Postings::new();
             let fired = fire(&self.queues[queue].at(position).message, due, now.wall).and_then(|(message, again)| {
-                self.route(&Outgoing { message: Arc::new(message), also: Vec::new() }, &mut postings)?;
+                self.route(&Outgoing { message: Arc::new(message), also: Vec::new(), bridged: None }, &mut postings)?;
                 Ok(again)
             });
             // A last firing only moves what was admitted long ago. Any other adds to it.

@@ -1,19 +1,18 @@
 //! The commands and their flags. The comments here are the text of `--help`.
 
-use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 
-use super::identity::Identity;
+use super::bridge::BridgeArguments;
 use super::operate::Operation;
+use super::receive::ReceiveArguments;
 use super::secrets::CertsArguments;
+use super::send::SendArguments;
+use super::setup::{ImportArguments, InitArguments};
 use super::store::StoreCommand;
-use crate::message::{Destination, Pattern};
-use crate::topology::ClientUrl;
-use crate::yaml::Interval;
 
-const DEFAULT_URL: &str = "tcp://127.0.0.1:61616";
+pub(super) const DEFAULT_URL: &str = "tcp://127.0.0.1:61616";
 
 /// A federation mesh of message brokers
 #[derive(Parser)]
@@ -25,6 +24,8 @@ pub(super) struct Arguments {
 
 #[derive(Subcommand)]
 pub(super) enum Command {
+    /// Write a commented topology to start from
+    Init(InitArguments),
     /// Run one node
     Run {
         /// The topology file. Without one: a journal in ./data, and loopback ports 61616, 61613 and 8161
@@ -65,6 +66,14 @@ pub(super) enum Command {
     },
     #[command(flatten)]
     Operate(Operation),
+    /// Turn ActiveMQ brokers' XML files into one topology, and list what cannot be carried over
+    Import(ImportArguments),
+    /// Move queued messages from or to a running ActiveMQ, losing none
+    Bridge(Box<BridgeArguments>),
+    /// Print the JSON Schema of a topology, for editors
+    Schema,
+    /// Print a script with which a shell completes these commands
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Args)]
@@ -94,45 +103,6 @@ pub(super) enum LogLevel {
     Info,
     Debug,
     Trace,
-}
-
-#[derive(Args)]
-pub(super) struct SendArguments {
-    /// queue://NAME or topic://NAME
-    #[arg(value_name = "DEST")]
-    pub(super) destination: Destination,
-    /// The body. Without one, all of standard input is the body
-    #[arg(allow_negative_numbers = true)]
-    pub(super) body: Option<OsString>,
-    /// Where a node listens for clients
-    #[arg(long, default_value = DEFAULT_URL)]
-    pub(super) url: ClientUrl,
-    /// How many times to send it
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = count)]
-    pub(super) count: u64,
-    /// Keep the messages in memory only
-    #[arg(long)]
-    pub(super) non_persistent: bool,
-    #[command(flatten)]
-    pub(super) identity: Identity,
-}
-
-#[derive(Args)]
-pub(super) struct ReceiveArguments {
-    /// queue://NAME or topic://NAME; the name may hold the wildcards * and >
-    #[arg(value_name = "DEST")]
-    pub(super) pattern: Pattern,
-    /// Where a node listens for clients
-    #[arg(long, default_value = DEFAULT_URL)]
-    pub(super) url: ClientUrl,
-    /// Stop after this many messages [default: go on until interrupted]
-    #[arg(long, value_name = "N", value_parser = count)]
-    pub(super) count: Option<u64>,
-    /// Stop when no message has come for this long, such as 5s
-    #[arg(long, value_name = "DURATION")]
-    pub(super) timeout: Option<Interval>,
-    #[command(flatten)]
-    pub(super) identity: Identity,
 }
 
 pub(super) fn count(text: &str) -> Result<u64, &'static str> {

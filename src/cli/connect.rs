@@ -46,7 +46,14 @@ pub(super) async fn open(address: &Address, tls: bool, identity: &Identity) -> R
     Err(Failure::failed(format_args!("TLS with {address} failed: {cause}")))
 }
 
-pub(super) async fn stomp(ClientUrl { address, tls }: &ClientUrl, identity: &Identity) -> Result<Client, Failure> {
+pub(super) fn refuse_websocket(url: &ClientUrl) -> Result<(), Failure> {
+    let refusal = || Failure::usage(format_args!("{url} is for browsers; this command needs a tcp:// or ssl:// port"));
+    if url.websocket.is_some() { Err(refusal()) } else { Ok(()) }
+}
+
+pub(super) async fn stomp(url: &ClientUrl, identity: &Identity) -> Result<Client, Failure> {
+    refuse_websocket(url)?;
+    let ClientUrl { address, tls, .. } = url;
     let login = identity.login()?;
     let headers = login.iter().flat_map(|(user, password)| [("login", user.as_str()), ("passcode", password.expose())]);
     let headers: Vec<_> = headers.collect();

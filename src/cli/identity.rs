@@ -19,23 +19,22 @@ use crate::topology::{KeyFiles, SecretSource, TrustFiles};
 pub(super) struct Identity {
     /// Log in as this user, with $FERRYMQ_PASSWORD or a password that is asked for [default: $FERRYMQ_USER]
     #[arg(long, value_name = "NAME")]
-    user: Option<String>,
+    pub(super) user: Option<String>,
     /// Read the user's password from this file
     #[arg(long, value_name = "FILE")]
-    password_file: Option<PathBuf>,
+    pub(super) password_file: Option<PathBuf>,
     /// The CAs or certificates to trust, as PEM, DER, PKCS#12 or JKS [default: the system's]
     #[arg(long, visible_alias = "truststore", value_name = "FILE")]
-    ca: Option<PathBuf>,
+    pub(super) ca: Option<PathBuf>,
     /// The certificate to show, or a keystore. A store's password is read from $FERRYMQ_STORE_PASSWORD
     #[arg(long, visible_alias = "keystore", value_name = "FILE")]
-    cert: Option<PathBuf>,
+    pub(super) cert: Option<PathBuf>,
     /// The certificate's key, if it is in a file of its own
     #[arg(long, value_name = "FILE", requires = "cert")]
-    key: Option<PathBuf>,
-}
-
-fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().filter(|value| !value.is_empty())
+    pub(super) key: Option<PathBuf>,
+    /// How the names of its environment variables start.
+    #[arg(skip = "FERRYMQ")]
+    pub(super) variables: &'static str,
 }
 
 /// Asks on the terminal, which shows nothing of the answer.
@@ -45,16 +44,25 @@ pub(super) fn ask_for_secret(prompt: &str) -> Result<Secret, Failure> {
 }
 
 impl Identity {
+    fn variable(&self, name: &str) -> Option<String> {
+        std::env::var(format!("{}_{name}", self.variables)).ok().filter(|value| !value.is_empty())
+    }
+
     /// The user's name and password, if there is a user.
     pub(super) fn login(&self) -> Result<Option<(String, Secret)>, Failure> {
-        let user = self.user.clone().or_else(|| variable("FERRYMQ_USER"));
-        let password = match (&user, &self.password_file, variable("FERRYMQ_PASSWORD")) {
+        let user = self.user.clone().or_else(|| self.variable("USER"));
+        let password = match (&user, &self.password_file, self.variable("PASSWORD")) {
             (None, Some(_), _) => return Err(Failure::usage("--password-file needs --user")),
             (None, None, _) => return Ok(None),
             (_, Some(file), _) => read_secret(&SecretSource::File(file.clone()))?,
             (_, None, Some(password)) => Secret::new(password),
-            _ if io::stderr().is_terminal() => ask_for_secret("Password: ")?,
-            _ => return Err(Failure::usage("a user needs $FERRYMQ_PASSWORD or --password-file")),
+            (Some(user), ..) if io::stderr().is_terminal() => ask_for_secret(&format!("Password of {user}: "))?,
+            _ => {
+                return Err(Failure::usage(format_args!(
+                    "a user needs ${}_PASSWORD or --password-file",
+                    self.variables
+                )));
+            }
         };
         Ok(user.map(|user| (user, password)))
     }
@@ -75,7 +83,7 @@ impl Identity {
                 Ok(None)
             };
         }
-        let password = || variable("FERRYMQ_STORE_PASSWORD").map(|password| SecretSource::Text(Secret::new(password)));
+        let password = || self.variable("STORE_PASSWORD").map(|password| SecretSource::Text(Secret::new(password)));
         let trust = self.ca.clone().map(|ca| TrustFiles { password: password(), ..TrustFiles::new(ca) });
         let keys = self.cert.as_ref().map(|cert| KeyFiles {
             password: password(),

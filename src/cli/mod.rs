@@ -1,18 +1,23 @@
 //! The `ferrymq` command line.
 
 mod arguments;
+mod bodies;
+mod bridge;
 mod check;
 mod connect;
 mod identity;
 mod logging;
 mod operate;
 mod output;
+mod printer;
 mod process;
 mod progress;
 mod receive;
+mod record;
 mod run;
 mod secrets;
 mod send;
+mod setup;
 mod store;
 mod up;
 
@@ -40,6 +45,11 @@ pub fn main() -> ExitCode {
         Command::Receive(arguments) => receive::receive(arguments),
         Command::Store { command } => store::store(command),
         Command::Operate(operation) => operate::run(operation),
+        Command::Init(arguments) => setup::init(arguments),
+        Command::Import(arguments) => setup::import(arguments),
+        Command::Bridge(arguments) => bridge::bridge(*arguments),
+        Command::Schema => setup::print_schema(),
+        Command::Completions { shell } => setup::completions(shell),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

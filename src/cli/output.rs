@@ -66,13 +66,18 @@ pub(super) fn say(line: impl Display) -> Result<(), Failure> {
     print(&report)
 }
 
-/// On one line. JSON lets DEL and the C1 controls stand, but a terminal may obey them.
+/// On one line.
 pub(super) fn print_json(value: &serde_json::Value) -> Result<(), Failure> {
+    say(printable_json(value.to_string()))
+}
+
+/// JSON lets DEL and the C1 controls stand, but a terminal may obey them.
+pub(super) fn printable_json(line: String) -> String {
     let escape = |character: char| match character.is_control() {
         true => format!("\\u{:04x}", u32::from(character)),
         false => character.to_string(),
     };
-    say(value.to_string().chars().map(escape).collect::<String>())
+    if line.contains(char::is_control) { line.chars().map(escape).collect() } else { line }
 }
 
 pub(super) fn age(seconds: u64) -> String {
@@ -81,10 +86,19 @@ pub(super) fn age(seconds: u64) -> String {
     format!("{} {unit}", seconds / length)
 }
 
-/// A reader that has seen enough, as `head` has, is no failure.
 pub(super) fn print(report: &Report) -> Result<(), Failure> {
+    print_bytes(report.0.as_bytes())
+}
+
+/// For what is no result, on standard error.
+pub(super) fn tell(report: &Report) {
+    let _ = io::stderr().write_all(report.0.as_bytes());
+}
+
+/// A reader that has seen enough, as `head` has, is no failure.
+pub(super) fn print_bytes(bytes: &[u8]) -> Result<(), Failure> {
     let mut stdout = io::stdout().lock();
-    match stdout.write_all(report.0.as_bytes()).and_then(|()| stdout.flush()) {
+    match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             Err(Failure::failed(format_args!("cannot write to standard output: {error}")))
         }

@@ -21,3 +21,9 @@ impl Progress for ProgressBar {
         self.inc(count);
     }
 }
+
+/// A count in place of the bar, where nobody knows how many messages there will be.
+pub(super) fn progress_counter(doing: &'static str) -> ProgressBar {
+    let style = ProgressStyle::with_template("{spinner} {msg}: {human_pos} messages in {elapsed}");
+    progress_bar(doing).with_style(style.expect("the template is valid"))
+}

@@ -1,79 +1,224 @@
 //! `ferrymq send`.
 
-use std::io::{self, IsTerminal, Read};
+use std::collections::VecDeque;
+use std::ffi::OsString;
+use std::io::{self, IsTerminal};
 use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
 use std::time::Duration;
 
-use bytes::Bytes;
-use tokio::time::timeout;
+use clap::{Args, value_parser};
+use indicatif::ProgressBar;
+use tokio::sync::mpsc;
+use tokio::time::{sleep, timeout};
 
-use super::arguments::SendArguments;
+use super::arguments::{DEFAULT_URL, count};
+use super::bodies::{self, Cut, Draft};
+use super::identity::Identity;
+use super::progress::{progress_bar, progress_counter};
+use super::record::{BODY_KIND, Header, parse_header};
 use super::{Failure, connect, output, process};
+use crate::env::Env;
+use crate::env::real::Real;
+use crate::message::{Destination, MAX_PRIORITY};
 use crate::protocol::stomp::client::{Client, ClientError, Verb};
-use crate::yaml::Size;
+use crate::topology::ClientUrl;
+use crate::yaml::Interval;
 
 /// The most that is sent and not yet confirmed: enough for one sync to cover many messages.
 const WINDOW_MESSAGES: usize = 1024;
 const WINDOW_BYTES: usize = 8 << 20;
-/// No node's `message_size` is larger.
-const MAX_BODY_BYTES: u64 = 2 << 30;
+/// How far the reading of input runs ahead, in messages. Whole files may be large, and lines rarely are.
+const FILES_AHEAD: usize = 1;
+const LINES_AHEAD: usize = 64;
 /// After this long without a confirmation, the user is told why it may be.
 const PATIENCE: Duration = Duration::from_secs(5);
 
+#[derive(Args)]
+pub(super) struct SendArguments {
+    /// queue://NAME or topic://NAME
+    #[arg(value_name = "DEST")]
+    destination: Destination,
+    /// The body. Without one or --file, standard input is read
+    #[arg(allow_negative_numbers = true, conflicts_with_all = ["files", "lines", "records"])]
+    body: Option<OsString>,
+    /// Where a node listens for clients
+    #[arg(long, default_value = DEFAULT_URL)]
+    url: ClientUrl,
+    /// Send each of these files as one message; - is standard input
+    #[arg(long = "file", value_name = "FILE", num_args = 1..)]
+    files: Vec<PathBuf>,
+    /// Send each line of the input as one message
+    #[arg(long)]
+    lines: bool,
+    /// Send each line of the input as one message, with its headers, in the form that `receive --json` prints
+    #[arg(long, conflicts_with = "lines")]
+    records: bool,
+    /// A STOMP header or a property, such as correlation-id:7 or region:eu. May be repeated
+    #[arg(short = 'H', long = "header", value_name = "NAME:VALUE", value_parser = parse_header)]
+    headers: Vec<Header>,
+    /// How many times to send each message
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = count)]
+    count: u64,
+    /// Keep the messages in memory only
+    #[arg(long)]
+    non_persistent: bool,
+    /// From 0 to 9 [default: 4]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(..=i64::from(MAX_PRIORITY)))]
+    priority: Option<u8>,
+    /// Let the messages expire after this long, such as 10m
+    #[arg(long, value_name = "DURATION")]
+    ttl: Option<Interval>,
+    /// Print how many messages were sent and confirmed, as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    identity: Identity,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum SendError {
+    #[error(transparent)]
+    Client(#[from] ClientError),
+    #[error("{0}")]
+    Input(String),
+}
+
+type Drafts = mpsc::Receiver<Result<Draft, String>>;
+
 pub(super) fn send(mut arguments: SendArguments) -> Result<(), Failure> {
-    let body = Bytes::from(arguments.body.take().map_or_else(read_standard_input, |body| Ok(body.into_vec()))?);
-    let address = &arguments.url.address;
-    process::block_on(process::single_threaded()?, async {
-        let mut client = connect::stomp(&arguments.url, &arguments.identity).await?;
-        let mut confirmed = 0;
-        if let Err(error) = send_all(&mut client, &arguments, &body, &mut confirmed).await {
-            let count = arguments.count;
-            return Err(Failure::failed(format_args!("{address}: {error} ({confirmed} of {count} confirmed)")));
-        }
-        // Everything is confirmed, so a failure to say goodbye must not make the user send it again.
-        let _ = timeout(PATIENCE, connect::disconnect(&mut client)).await;
-        Ok(())
-    })
-}
-
-fn read_standard_input() -> Result<Vec<u8>, Failure> {
-    if io::stdin().is_terminal() {
-        output::complain("reading the body from standard input; end it with Ctrl-D");
-    }
-    let mut body = Vec::new();
-    match io::stdin().take(MAX_BODY_BYTES + 1).read_to_end(&mut body) {
-        Ok(length) if length as u64 <= MAX_BODY_BYTES => Ok(body),
-        Ok(_) => Err(Failure::failed(format_args!("a body is at most {}", Size(MAX_BODY_BYTES)))),
-        Err(error) => Err(Failure::failed(format_args!("cannot read standard input: {error}"))),
-    }
-}
-
-async fn send_all(
-    client: &mut Client,
-    arguments: &SendArguments,
-    body: &Bytes,
-    confirmed: &mut u64,
-) -> Result<(), ClientError> {
-    let window = (WINDOW_BYTES / body.len().max(1)).clamp(1, WINDOW_MESSAGES) as u64;
-    let persistent = ("persistent", if arguments.non_persistent { "false" } else { "true" });
-    let kind = ("amq-msg-type", if str::from_utf8(body).is_ok() { "text" } else { "bytes" });
-    let (mut sent, mut explained) = (0, false);
-    while *confirmed < arguments.count {
-        while sent < arguments.count.min(*confirmed + window) {
-            sent += 1;
-            client.send(&arguments.destination, &[persistent, kind, ("receipt", &sent.to_string())], body);
-        }
-        let Ok(frame) = timeout(PATIENCE, client.next_frame()).await else {
-            if !std::mem::replace(&mut explained, true) {
-                output::complain("still waiting for the node to confirm; the destination or its store may be full");
+    bodies::check_files(&arguments.files).map_err(Failure::usage)?;
+    let cut = match (arguments.lines, arguments.records) {
+        (true, _) => Cut::Lines,
+        (_, true) => Cut::Records,
+        _ => Cut::Whole,
+    };
+    let total = (cut == Cut::Whole).then(|| arguments.count.saturating_mul(arguments.files.len().max(1) as u64));
+    let body = arguments.body.take();
+    let (sent, confirmed, outcome) = process::block_on(process::single_threaded()?, async {
+        let client = connect::stomp(&arguments.url, &arguments.identity).await?;
+        let typed = body.is_none() && arguments.files.is_empty() && io::stdin().is_terminal();
+        let progress = match total {
+            _ if typed => ProgressBar::hidden(),
+            Some(1) => ProgressBar::hidden(),
+            Some(total) => {
+                let bar = progress_bar("Sending");
+                bar.set_length(total);
+                bar
             }
-            continue;
+            None => progress_counter("Sending"),
         };
-        let mut next = Some(frame?);
-        while let Some(frame) = next {
-            *confirmed += u64::from(frame.verb == Verb::Receipt);
-            next = client.buffered_frame()?;
+        let (unconfirmed, env) = (VecDeque::new(), Real::new());
+        let mut sender = Sender { client, arguments: &arguments, env, progress, sent: 0, unconfirmed, bytes: 0 };
+        let outcome = sender.send_all(start_reading(body, arguments.files.clone(), cut)).await;
+        if !matches!(outcome, Err(SendError::Client(_))) {
+            // Everything is confirmed, so a failure to say goodbye must not make the user send it again.
+            let _ = timeout(PATIENCE, connect::disconnect(&mut sender.client)).await;
+        }
+        Ok::<_, Failure>((sender.sent, sender.sent - sender.unconfirmed.len() as u64, outcome))
+    })?;
+    let summary =
+        serde_json::json!({ "destination": arguments.destination.to_string(), "sent": sent, "confirmed": confirmed });
+    let printed = if arguments.json { output::print_json(&summary) } else { Ok(()) };
+    let tally = format!("{confirmed} of {} confirmed", total.unwrap_or(sent));
+    match outcome {
+        Ok(()) => printed,
+        Err(SendError::Client(error)) => {
+            Err(Failure::failed(format_args!("{}: {error} ({tally})", arguments.url.address)))
+        }
+        Err(SendError::Input(cause)) => Err(Failure::failed(format_args!("{cause} ({tally})"))),
+    }
+}
+
+/// On a thread of its own, so that a slow pipe holds up no confirmation.
+fn start_reading(body: Option<OsString>, files: Vec<PathBuf>, cut: Cut) -> Drafts {
+    let (sender, drafts) = mpsc::channel(if cut == Cut::Whole { FILES_AHEAD } else { LINES_AHEAD });
+    std::thread::spawn(move || {
+        let take = |draft| sender.blocking_send(Ok(draft)).is_ok();
+        match body {
+            Some(body) => _ = take(Draft { headers: Vec::new(), body: body.into_vec().into() }),
+            None => _ = bodies::read(&files, cut, take).map_err(|cause| sender.blocking_send(Err(cause))),
+        }
+    });
+    drafts
+}
+
+struct Sender<'a> {
+    client: Client,
+    arguments: &'a SendArguments,
+    env: Env,
+    progress: ProgressBar,
+    sent: u64,
+    /// The length of each message that is not confirmed yet, and their sum.
+    unconfirmed: VecDeque<usize>,
+    bytes: usize,
+}
+
+impl Sender<'_> {
+    /// If the input fails, what came before is still confirmed.
+    async fn send_all(&mut self, mut drafts: Drafts) -> Result<(), SendError> {
+        let (mut current, mut ended, mut explained) = (None::<(Draft, u64)>, None, false);
+        loop {
+            while let Some((draft, left)) = current.as_mut().filter(|_| self.has_room()) {
+                self.queue(draft);
+                *left -= 1;
+                current.take_if(|(_, left)| *left == 0);
+            }
+            if let Some(outcome) = ended.take_if(|_| self.unconfirmed.is_empty()) {
+                return outcome;
+            }
+            tokio::select! {
+                biased;
+                draft = drafts.recv(), if current.is_none() && ended.is_none() => match draft {
+                    Some(Ok(draft)) => current = Some((with_kind(draft), self.arguments.count)),
+                    Some(Err(cause)) => ended = Some(Err(SendError::Input(cause))),
+                    None => ended = Some(Ok(())),
+                },
+                frame = self.client.next_frame() => {
+                    let mut next = Some(frame?);
+                    while let Some(frame) = next {
+                        if frame.verb == Verb::Receipt {
+                            self.bytes -= self.unconfirmed.pop_front().unwrap_or(0);
+                        }
+                        next = self.client.buffered_frame()?;
+                    }
+                    self.progress.set_position(self.sent - self.unconfirmed.len() as u64);
+                }
+                () = sleep(PATIENCE), if !explained && !self.unconfirmed.is_empty() => {
+                    explained = true;
+                    let hint = "still waiting for the node to confirm; the destination or its store may be full";
+                    self.progress.suspend(|| output::complain(hint));
+                }
+            }
         }
     }
-    Ok(())
+
+    fn has_room(&self) -> bool {
+        self.unconfirmed.len() < WINDOW_MESSAGES && self.bytes < WINDOW_BYTES
+    }
+
+    fn queue(&mut self, Draft { headers, body }: &Draft) {
+        let SendArguments { destination, non_persistent, priority, ttl, records, .. } = self.arguments;
+        self.sent += 1;
+        let (receipt, priority) = (self.sent.to_string(), priority.map(|priority| priority.to_string()));
+        let expires = ttl.map(|ttl| self.env.wall_clock().0.saturating_add(ttl.0.as_millis() as u64).to_string());
+        // Of repeated headers, the first counts.
+        let mut all = vec![("receipt", receipt.as_str())];
+        all.extend(non_persistent.then_some(("persistent", "false")));
+        all.extend(priority.as_deref().map(|priority| ("priority", priority)));
+        all.extend(expires.as_deref().map(|expires| ("expires", expires)));
+        let given = self.arguments.headers.iter().rev().chain(headers);
+        all.extend(given.map(|(name, value)| (name.as_str(), value.as_str())));
+        // A record that was received has this header if its message was persistent, and else none.
+        let received = *records && headers.iter().any(|(name, _)| name == "message-id");
+        all.extend((!received).then_some(("persistent", "true")));
+        self.client.send(destination, &all, body);
+        self.unconfirmed.push_back(body.len());
+        self.bytes += body.len();
+    }
+}
+
+fn with_kind(mut draft: Draft) -> Draft {
+    draft.headers.push((BODY_KIND.into(), if str::from_utf8(&draft.body).is_ok() { "text" } else { "bytes" }.into()));
+    draft
 }

@@ -11,7 +11,7 @@ use super::{Failure, run};
 use crate::identity::NodeName;
 use crate::security::certs;
 use crate::topology::analysis::Analysis;
-use crate::topology::{Address, ClientUrl, StoreSettings, Topology};
+use crate::topology::{Address, ClientUrl, NodeSettings, StoreSettings, Topology};
 
 pub(super) fn up(file: &Path, serving: &Serving) -> Result<(), Failure> {
     let topology = Arc::new(Topology::load(file)?);
@@ -84,7 +84,7 @@ fn welcome(report: &mut Report, topology: &Topology, program: &str, file: &str) 
     let path = longest_trip(topology);
     if let (Some(first), Some(last)) = (path.first(), path.last()) {
         let url = |name| {
-            let url: &ClientUrl = &topology.nodes[name].listen[0];
+            let url = command_port(&topology.nodes[name]).expect("a trip is between nodes that have one");
             shell_word(ClientUrl { address: to_connect_to(&url.address), ..url.clone() })
         };
         commands.push(format!("{program} send queue://hello 'Hello, mesh' --url {}", url(*first)));
@@ -107,12 +107,17 @@ fn welcome(report: &mut Report, topology: &Topology, program: &str, file: &str) 
 /// The route with the most hops between two nodes that take clients, and with no filter to stop the example.
 fn longest_trip(topology: &Topology) -> Vec<&NodeName> {
     let analysis = Analysis::of(topology);
-    let takes_clients = |name: &&NodeName| !topology.nodes[*name].listen.is_empty();
+    let takes_clients = |name: &&NodeName| command_port(&topology.nodes[*name]).is_some();
     let trips = topology.nodes.keys().filter(takes_clients).flat_map(|source| {
         let routes = analysis.routes_from(source).into_iter().filter(|route| !route.filtered);
         routes.map(|route| route.path).filter(|path| path.last().is_some_and(takes_clients)).chain([vec![source]])
     });
     trips.min_by_key(|path| std::cmp::Reverse(path.len())).unwrap_or_default()
+}
+
+/// One that `send` and `receive` can use.
+fn command_port(node: &NodeSettings) -> Option<&ClientUrl> {
+    node.listen.iter().find(|url| url.websocket.is_none())
 }
 
 fn to_connect_to(listener: &Address) -> Address {

@@ -90,12 +90,18 @@ impl Node {
 
         let mut listeners = Vec::new();
         for url in &settings.listen {
-            listeners.push(Port { listener: listen(&env, &url.address).await?, tls: url.tls });
+            listeners.push(Port {
+                listener: listen(&env, &url.address).await?,
+                tls: url.tls,
+                websocket: url.websocket.clone(),
+            });
         }
         let admin = match &settings.admin {
-            Some(address) => {
-                Some(Port { listener: listen(&env, address).await?, tls: settings.admin_tls.then_some(ClientAuth::No) })
-            }
+            Some(address) => Some(Port {
+                listener: listen(&env, address).await?,
+                tls: settings.admin_tls.then_some(ClientAuth::No),
+                websocket: None,
+            }),
             None => None,
         };
         if !driver.flush().await? {

@@ -11,6 +11,8 @@ use bytes::{Buf, BufMut, Bytes, BytesMut};
 use smallvec::SmallVec;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 
+use super::websocket;
+
 /// Room for a login, which is all that an idle connection ever reads.
 const MIN_READ_BYTES: usize = 512;
 
@@ -73,6 +75,8 @@ pub(super) struct Outbox {
     written: u64,
     /// The stream may hold bytes back, as TLS does.
     unflushed: bool,
+    /// The stream is a WebSocket, so each frame is a message of its own.
+    pub(super) enveloped: bool,
 }
 
 impl Outbox {
@@ -93,6 +97,20 @@ impl Outbox {
         self.advance_tail(before.len());
         self.chunk_bytes += before.len() + body.len();
         self.chunks.extend([before, body.clone()]);
+    }
+
+    /// Where a frame that is begun now starts. It holds until the next body is put, or the next write.
+    #[inline]
+    pub(super) fn mark(&self) -> usize {
+        self.tail.len()
+    }
+
+    /// Ends a message of a WebSocket: the text since `mark`, then `body` and `end`.
+    pub(super) fn end_message(&mut self, mark: usize, body: &Bytes, end: &[u8]) {
+        let envelope = websocket::envelope(self.tail.len() - mark + body.len() + end.len(), body);
+        self.tail.splice(mark..mark, envelope);
+        self.put_body(body);
+        self.put(end);
     }
 
     fn tail(&self) -> &[u8] {
@@ -177,7 +195,7 @@ impl Outbox {
 
     /// Drops what waits, without counting it as written.
     pub(super) fn discard(&mut self) {
-        *self = Self { written: self.written, ..Self::default() };
+        *self = Self { written: self.written, enveloped: self.enveloped, ..Self::default() };
     }
 
     pub(super) fn shrink(&mut self) {

@@ -27,11 +27,12 @@ pub(super) struct Accepted {
     pub(super) grant: Grant,
     pub(super) session: SessionId,
     pub(super) login_deadline: Instant,
+    pub(super) is_websocket: bool,
 }
 
 /// Serves one connection to its end.
 pub(super) async fn run(accepted: Accepted, dialect: impl Dialect, env: &Env, events: &mpsc::Sender<ClientEvent>) {
-    let Accepted { stream, inbox, caller, grant, session, login_deadline } = accepted;
+    let Accepted { stream, inbox, caller, grant, session, login_deadline, is_websocket } = accepted;
     let (sender, outputs) = mpsc::unbounded_channel();
     if events.send(ClientEvent::Opened { session, outputs: sender }).await.is_err() {
         return;
@@ -39,6 +40,7 @@ pub(super) async fn run(accepted: Accepted, dialect: impl Dialect, env: &Env, ev
     let (reader, writer) = tokio::io::split(stream);
     let mut socket = Socket { reader, writer };
     let mut connection = Connection::new(dialect, caller, inbox, grant, login_deadline);
+    connection.outbox.enveloped = is_websocket;
     {
         let mut conversation = pin!(converse(&mut connection, &mut socket, session, outputs, env, events));
         // A bug that one client runs into must not leave its session open, holding messages.

@@ -14,6 +14,7 @@ mod slots;
 pub(crate) mod stomp;
 #[cfg(test)]
 mod tests;
+mod websocket;
 
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -21,6 +22,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use smol_str::SmolStr;
 use tokio::sync::mpsc;
 
+pub(crate) use self::openwire::bridge::{Bridge, Contact, Interruption, Route, Side, Span};
 pub(crate) use self::server::{Port, serve};
 use crate::broker::api::{Command, Output, SessionId};
 use crate::identity::NodeName;

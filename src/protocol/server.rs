@@ -16,11 +16,12 @@ use super::connection::LOGIN_TIMEOUT;
 use super::driver::{self, Accepted};
 use super::long_frames::{Grant, Pool};
 use super::slots::Slots;
+use super::websocket::{self, Rejection};
 use super::{ClientEvent, Introduction, openwire, stomp};
 use crate::broker::api::SessionId;
 use crate::env::{Env, Listener, Stream};
 use crate::security::{Gate, Occasion, Peer};
-use crate::topology::{ClientAuth, Limits};
+use crate::topology::{ClientAuth, Limits, Origins};
 
 /// An error such as "too many open files" lasts a while, and trying again at once would spin.
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
@@ -36,6 +37,7 @@ pub(crate) struct Port {
     pub(crate) listener: Box<dyn Listener>,
     /// None for plain TCP.
     pub(crate) tls: Option<ClientAuth>,
+    pub(crate) websocket: Option<Origins>,
 }
 
 struct Server {
@@ -79,7 +81,8 @@ pub(crate) async fn serve(
 }
 
 impl Server {
-    async fn accept(self: Arc<Self>, Port { mut listener, tls }: Port) {
+    async fn accept(self: Arc<Self>, Port { mut listener, tls, websocket }: Port) {
+        let websocket = websocket.map(Arc::new);
         let mut connections = JoinSet::new();
         let mut last_warning: Option<Instant> = None;
         loop {
@@ -91,9 +94,9 @@ impl Server {
             match accepted {
                 Ok((stream, peer)) => match self.slots.take(peer.ip(), &self.limits.clients) {
                     Ok(slot) => {
-                        let server = self.clone();
+                        let (server, websocket) = (self.clone(), websocket.clone());
                         let connection = async move {
-                            server.connect(stream, peer, tls).await;
+                            server.connect(stream, peer, tls, websocket.as_deref()).await;
                             drop(slot);
                         };
                         connections.spawn(connection.instrument(debug_span!("client", %peer)).in_current_span());
@@ -111,25 +114,39 @@ impl Server {
         }
     }
 
-    async fn connect(&self, stream: Box<dyn Stream>, peer: SocketAddr, tls: Option<ClientAuth>) {
+    async fn connect(
+        &self,
+        stream: Box<dyn Stream>,
+        peer: SocketAddr,
+        tls: Option<ClientAuth>,
+        websocket: Option<&Origins>,
+    ) {
         let login_deadline = Instant::now() + LOGIN_TIMEOUT;
         let Ok(Some((mut stream, origin))) = timeout_at(login_deadline, self.gate.receive(stream, peer, tls)).await
         else {
             return debug!("closed before the end of its TLS handshake");
         };
-        let mut inbox = Inbox::default();
+        if let Some(origins) = websocket {
+            let Ok(Some(opened)) = timeout_at(login_deadline, Box::pin(self.upgrade(stream, origins, &origin))).await
+            else {
+                return;
+            };
+            stream = opened;
+        }
+        let (mut inbox, is_websocket) = (Inbox::default(), websocket.is_some());
         match timeout_at(login_deadline, detect(&mut stream, &mut inbox)).await {
             Ok(Some(protocol)) => {
                 let session = SessionId(self.next_session.fetch_add(1, Ordering::Relaxed));
                 let nonce = u64::from_be_bytes(self.env.random());
                 let (caller, grant) = (Caller::new(self.gate.clone(), origin), Grant::new(self.long_frames.clone()));
-                let accepted = Accepted { stream, inbox, caller, grant, session, login_deadline };
+                let accepted = Accepted { stream, inbox, caller, grant, session, login_deadline, is_websocket };
                 // Boxed, so that a connection takes the memory of its own protocol only.
                 match protocol {
                     Protocol::Stomp => {
                         let dialect = stomp::Session::new(nonce, self.limits.message_size);
                         Box::pin(driver::run(accepted, dialect, &self.env, &self.events)).await;
                     }
+                    Protocol::OpenWire if is_websocket => debug!("a WebSocket carries STOMP, not OpenWire"),
                     Protocol::OpenWire => {
                         let dialect = openwire::Session::new(self.openwire.clone(), peer, nonce);
                         Box::pin(driver::run(accepted, dialect, &self.env, &self.events)).await;
@@ -138,6 +155,19 @@ impl Server {
             }
             Ok(None) | Err(_) => debug!("closed before it showed a protocol"),
         }
+    }
+
+    async fn upgrade(&self, stream: Box<dyn Stream>, origins: &Origins, peer: &Peer) -> Option<Box<dyn Stream>> {
+        // A browser shows its user's certificate for any page.
+        let realm = self.gate.realm();
+        let password_required = realm.asks_for_logins() && !realm.is_public() && peer.subject.is_none();
+        let opened = websocket::accept(stream, origins, password_required).await;
+        match &opened {
+            Err(cause @ Rejection::Origin(_)) => self.gate.record(Occasion::Refusal, None, peer, cause),
+            Err(cause) => debug!("no WebSocket was opened: {cause}"),
+            Ok(_) => {}
+        }
+        opened.ok()
     }
 }
 

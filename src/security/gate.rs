@@ -34,7 +34,7 @@ const EXPIRY_NOTICE_DAYS: i64 = 30;
 pub(crate) struct Peer {
     pub(crate) address: SocketAddr,
     /// Of a certificate that has been checked.
-    pub(super) subject: Option<Subject>,
+    pub(crate) subject: Option<Subject>,
 }
 
 impl From<SocketAddr> for Peer {

@@ -4,7 +4,7 @@ use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::str::FromStr;
 
-use super::{Address, ClientAuth};
+use super::{Address, ClientAuth, Origins};
 
 /// The longest name that DNS allows.
 const MAX_HOST_BYTES: usize = 253;
@@ -12,12 +12,14 @@ const MAX_HOST_BYTES: usize = 253;
 const PLAIN_SCHEMES: [&str; 6] = ["tcp", "stomp", "nio", "auto", "stomp+nio", "auto+nio"];
 const TLS_SCHEMES: [&str; 7] = ["ssl", "tls", "stomp+ssl", "nio+ssl", "auto+ssl", "stomp+nio+ssl", "auto+nio+ssl"];
 
-/// `tcp://HOST:PORT` or `ssl://HOST:PORT`.
+/// `tcp://`, `ssl://`, `ws://` or `wss://HOST:PORT`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct ClientUrl {
     pub(crate) address: Address,
     /// None for plain TCP.
     pub(crate) tls: Option<ClientAuth>,
+    /// The pages that may connect, if it is a WebSocket.
+    pub(crate) websocket: Option<Origins>,
 }
 
 /// `HOST:PORT`, or the same as a browser shows it.
@@ -104,15 +106,21 @@ impl FromStr for ClientUrl {
     fn from_str(text: &str) -> Result<Self, String> {
         let (scheme, rest) = text.split_once("://").unwrap_or(("tcp", text));
         let scheme = scheme.to_ascii_lowercase();
-        let mut tls = TLS_SCHEMES.contains(&scheme.as_str()).then_some(ClientAuth::No);
-        if tls.is_none() && !PLAIN_SCHEMES.contains(&scheme.as_str()) {
-            return Err(format!("`{scheme}://` is not supported by this version; use tcp:// or ssl://"));
+        let mut tls = (TLS_SCHEMES.contains(&scheme.as_str()) || scheme == "wss").then_some(ClientAuth::No);
+        let mut websocket = matches!(scheme.as_str(), "ws" | "wss").then(Origins::default);
+        if tls.is_none() && websocket.is_none() && !PLAIN_SCHEMES.contains(&scheme.as_str()) {
+            return Err(format!("`{scheme}://` is not supported by this version; use tcp://, ssl://, ws:// or wss://"));
         }
         let (address, options) = rest.split_once('?').filter(|_| !rest.contains('@')).unwrap_or((rest, ""));
         for option in options.split('&').filter(|option| !option.is_empty()) {
-            apply_option(option, &mut tls)?;
+            match option.strip_prefix("origin=") {
+                Some(origin) => {
+                    websocket.as_mut().ok_or("the URL option `origin` is for ws:// and wss://")?.add(origin)?
+                }
+                None => apply_option(option, &mut tls)?,
+            }
         }
-        Ok(Self { address: address.trim_end_matches('/').parse()?, tls })
+        Ok(Self { address: address.trim_end_matches('/').parse()?, tls, websocket })
     }
 }
 
@@ -139,14 +147,20 @@ fn apply_option(option: &str, tls: &mut Option<ClientAuth>) -> Result<(), String
 
 impl From<Address> for ClientUrl {
     fn from(address: Address) -> Self {
-        Self { address, tls: None }
+        Self { address, tls: None, websocket: None }
     }
 }
 
 /// As a client is given it, without a listener's options.
 impl fmt::Display for ClientUrl {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{}://{}", if self.tls.is_some() { "ssl" } else { "tcp" }, self.address)
+        let scheme = match (&self.websocket, self.tls) {
+            (None, None) => "tcp",
+            (None, Some(_)) => "ssl",
+            (Some(_), None) => "ws",
+            (Some(_), Some(_)) => "wss",
+        };
+        write!(formatter, "{scheme}://{}", self.address)
     }
 }
 

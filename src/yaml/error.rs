@@ -28,6 +28,16 @@ pub(crate) struct FileError {
     error: Error,
 }
 
+impl FileError {
+    pub(crate) fn place(&self) -> Option<Place> {
+        self.error.place
+    }
+
+    pub(crate) fn cause(&self) -> &str {
+        &self.error.cause
+    }
+}
+
 impl Place {
     pub(crate) const START: Self = Self { line: 1, column: 1 };
 

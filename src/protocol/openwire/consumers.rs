@@ -24,7 +24,7 @@ pub(super) const DELIVERED: i8 = 0;
 const POISON: i8 = 1;
 const STANDARD: i8 = 2;
 const REDELIVERED: i8 = 3;
-const INDIVIDUAL: i8 = 4;
+pub(super) const INDIVIDUAL: i8 = 4;
 const UNMATCHED: i8 = 5;
 const EXPIRED: i8 = 6;
 

@@ -7,9 +7,9 @@ use super::codec::{Format, Malformed, values};
 use crate::message::Value;
 use crate::protocol::dialect::HeartBeats;
 
-const MAGIC: u64 = u64::from_be_bytes(*b"ActiveMQ");
-const OLDEST_VERSION: i32 = 9;
-const NEWEST_VERSION: i32 = 12;
+pub(super) const MAGIC: u64 = u64::from_be_bytes(*b"ActiveMQ");
+pub(super) const OLDEST_VERSION: i32 = 9;
+pub(super) const NEWEST_VERSION: i32 = 12;
 
 /// ActiveMQ's default.
 const CACHE_SLOTS: i64 = 1024;

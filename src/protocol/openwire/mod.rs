@@ -2,6 +2,7 @@
 
 mod advisories;
 mod body;
+pub(super) mod bridge;
 mod codec;
 mod consumers;
 mod exception;

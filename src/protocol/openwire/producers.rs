@@ -76,8 +76,12 @@ impl Producers {
         max_body_bytes: usize,
     ) -> Result<(Message, Vec<Destination>), Failure> {
         let id = required(fields.id, "message id")?;
-        let id =
-            MessageId { producer: self.name(required(id.producer, "producer id")?)?, sequence: id.sequence as u64 };
+        let id = match id.text_view.as_deref().filter(|_| fields.received_by_bridge).and_then(original_id) {
+            Some(original) => original,
+            None => {
+                MessageId { producer: self.name(required(id.producer, "producer id")?)?, sequence: id.sequence as u64 }
+            }
+        };
         let (destination, also) = self.destination(required(fields.destination, "destination")?)?;
         let mut properties = match fields.properties {
             Some(bytes) if bytes.len() > MAX_HEAD_BYTES => {
@@ -104,7 +108,12 @@ impl Producers {
             priority: (fields.priority.max(0) as u8).min(MAX_PRIORITY),
             timestamp: Timestamp(fields.timestamp.max(0) as u64),
             expires: (fields.expiration > 0).then_some(Timestamp(fields.expiration as u64)),
-            resend: if properties.iter().any(|(name, _)| name == DUPLICATE_ID) { Resend::ByProperty } else { resend },
+            resend: match properties.iter().any(|(name, _)| name == DUPLICATE_ID) {
+                // It may have been here before, and been consumed by a bridge the other way.
+                _ if fields.received_by_bridge => Resend::Unknown,
+                true => Resend::ByProperty,
+                false => resend,
+            },
             properties,
             extras: (extras != Extras::default()).then(|| Box::new(extras)),
         };
@@ -134,4 +143,11 @@ impl Producers {
         self.last_destination = others.is_empty().then(|| (spelt, first.clone()));
         Ok((first, others))
     }
+}
+
+/// The id that a bridged message had at its source. One of another form, such as AMQP gives, gets a sequence of 0.
+fn original_id(text: &str) -> Option<MessageId> {
+    let numbered = text.rsplit_once(':').and_then(|(producer, sequence)| Some((producer, sequence.parse().ok()?)));
+    let (producer, sequence) = numbered.unwrap_or((text, 0));
+    (producer.len() <= MAX_ID_BYTES).then(|| MessageId { producer: producer.into(), sequence })
 }

@@ -1,6 +1,7 @@
 //! Translates what a client asks for into the broker's actions.
 
 use std::collections::VecDeque;
+use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use smol_str::SmolStr;
@@ -154,8 +155,13 @@ impl Client {
         // A transaction is replayed as a whole, and XA branches need not commit in the order of their sends.
         let audited = transaction.is_none() && self.fails_over();
         let resend = if audited { Resend::ById } else { Resend::Unknown };
+        let arrival = NonZeroU64::new(message.fields.broker_in_time as u64);
+        let bridged = arrival.filter(|_| message.fields.received_by_bridge);
         let (message, also) = self.producers.message(message, resend, self.max_body_bytes)?;
-        Ok(Action::Send(Arc::new(message), SendOptions { also, transaction, declared_temporaries: true, unattended }))
+        Ok(Action::Send(
+            Arc::new(message),
+            SendOptions { also, transaction, declared_temporaries: true, unattended, bridged },
+        ))
     }
 
     /// The client does not wait for a send in a transaction, so it is the commit that must fail.

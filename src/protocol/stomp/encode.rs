@@ -9,14 +9,16 @@ use crate::protocol::buffers::Outbox;
 #[must_use = "a frame must be ended"]
 pub(super) struct FrameWriter<'a> {
     outbox: &'a mut Outbox,
+    start: usize,
     syntax: Version,
 }
 
 impl<'a> FrameWriter<'a> {
     #[inline]
     pub(super) fn start(outbox: &'a mut Outbox, verb: Verb, version: Version) -> Self {
+        let start = outbox.mark();
         outbox.put(verb.name().as_bytes());
-        Self { outbox, syntax: verb.syntax(version) }
+        Self { outbox, start, syntax: verb.syntax(version) }
     }
 
     /// Starts a header of our own, whose name needs no escape. Its value follows, in any number of parts.
@@ -67,11 +69,14 @@ impl<'a> FrameWriter<'a> {
     }
 
     pub(super) fn end(self) {
-        self.outbox.put(b"\n\n\0\n");
+        self.end_with(&Bytes::new());
     }
 
     pub(super) fn end_with(self, body: &Bytes) {
         self.outbox.put(b"\n\n");
+        if self.outbox.enveloped {
+            return self.outbox.end_message(self.start, body, b"\0");
+        }
         self.outbox.put_body(body);
         self.outbox.put(b"\0\n");
     }

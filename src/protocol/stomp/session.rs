@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use bytes::BytesMut;
+use bytes::{Bytes, BytesMut};
 use smol_str::format_smolstr;
 
 use super::decode::{Bounds, Decoder, RawFrame, salvage_receipt, unescape};
@@ -155,7 +155,7 @@ impl Dialect for Session {
     }
 
     fn heart_beat(&mut self, outbox: &mut Outbox) {
-        outbox.put(b"\n");
+        if outbox.enveloped { outbox.end_message(outbox.mark(), &Bytes::new(), b"\n") } else { outbox.put(b"\n") }
     }
 
     fn report(&mut self, fault: &Fault, outbox: &mut Outbox) {

@@ -100,8 +100,10 @@ impl Node {
         let ((door, knocks), (sender, events)) = (mpsc::unbounded_channel(), mpsc::channel(4));
         let limits = Limits { message_size: MESSAGE_SIZE as u64, clients, ..Limits::default() };
         let env: Env = Arc::new(Fixed(AtomicU8::new(1)));
-        let (port, gate) =
-            (Port { listener: Box::new(Door(knocks)), tls: None }, crate::security::tests::gate(&env, security));
+        let (port, gate) = (
+            Port { listener: Box::new(Door(knocks)), tls: None, websocket: None },
+            crate::security::tests::gate(&env, security),
+        );
         Self {
             door,
             events,

@@ -2,7 +2,7 @@
 
 #[cfg(feature = "ldap")]
 mod directory;
-mod properties;
+pub(crate) mod properties;
 mod realm;
 mod throttle;
 

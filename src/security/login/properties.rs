@@ -10,14 +10,14 @@ use crate::yaml::decode_text;
 const BLANKS: [char; 3] = [' ', '\t', '\x0c'];
 
 #[derive(Debug, PartialEq)]
-pub(super) struct Property {
-    pub(super) key: String,
-    pub(super) value: String,
+pub(crate) struct Property {
+    pub(crate) key: String,
+    pub(crate) value: String,
     line: usize,
 }
 
 /// Hands each property to `take`, whose error is given the property's place.
-pub(super) fn read_each<E: Display>(
+pub(crate) fn read_each<E: Display>(
     path: Option<&Path>,
     mut take: impl FnMut(Property) -> Result<(), E>,
 ) -> Result<(), SecurityError> {

@@ -112,6 +112,15 @@ one_of! {
 }
 
 one_of! {
+    /// What a broker may send to a bridge, beside its `BrokerInfo`.
+    Reply {
+        Dispatch(Box<MessageDispatch>), Response(Response), Exception(ExceptionResponse), Error(ConnectionError),
+        KeepAlive(KeepAliveInfo), Shutdown(ShutdownInfo), ConsumerControl(ConsumerControl),
+        ConnectionControl(ConnectionControl),
+    }
+}
+
+one_of! {
     /// What an advisory message is about.
     Subject {
         Destination(Box<DestinationInfo>), Connection(Box<ConnectionInfo>), Consumer(Box<ConsumerInfo>),

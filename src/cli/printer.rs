@@ -1,0 +1,118 @@
+//! Where `ferrymq receive` puts its messages.
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
+use std::path::{Path, PathBuf};
+
+use super::record;
+use crate::printable::Printable;
+use crate::protocol::stomp::client::Frame;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Form {
+    Body,
+    HeadersAndBody,
+    Json,
+}
+
+pub(super) struct Printer {
+    stdout: BufWriter<StdoutLock<'static>>,
+    /// A pipe or a file gets the exact bytes. A terminal gets nothing that could steer it.
+    escape: bool,
+    form: Form,
+    /// Where each message gets a file, and the number of the last.
+    folder: Option<(PathBuf, u64)>,
+}
+
+fn in_place(path: &Path) -> impl Fn(io::Error) -> io::Error {
+    move |error| io::Error::new(error.kind(), format!("{}: {error}", path.display()))
+}
+
+impl Printer {
+    pub(super) fn new(form: Form, folder: Option<PathBuf>) -> io::Result<Self> {
+        let folder =
+            folder.map(|folder| last_number(&folder).map_err(in_place(&folder)).map(|last| (folder.clone(), last)));
+        let (stdout, escape) = (BufWriter::new(io::stdout().lock()), io::stdout().is_terminal());
+        Ok(Self { stdout, escape, form, folder: folder.transpose()? })
+    }
+
+    pub(super) fn print(&mut self, message: &Frame) -> io::Result<()> {
+        let Some((folder, last)) = &mut self.folder else {
+            write_message(&mut self.stdout, message, self.form, self.escape)?;
+            return self.stdout.write_all(b"\n");
+        };
+        let (path, mut file) = loop {
+            *last = last.wrapping_add(1);
+            let path = folder.join(format!("{last:08}"));
+            match File::create_new(&path) {
+                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+                file => break (path.clone(), BufWriter::new(file.map_err(in_place(&path))?)),
+            }
+        };
+        let written = write_message(&mut file, message, self.form, false).and_then(|()| file.flush());
+        // Half a message must not pass for one.
+        let written = written.and_then(|()| file.get_ref().sync_data()).inspect_err(|_| _ = fs::remove_file(&path));
+        written.map_err(in_place(&path))?;
+        writeln!(self.stdout, "{}", Printable(path.display()))
+    }
+
+    /// After this, what was printed has left the process, and files are on disk.
+    pub(super) fn flush(&mut self) -> io::Result<()> {
+        if let Some((folder, _)) = &self.folder {
+            File::open(folder).and_then(|folder| folder.sync_all()).map_err(in_place(folder))?;
+        }
+        self.stdout.flush()
+    }
+}
+
+/// Numbers go on from the highest, so that their order stays that of arrival.
+fn last_number(folder: &Path) -> io::Result<u64> {
+    fs::create_dir_all(folder)?;
+    let number = |entry: fs::DirEntry| entry.file_name().to_str()?.parse().ok();
+    fs::read_dir(folder)?.try_fold(0, |last, entry| Ok(number(entry?).unwrap_or(0).max(last)))
+}
+
+fn write_message(output: &mut impl Write, message: &Frame, form: Form, escape: bool) -> io::Result<()> {
+    match form {
+        Form::Json => return output.write_all(record::to_json(message).as_bytes()),
+        Form::HeadersAndBody => {
+            record::headers_of(message)
+                .try_for_each(|(name, value)| writeln!(output, "{}:{}", Printable(name), Printable(value)))?;
+            output.write_all(b"\n")?;
+        }
+        Form::Body => {}
+    }
+    if !escape {
+        return output.write_all(&message.body);
+    }
+    let mut chunks = message.body.utf8_chunks();
+    chunks.try_for_each(|chunk| write!(output, "{}{}", Printable(chunk.valid()), chunk.invalid().escape_ascii()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::protocol::stomp::client::Verb;
+
+    fn shown(body: &'static [u8], form: Form, escape: bool) -> Vec<u8> {
+        let headers = [("destination", "/queue/q"), ("ack", "1"), ("note", "a\n\u{9b}")];
+        let headers = headers.map(|(name, value)| (name.into(), value.into())).into();
+        let mut output = Vec::new();
+        write_message(&mut output, &Frame { verb: Verb::Message, headers, body: body.into() }, form, escape).unwrap();
+        output
+    }
+
+    #[test]
+    fn only_a_terminal_gets_escapes_in_a_body() {
+        let body = b"gr\xc3\xbc\n\x1b[2J\xff";
+        assert_eq!(shown(body, Form::Body, true), "grü\\n\\u{1b}[2J\\xff".as_bytes());
+        assert_eq!(shown(body, Form::Body, false), body);
+    }
+
+    #[test]
+    fn headers_and_json_never_hold_a_control_character() {
+        assert_eq!(shown(b"x", Form::HeadersAndBody, false), b"note:a\\n\\u{9b}\n\nx");
+        let json = br#"{"destination":"queue://q","headers":{"note":"a\n\u009b"},"body":"\u001b"}"#;
+        assert_eq!(shown(b"\x1b", Form::Json, false), json);
+    }
+}

@@ -1,0 +1,108 @@
+//! `ferrymq init`, `import`, `schema` and `completions`: the commands that write files for a new user.
+
+use std::fs::{self, OpenOptions};
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use clap::{Args, CommandFactory, value_parser};
+use clap_complete::Shell;
+
+use super::Failure;
+use super::arguments::Arguments;
+use super::output::{self, Report, counted, shell_word};
+use crate::import::{self, Imported};
+use crate::topology::{schema, starter};
+
+#[derive(Args)]
+pub(super) struct InitArguments {
+    /// The file to write; - is standard output
+    #[arg(default_value = "mesh.yaml")]
+    file: PathBuf,
+    /// The nodes, each linked to the next
+    #[arg(long, value_name = "NAME,…", value_delimiter = ',', default_value = "fra,nyc,sfo")]
+    nodes: Vec<String>,
+    /// Take ports from this one up, in place of ActiveMQ's usual ones
+    #[arg(long, value_name = "PORT", value_parser = value_parser!(u16).range(1..))]
+    first_port: Option<u16>,
+    /// Replace the file if it exists
+    #[arg(long)]
+    force: bool,
+}
+
+#[derive(Args)]
+pub(super) struct ImportArguments {
+    /// Each broker's activemq.xml
+    #[arg(value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
+    /// The topology file to write [default: standard output]
+    #[arg(short, long, visible_alias = "output", value_name = "FILE")]
+    out: Option<PathBuf>,
+    /// Replace that file if it exists
+    #[arg(long, requires = "out")]
+    force: bool,
+    /// The value of a ${NAME} in the files. May be repeated
+    #[arg(short = 'D', long = "define", value_name = "NAME=VALUE", value_parser = pair)]
+    properties: Vec<(String, String)>,
+    /// The host that a broker runs on, where the files leave that open. May be repeated
+    #[arg(long = "host", value_name = "BROKER=HOST", value_parser = pair)]
+    hosts: Vec<(String, String)>,
+}
+
+fn pair(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("expected NAME=VALUE")
+}
+
+pub(super) fn init(InitArguments { file, nodes, first_port, force }: InitArguments) -> Result<(), Failure> {
+    let text = starter(&nodes, first_port).map_err(Failure::usage)?;
+    if file == Path::new("-") {
+        return output::print_bytes(text.as_bytes());
+    }
+    write_file(&file, &text, force, 0o666)?;
+    let (mut report, file) = (Report::default(), shell_word(file.display()));
+    report.line(format_args!("Wrote {file}, a mesh of {}. Start it with:", counted(nodes.len(), "node")));
+    report.line(format_args!("  ferrymq up {file}"));
+    output::print(&report)
+}
+
+pub(super) fn import(ImportArguments { files, out, force, properties, hosts }: ImportArguments) -> Result<(), Failure> {
+    let imported = import::import(&files, &properties.into_iter().collect(), &hosts.into_iter().collect());
+    let Imported { text, topology, notes } = imported.map_err(Failure::usage)?;
+    match &out {
+        // It holds the passwords that the brokers' files held.
+        Some(file) => write_file(file, &text, force, 0o600)?,
+        None => output::print_bytes(text.as_bytes())?,
+    }
+    let mut report = Report::default();
+    let (nodes, links) = (counted(topology.nodes.len(), "node"), counted(topology.links.len(), "link"));
+    report.line(format_args!("Imported {nodes} and {links}."));
+    notes.into_iter().for_each(|(title, notes)| report.list(title, notes));
+    output::tell(&report);
+    Ok(())
+}
+
+pub(super) fn print_schema() -> Result<(), Failure> {
+    output::print_bytes(format!("{:#}\n", schema()).as_bytes())
+}
+
+pub(super) fn completions(shell: Shell) -> Result<(), Failure> {
+    // Into memory, since it panics if a write fails.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Arguments::command(), "ferrymq", &mut script);
+    output::print_bytes(&script)
+}
+
+fn write_file(path: &Path, text: &str, replace: bool, mode: u32) -> Result<(), Failure> {
+    let write = || {
+        path.parent().map_or(Ok(()), fs::create_dir_all)?;
+        let mut options = OpenOptions::new();
+        options.write(true).create(true).truncate(true).create_new(!replace).mode(mode);
+        options.open(path)?.write_all(text.as_bytes())
+    };
+    write().map_err(|error| match error.kind() {
+        io::ErrorKind::AlreadyExists if path.exists() => {
+            Failure::failed(format_args!("{} exists; give --force to replace it", path.display()))
+        }
+        _ => Failure::failed(format_args!("cannot write {}: {error}", path.display())),
+    })
+}

@@ -1,0 +1,177 @@
+//! The topology as it is put together, and its YAML. Each part knows where it came from, so that one which the parser
+//! refuses can be taken out and reported at its source.
+
+use std::fmt::{Display, Write};
+
+use super::notes::Origin;
+
+#[derive(Clone)]
+pub(super) struct Entry {
+    pub(super) value: Value,
+    pub(super) origin: Option<Origin>,
+}
+
+#[derive(Clone, PartialEq)]
+pub(super) enum Value {
+    /// As it stands in the file.
+    Scalar(String),
+    List(Vec<Entry>),
+    Map(Map),
+}
+
+#[derive(Clone, Default, PartialEq)]
+pub(super) struct Map(pub(super) Vec<(String, Entry)>);
+
+/// The positions that lead from the top to an entry.
+pub(super) type Trail = Vec<usize>;
+
+impl PartialEq for Entry {
+    fn eq(&self, other: &Self) -> bool {
+        self.value == other.value
+    }
+}
+
+impl Entry {
+    /// A number, a flag or a word of our own.
+    pub(super) fn plain(word: impl Display) -> Self {
+        Self { value: Value::Scalar(word.to_string()), origin: None }
+    }
+
+    /// Any text, which is never read as a variable.
+    pub(super) fn text(text: impl Display) -> Self {
+        Self::plain(quoted(&text.to_string().replace("${", "$${")))
+    }
+
+    pub(super) fn size(bytes: u64) -> Self {
+        let units = [(30, "GiB"), (20, "MiB"), (10, "KiB")];
+        let (shift, unit) = units.into_iter().find(|(shift, _)| bytes.trailing_zeros() >= *shift).unwrap_or((0, ""));
+        Self::plain(format_args!("{}{unit}", bytes >> shift))
+    }
+
+    pub(super) fn millis(millis: u64) -> Self {
+        match millis % 1000 {
+            0 => Self::plain(format_args!("{}s", millis / 1000)),
+            _ => Self::plain(format_args!("{millis}ms")),
+        }
+    }
+
+    pub(super) fn list(items: impl IntoIterator<Item = Self>) -> Self {
+        Self { value: Value::List(items.into_iter().collect()), origin: None }
+    }
+
+    /// None if there are no items.
+    pub(super) fn some(items: impl IntoIterator<Item = Self>) -> Option<Self> {
+        Some(Self::list(items)).filter(|list| list.value != Value::List(Vec::new()))
+    }
+
+    pub(super) fn at(self, origin: &Origin) -> Self {
+        Self { origin: Some(origin.clone()), ..self }
+    }
+
+    /// Takes out the innermost entry on the trail that has an origin, and returns that with the entry's key.
+    pub(super) fn remove(&mut self, trail: &[usize]) -> Option<(Origin, Option<String>)> {
+        let ((&index, rest), has_origin) = (trail.split_first()?, self.origin.is_some());
+        match &mut self.value {
+            Value::Scalar(_) => None,
+            Value::List(items) => items[index].remove(rest).or_else(|| {
+                let origin = items[index].origin.take()?;
+                // An empty list can mean something else, as that of `forward_to` does, so its owner goes with it.
+                if items.len() == 1 && has_origin {
+                    return None;
+                }
+                items.remove(index);
+                Some((origin, None))
+            }),
+            Value::Map(Map(entries)) => entries[index].1.remove(rest).or_else(|| {
+                let origin = entries[index].1.origin.take()?;
+                Some((origin, Some(entries.remove(index).0)))
+            }),
+        }
+    }
+
+    /// The lines of a map or a list, each with the trail to what it holds.
+    pub(super) fn lines(&self) -> Vec<(String, Trail)> {
+        let children: Vec<_> = match &self.value {
+            Value::Scalar(_) => Vec::new(),
+            Value::List(items) => items.iter().map(|item| (None, item)).collect(),
+            Value::Map(map) => map.0.iter().map(|(key, entry)| (Some(key), entry)).collect(),
+        };
+        let mut lines = Vec::new();
+        for (index, (key, child)) in children.into_iter().enumerate() {
+            let lead = key.map_or_else(|| "-".to_owned(), |key| format!("{}:", quoted(key)));
+            if let Some(inline) = child.inline() {
+                lines.push((format!("{lead} {inline}"), vec![index]));
+                continue;
+            }
+            lines.extend(key.map(|_| (lead, vec![index])));
+            for (number, (line, trail)) in child.lines().into_iter().enumerate() {
+                let margin = if key.is_none() && number == 0 { "- " } else { "  " };
+                lines.push((format!("{margin}{line}"), [vec![index], trail].concat()));
+            }
+        }
+        lines
+    }
+
+    /// A list stays on one line if none of its items can be taken out alone.
+    fn inline(&self) -> Option<String> {
+        match &self.value {
+            Value::Scalar(text) => Some(text.clone()),
+            Value::Map(map) => map.0.is_empty().then(|| "{}".to_owned()),
+            Value::List(items) => {
+                let word = |item: &Self| match &item.value {
+                    Value::Scalar(text) if item.origin.is_none() => Some(text.clone()),
+                    _ => None,
+                };
+                Some(format!("[{}]", items.iter().map(word).collect::<Option<Vec<_>>>()?.join(", ")))
+            }
+        }
+    }
+}
+
+impl Map {
+    pub(super) fn get(&self, key: &str) -> Option<&Entry> {
+        self.0.iter().find(|(known, _)| known == key).map(|(_, entry)| entry)
+    }
+
+    /// Does nothing without an entry, or if the key has one.
+    pub(super) fn set(&mut self, key: &str, entry: impl Into<Option<Entry>>) {
+        if self.get(key).is_none() {
+            self.0.extend(entry.into().map(|entry| (key.to_owned(), entry)));
+        }
+    }
+
+    pub(super) fn with(mut self, key: &str, entry: impl Into<Option<Entry>>) -> Self {
+        self.set(key, entry);
+        self
+    }
+
+    pub(super) fn entry(self) -> Entry {
+        Entry { value: Value::Map(self), origin: None }
+    }
+
+    /// None if it is empty.
+    pub(super) fn some(self) -> Option<Entry> {
+        (!self.0.is_empty()).then(|| self.entry())
+    }
+}
+
+/// In quotes, unless it is a word that YAML reads as text wherever it stands.
+pub(super) fn quoted(text: &str) -> String {
+    let is_word = text.starts_with(|first: char| first.is_ascii_alphabetic() || first == '/')
+        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_./".contains(&byte))
+        && !["null", "true", "false", "yes", "no", "on", "off"].contains(&text.to_ascii_lowercase().as_str());
+    if is_word {
+        return text.to_owned();
+    }
+    let mut quoted = String::from('"');
+    for character in text.chars() {
+        match character {
+            '"' | '\\' => quoted.extend(['\\', character]),
+            '\0'..' ' | '\x7F'..='\u{A0}' | '\u{2028}' | '\u{2029}' | '\u{FEFF}' | '\u{FFFE}' | '\u{FFFF}' => {
+                _ = write!(quoted, "\\u{:04x}", u32::from(character));
+            }
+            _ => quoted.push(character),
+        }
+    }
+    quoted + "\""
+}

@@ -1,0 +1,124 @@
+//! Reports every element and attribute that nothing has read. What is not known here counts as lost.
+
+use super::notes::Weight::{self, LeftOut, Needless};
+use super::xml::Element;
+
+/// Names, apart by spaces, and what is said of them.
+const KNOWN: &[(&str, Weight, &str)] = &[
+    (
+        "useJmx managementContext enableStatistics",
+        LeftOut,
+        "there is no JMX; the `admin` port has a console, an API and metrics",
+    ),
+    ("discoveryUri", LeftOut, "there is no discovery; give clients a failover: URL, and see `advertise`"),
+    (
+        "updateClusterClients updateClusterClientsOnRemove rebalanceClusterClients updateClusterFilter",
+        LeftOut,
+        "give each node `advertise`, and failover clients learn of them all; none is moved while it is connected",
+    ),
+    ("percentOfJvmHeap percentLimit", LeftOut, "limits are sizes; set `limits.memory` or `limits.store`"),
+    ("tempUsage", LeftOut, "non-persistent messages never go to disk; their producers wait at the memory limit"),
+    ("deleteAllMessagesOnStartup", LeftOut, "a node never deletes its messages at start; see `store: {kind: memory}`"),
+    ("producerFlowControl", LeftOut, "producers always wait at a limit, but persistent messages page out first"),
+    ("advisorySupport", Needless, "advisories cost nothing until someone subscribes"),
+    (
+        "schedulerSupport jobSchedulerUsage schedulerDirectory",
+        Needless,
+        "scheduled messages always work, and are in the store",
+    ),
+    (
+        "processExpired processNonPersistent expiration discardingDeadLetterStrategy discarding \
+         discardingDLQBrokerPlugin sendToDlqIfMaxRetriesExceeded fallbackToDeadLetter",
+        LeftOut,
+        "a persistent message that fails or expires is always dead-lettered, and stays; others are dropped",
+    ),
+    (
+        "queuePrefetch topicPrefetch durableTopicPrefetch queueBrowserPrefetch",
+        LeftOut,
+        "a consumer's prefetch is what its client asks for",
+    ),
+    ("selectorAware", LeftOut, "a virtual topic's queue gets every message, whatever its consumers select"),
+    ("maximumRedeliveryDelay", LeftOut, "the back-off has no ceiling; lower `redelivery.max` or `backoff`"),
+    ("jmsBridgeConnectors proxyConnectors", LeftOut, "`ferrymq bridge` moves queues from or to an ActiveMQ broker"),
+    ("bridgeTempDestinations", LeftOut, "replies to temporary destinations always cross links"),
+    (
+        "networkTTL messageTTL consumerTTL",
+        LeftOut,
+        "there is no hop limit: a message goes wherever links and filters let it",
+    ),
+    ("userName password remoteUserName remotePassword", Needless, "nodes prove who they are by certificates"),
+    (
+        "dynamicOnly conduitSubscriptions conduitNetworkQueueSubscriptions decreaseNetworkConsumerPriority \
+         consumerPriorityBase suppressDuplicateQueueSubscriptions suppressDuplicateTopicSubscriptions prefetchSize \
+         advisoryPrefetchSize advisoryAckPercentage alwaysSyncSend dispatchAsync syncDurableSubs useVirtualDestSubs \
+         useVirtualDestSubsOnCreation networkBridgeFilterFactory checkDuplicateMessagesOnDuplex auditNetworkProducers \
+         networkConnectorStartAsync useCompression",
+        Needless,
+        "the mesh prefers near consumers, follows demand in any direction, and doubles nothing",
+    ),
+    (
+        "enableAudit maxProducersToAudit maxAuditDepth maxQueueAuditDepth maxFailoverProducersToTrack \
+         failoverProducersAuditDepth",
+        Needless,
+        "resends are always recognised, as far back as `limits.resend_window`",
+    ),
+    (
+        "pendingQueuePolicy pendingSubscriberPolicy pendingDurableSubscriberPolicy maxPageSize maxBrowsePageSize \
+         maxExpirePageSize useCache lazyDispatch optimizedDispatch cursorMemoryHighWaterMark reduceMemoryFootprint \
+         minimumMessageSize expireMessagesPeriod concurrentSend transactedSend schedulePeriodForDestinationPurge \
+         offlineDurableSubscriberTaskSchedule persistJMSRedelivered blockedProducerWarningInterval checkPeriod \
+         dedicatedTaskRunner useShutdownHook shutdownHooks start startAsync systemExitOnShutdown \
+         strictOrderDispatchPolicy roundRobinDispatchPolicy simpleDispatchPolicy noSubscriptionRecoveryPolicy \
+         oldestMessageEvictionStrategy useCollisionAvoidance collisionAvoidancePercent",
+        Needless,
+        "a node pages, dispatches and tidies by itself",
+    ),
+    (
+        "indexWriteBatchSize enableIndexWriteAsync enableIndexDiskSyncs enableIndexPageCaching \
+         preallocationStrategy preallocationScope checksumJournalFiles checkForCorruptJournalFiles \
+         concurrentStoreAndDispatchQueues concurrentStoreAndDispatchTopics enableAckCompaction compactAcksAfterNoGC \
+         cleanupPeriod createTablesOnStartup lockKeepAlivePeriod locker useDatabaseLock useLock adapter",
+        Needless,
+        "a store checks, compacts and locks itself",
+    ),
+    ("ignoreMissingJournalfiles", LeftOut, "damage always stops a node, until `ferrymq store repair`"),
+    (
+        "keyStoreType trustStoreType keyStoreAlgorithm trustStoreAlgorithm secureRandomAlgorithm protocol provider",
+        Needless,
+        "a store's format is detected, and TLS is 1.2 or 1.3",
+    ),
+    ("populateJMSXUserID useAuthenticatedPrincipalForJMSXUserID", Needless, "a node stamps JMSXUserID itself"),
+    ("tempDestinationAuthorizationEntry", LeftOut, "any user may make temporary destinations, and reply to them"),
+    ("runtimeConfigurationPlugin", Needless, "SIGHUP reloads the topology"),
+    ("timeStampingBrokerPlugin", LeftOut, "links correct expiry for clock skew, but no time to live is changed"),
+    (
+        "destinations",
+        Needless,
+        "a queue or topic comes to be when it is used; a virtual topic's queue, at its first consumer",
+    ),
+];
+
+fn explain(name: &str) -> Option<(Weight, &'static str)> {
+    let known = KNOWN.iter().find(|(names, ..)| names.split(' ').any(|known| known == name));
+    known.map(|&(_, weight, why)| (weight, why))
+}
+
+/// No value is quoted but a class or a resource, since any other may be a secret.
+pub(super) fn report(element: &Element) {
+    const UNKNOWN: (Weight, &str) = (LeftOut, "FerryMQ has no such setting");
+    if !element.used.get() {
+        let named = element.peek("class").or(element.peek("resource")).map(|named| named.text.as_str());
+        let (weight, why) = match named.unwrap_or_default() {
+            named if named.contains("jetty") => (Needless, "the console is on each node's `admin` port"),
+            _ if element.name == "import" => (LeftOut, "it is not read; if it holds a broker, import that file too"),
+            _ => explain(&element.name).unwrap_or(UNKNOWN),
+        };
+        let named = named.map(|named| format!(" {named}")).unwrap_or_default();
+        return element.origin.note(weight, format_args!("<{}{named}>: {why}", element.name));
+    }
+    for attribute in element.attributes.iter().filter(|attribute| !attribute.used.get() && attribute.name != "id") {
+        let (weight, why) = explain(&attribute.name).unwrap_or(UNKNOWN);
+        attribute.origin.note(weight, format_args!("`{}` of <{}>: {why}", attribute.name, element.name));
+    }
+    element.children.iter().for_each(report);
+}

@@ -1,0 +1,197 @@
+//! Network connectors: the topology's `links`, and where each node is.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::Broker;
+use super::connectors::multicast_group;
+use super::draft::{Entry, Map};
+use super::notes::{Origin, Weight};
+use super::xml::Element;
+use crate::message::Pattern;
+use crate::topology::{Address, Filter};
+
+/// One direction in which a connector lets messages go, between brokers by their positions.
+struct Flow {
+    from: usize,
+    to: usize,
+    filter: Filter,
+    origin: Origin,
+}
+
+#[derive(Default)]
+pub(super) struct Network {
+    /// By pair of brokers, the lower first. The first flow's `from` dials.
+    flows: BTreeMap<(usize, usize), Vec<Flow>>,
+    /// The hosts of brokers, as others name them.
+    pub(super) hosts: BTreeMap<usize, String>,
+}
+
+impl Network {
+    pub(super) fn read(brokers: &[Broker]) -> Self {
+        let mut network = Self::default();
+        for (from, broker) in brokers.iter().enumerate() {
+            let connectors = broker.element.find("networkConnectors").into_iter();
+            connectors.flat_map(|all| all.all("networkConnector")).for_each(|it| network.add(it, from, brokers));
+        }
+        network
+    }
+
+    fn add(&mut self, connector: &Element, from: usize, brokers: &[Broker]) {
+        let (name, Some(uri)) = (connector.text("name"), connector.get("uri")) else { return connector.take_all() };
+        let others = || brokers.iter().enumerate().filter(|(index, _)| *index != from);
+        let mut peers = Vec::new();
+        if let Some(group) = multicast_group(&uri.text) {
+            let is_member = |broker: &Broker| broker.connectors.iter().any(|it| it.group.as_ref() == Some(&group));
+            peers.extend(others().filter(|(_, broker)| is_member(broker)).map(|(index, _)| index));
+            uri.origin.check("there is no discovery, so it is linked to those brokers of its group that were imported");
+        } else {
+            let addresses = addresses(&uri.text);
+            for address in &addresses {
+                let Some(peer) = find_peer(address, name.filter(|_| addresses.len() == 1), others(), &uri.origin)
+                else {
+                    continue;
+                };
+                self.hosts.entry(peer).or_insert_with(|| address.host.clone());
+                if address.is_loopback() {
+                    self.hosts.entry(from).or_insert_with(|| address.host.clone());
+                }
+                peers.push(peer);
+            }
+            if addresses.len() > 1 && ["masterslave:", "failover:"].iter().any(|word| uri.text.contains(word)) {
+                uri.origin.check("each of these gets a link; standbys are one node, with a list as its `address`");
+            }
+            if uri.text.contains('?') {
+                uri.origin.note(Weight::Needless, "the options in `uri`: a link reconnects by itself, for ever");
+            }
+        }
+        let Some(filter) = filter(connector).filter(|_| !peers.is_empty()) else {
+            return connector.leave_out("no link is made of it");
+        };
+        connector.accept("bridgeTempDestinations", "true");
+        for name in ["networkTTL", "messageTTL", "consumerTTL"] {
+            let hops = connector.peek(name).and_then(|hops| hops.text.trim().parse::<i64>().ok());
+            // It limits nothing in a mesh of this size.
+            hops.filter(|&hops| hops < 0 || hops as usize + 1 >= brokers.len()).and_then(|_| connector.get(name));
+        }
+        if brokers.len() > 2 && ["networkTTL", "consumerTTL"].iter().all(|name| connector.peek(name).is_none()) {
+            connector
+                .origin
+                .check("ActiveMQ let a message make one hop; here it goes wherever links and filters let it");
+        }
+        let duplex = connector.flag("duplex") == Some(true);
+        for to in peers {
+            let flow = |from, to| Flow { from, to, filter: filter.clone(), origin: connector.origin.clone() };
+            let flows = self.flows.entry((from.min(to), from.max(to))).or_default();
+            flows.extend([flow(from, to)].into_iter().chain(duplex.then(|| flow(to, from))));
+        }
+    }
+
+    pub(super) fn is_linked(&self, broker: usize) -> bool {
+        self.flows.keys().any(|&(one, other)| one == broker || other == broker)
+    }
+
+    pub(super) fn links(&self, brokers: &[Broker]) -> Option<Entry> {
+        Entry::some(self.flows.values().map(|flows| {
+            let (first, name) = (&flows[0], |index: usize| Entry::text(&brokers[index].name));
+            let ends = if flows.iter().any(|flow| flow.from != first.from) {
+                Map::default().with("between", Entry::list([name(first.from), name(first.to)]))
+            } else {
+                Map::default().with("from", name(first.from)).with("to", name(first.to))
+            };
+            for other in flows.iter().filter(|flow| flow.filter != first.filter) {
+                let origin = &first.origin;
+                other.origin.check(format_args!(
+                    "two nodes have one link, with one filter for both ways: it lets through what this or {origin} did"
+                ));
+            }
+            let Filter { include, exclude } = union(flows);
+            let patterns = |patterns: Vec<Pattern>| Entry::some(patterns.iter().map(Entry::text));
+            ends.with("include", patterns(include)).with("exclude", patterns(exclude)).entry().at(&first.origin)
+        }))
+    }
+}
+
+/// Those of `static:(tcp://a:1,failover:(ssl://b:2?x=y))`.
+fn addresses(uri: &str) -> Vec<Address> {
+    let places = uri.split("://").skip(1).filter_map(|rest| rest.split(['?', ',', ')', '/']).next());
+    places.filter_map(|place| place.trim().parse().ok()).collect()
+}
+
+/// The broker that is at `address`: by its host if that is known, else by the connector's name, else by its port.
+fn find_peer<'a>(
+    address: &Address,
+    connector: Option<&str>,
+    others: impl Iterator<Item = (usize, &'a Broker)> + Clone,
+    origin: &Origin,
+) -> Option<usize> {
+    let only = |fits: &dyn Fn(&Broker) -> bool| {
+        let mut fitting = others.clone().filter(|(_, broker)| fits(broker));
+        fitting.next().filter(|_| fitting.next().is_none())
+    };
+    let listens = |broker: &Broker, fits: &dyn Fn(&Address) -> bool| {
+        broker.connectors.iter().any(|it| it.address.port == address.port && fits(&it.address))
+    };
+    let is_host = |host: &str| host.eq_ignore_ascii_case(&address.host);
+    let is_there = |broker: &Broker| {
+        let label = address.host.split('.').next().unwrap_or_default();
+        match &broker.host {
+            Some(host) => is_host(host),
+            None => !address.is_loopback() && (is_host(&broker.name) || broker.name.eq_ignore_ascii_case(label)),
+        }
+    };
+    let is_open = |at: &Address| at.is_unspecified() || (at.is_loopback() && address.is_loopback());
+    let sure = only(&|broker| listens(broker, &|at| is_there(broker) || is_host(&at.host)))
+        .or_else(|| only(&|broker| address.is_loopback() && listens(broker, &is_open)))
+        .or_else(|| only(&is_there));
+    let is_named = |broker: &Broker| {
+        let before = connector.and_then(|name| name.strip_suffix(broker.name.as_str()));
+        before.is_some_and(|before| !before.ends_with(char::is_alphanumeric))
+    };
+    let likely = || only(&is_named).or_else(|| only(&|broker| broker.host.is_none() && listens(broker, &is_open)));
+    let found = sure.or_else(|| {
+        likely()
+            .inspect(|(_, broker)| origin.check(format_args!("{address} is taken to be the broker {}", broker.name)))
+    });
+    if found.is_none() {
+        origin.left_out(format_args!(
+            "the link to {address}: import that broker's file too, and say which it is with --host BROKER={}; \
+             to one that stays on ActiveMQ, use `ferrymq bridge`",
+            address.host
+        ));
+    }
+    found.map(|(index, _)| index)
+}
+
+/// None if a part of it cannot be read, since a link without that part might let through what it must not.
+fn filter(connector: &Element) -> Option<Filter> {
+    let list = |name| {
+        let items = connector.within(name).iter().filter(|item| !item.name.starts_with("temp"));
+        let lists = items.map(|item| Some(item.destinations()).filter(|patterns| !patterns.is_empty()));
+        lists.collect::<Option<Vec<_>>>().map(|lists| lists.concat())
+    };
+    let (dynamic, fixed) = (list("dynamicallyIncludedDestinations")?, list("staticallyIncludedDestinations")?);
+    if !fixed.is_empty() {
+        connector.origin.check("statically included destinations cross only toward a consumer, like all others");
+    }
+    let include = match connector.flag("staticBridge") == Some(true) {
+        true if fixed.is_empty() => return None,
+        true => fixed,
+        false if dynamic.is_empty() => dynamic,
+        false => [dynamic, fixed].concat(),
+    };
+    Some(Filter { include, exclude: list("excludedDestinations")? })
+}
+
+/// Lets through what any of the flows does.
+fn union(flows: &[Flow]) -> Filter {
+    let filters = || flows.iter().map(|flow| &flow.filter);
+    let stops = |filter: &Filter, pattern: &Pattern| {
+        filter.exclude.iter().any(|excluded| excluded.covers(pattern))
+            || !(filter.include.is_empty() || filter.include.iter().any(|included| included.overlaps(pattern)))
+    };
+    let is_open = filters().any(|filter| filter.include.is_empty());
+    let include = filters().flat_map(|filter| &filter.include).filter(|_| !is_open);
+    let exclude = filters().flat_map(|filter| &filter.exclude).filter(|it| filters().all(|filter| stops(filter, it)));
+    let once = |patterns: Vec<&Pattern>| BTreeSet::from_iter(patterns).into_iter().cloned().collect();
+    Filter { include: once(include.collect()), exclude: once(exclude.collect()) }
+}

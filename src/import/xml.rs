@@ -1,0 +1,259 @@
+//! A broker's file as a tree that remembers what has been read of it, so that the rest can be reported.
+
+use std::cell::Cell;
+use std::path::Path;
+use std::rc::Rc;
+
+use super::draft::{Entry, Map};
+use super::notes::{Notes, Origin};
+use crate::message::{Kind, Pattern};
+use crate::yaml::{self, Size};
+
+/// Real files nest a dozen deep. The parser recurses, so this is checked before it runs.
+const MAX_DEPTH: usize = 200;
+
+/// What says nothing of the broker.
+const BOILERPLATE: [&str; 3] = ["schemaLocation", "destroy-method", "init-method"];
+
+pub(super) struct Element {
+    pub(super) name: String,
+    pub(super) origin: Origin,
+    pub(super) attributes: Vec<Attribute>,
+    pub(super) children: Vec<Element>,
+    pub(super) used: Cell<bool>,
+}
+
+pub(super) struct Attribute {
+    pub(super) name: String,
+    pub(super) text: String,
+    pub(super) origin: Origin,
+    /// A placeholder in it that nothing defines.
+    pub(super) undefined: Option<String>,
+    /// A placeholder in it was filled by a guess.
+    pub(super) guessed: bool,
+    pub(super) used: Cell<bool>,
+}
+
+pub(super) fn read(path: &Path, notes: &Notes) -> Result<Element, String> {
+    let text = yaml::read_text(path).map_err(|error| error.to_string())?;
+    let (text, file) = (text.trim_start_matches('\u{feff}'), Rc::<str>::from(path.display().to_string()));
+    if is_too_deep(text) {
+        return Err(format!("{file}: elements are nested more than {MAX_DEPTH} deep"));
+    }
+    let document = roxmltree::Document::parse(text).map_err(|error| {
+        let (place, cause) = (error.pos(), error.to_string());
+        format!("{file}:{place}: this is not XML that can be read: {}", cause.replace(&format!(" at {place}"), ""))
+    })?;
+    let line_starts: Vec<_> = [0].into_iter().chain(text.match_indices('\n').map(|(end, _)| end + 1)).collect();
+    let origin = |offset: usize| {
+        let line = line_starts.partition_point(|start| *start <= offset);
+        notes.at(&file, line as u32, text[line_starts[line - 1]..offset].chars().count() as u32 + 1)
+    };
+    Ok(convert(document.root_element(), &origin))
+}
+
+/// A rough count, which needs no parser.
+fn is_too_deep(text: &str) -> bool {
+    let mut depth = 0_usize;
+    text.split('<').skip(1).any(|tag| {
+        let is_empty = tag.rsplit_once('>').is_some_and(|(tag, _)| tag.ends_with('/'));
+        match tag.bytes().next() {
+            Some(b'/') => depth = depth.saturating_sub(1),
+            Some(b'!' | b'?') => {}
+            _ => depth += usize::from(!is_empty),
+        }
+        depth > MAX_DEPTH
+    })
+}
+
+/// Spring's `<property name="a" value="b"/>` and `<value>b</value>` become attributes, and its `ref` becomes `#id`.
+fn convert(node: roxmltree::Node, origin: &impl Fn(usize) -> Origin) -> Element {
+    let mut element = Element::new(node.tag_name().name(), origin(node.range().start));
+    for attribute in node.attributes().filter(|attribute| !BOILERPLATE.contains(&attribute.name())) {
+        element.attributes.push(Attribute::new(attribute.name(), attribute.value(), origin(attribute.range().start)));
+    }
+    for child in node.children() {
+        let (place, tag) = (|| origin(child.range().start), child.tag_name().name());
+        let own_text = |node: roxmltree::Node| node.text().unwrap_or_default().trim().to_owned();
+        let named = child.attribute("name").filter(|_| tag == "property");
+        match (named, child.attribute("value"), child.attribute("ref")) {
+            (Some(name), Some(value), _) => element.attributes.push(Attribute::new(name, value, place())),
+            (Some(name), _, Some(id)) => element.attributes.push(Attribute::new(name, &format!("#{id}"), place())),
+            (Some(name), ..) => {
+                let mut property = convert(child, origin);
+                property.name = name.to_owned();
+                property.attributes.retain(|attribute| attribute.name != "name");
+                match property.attributes.pop_if(|only| only.name == "value" && property.children.is_empty()) {
+                    Some(value) => element.attributes.push(Attribute { name: name.to_owned(), ..value }),
+                    None => element.children.push(property),
+                }
+            }
+            _ if tag == "value" || (child.is_text() && !own_text(child).is_empty()) => {
+                element.attributes.push(Attribute::new("value", &own_text(child), place()));
+            }
+            _ if child.is_element() && tag != "description" => element.children.push(convert(child, origin)),
+            _ => {}
+        }
+    }
+    element
+}
+
+impl Element {
+    pub(super) fn new(name: &str, origin: Origin) -> Self {
+        Self { name: name.to_owned(), origin, attributes: Vec::new(), children: Vec::new(), used: Cell::new(false) }
+    }
+
+    /// Marks it as understood. What it holds is still reported, unless that is read too.
+    pub(super) fn take(&self) -> &Self {
+        self.used.set(true);
+        self
+    }
+
+    /// Marks all of it as dealt with.
+    pub(super) fn take_all(&self) {
+        self.take().attributes.iter().for_each(|attribute| attribute.used.set(true));
+        self.children.iter().for_each(Self::take_all);
+    }
+
+    pub(super) fn leave_out(&self, why: impl std::fmt::Display) {
+        self.origin.left_out(format_args!("<{}>: {why}", self.name));
+        self.take_all();
+    }
+
+    pub(super) fn all<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a Self> {
+        self.children.iter().filter(move |child| child.name == name).map(Self::take)
+    }
+
+    /// The first element on this path of names, such as `a/b`.
+    pub(super) fn find(&self, path: &str) -> Option<&Self> {
+        path.split('/').try_fold(self, |at, name| at.children.iter().find(|child| child.name == name).map(Self::take))
+    }
+
+    /// What the element on this path holds, not marked as read.
+    pub(super) fn within(&self, path: &str) -> &[Self] {
+        self.find(path).map_or(&[], |wrapper| &wrapper.children)
+    }
+
+    /// Looks, without marking it as read.
+    pub(super) fn peek(&self, name: &str) -> Option<&Attribute> {
+        self.attributes.iter().find(|attribute| attribute.name == name)
+    }
+
+    /// None also if it needs a placeholder that is not defined, which is reported.
+    pub(super) fn get(&self, name: &str) -> Option<&Attribute> {
+        self.peek(name)?.take()
+    }
+
+    pub(super) fn text(&self, name: &str) -> Option<&str> {
+        self.get(name).map(|attribute| attribute.text.trim())
+    }
+
+    pub(super) fn flag(&self, name: &str) -> Option<bool> {
+        self.get(name)?.parse("true or false", |text| text.to_ascii_lowercase().parse().ok())
+    }
+
+    pub(super) fn number(&self, name: &str) -> Option<i64> {
+        self.get(name)?.parse("a whole number", |text| text.parse().ok())
+    }
+
+    /// None for 0 or less too, by which ActiveMQ means none.
+    pub(super) fn positive(&self, name: &str, make: impl FnOnce(u64) -> Entry) -> Option<Entry> {
+        let number = u64::try_from(self.number(name)?).ok().filter(|&number| number > 0)?;
+        Some(make(number).at(&self.peek(name)?.origin))
+    }
+
+    /// None for 0 too, by which ActiveMQ means no limit.
+    pub(super) fn size(&self, name: &str) -> Option<Entry> {
+        let attribute = self.get(name)?;
+        let Size(bytes) = attribute.parse("a size", |text| text.parse().ok())?;
+        (bytes > 0).then(|| Entry::size(bytes).at(&attribute.origin))
+    }
+
+    /// For a label, or what has no bearing on this kind of element.
+    pub(super) fn pass_over(&self, name: &str) {
+        self.peek(name).inspect(|attribute| attribute.used.set(true));
+    }
+
+    /// Reads an attribute if it asks for what a node does anyway, and otherwise leaves it to be reported.
+    pub(super) fn accept(&self, name: &str, text: &str) {
+        self.peek(name).filter(|attribute| attribute.text.trim().eq_ignore_ascii_case(text)).map(Attribute::take);
+    }
+
+    /// A password that cannot be known here is to be put in the file `secrets/{file}`.
+    pub(super) fn secret(&self, name: &str, file: &str) -> Option<Entry> {
+        let attribute = self.peek(name)?;
+        Some(match attribute.known_secret(&format!("put it in the file secrets/{file}, beside the topology")) {
+            Some(text) => Entry::text(text),
+            None => Map::default().with("file", Entry::text(format_args!("secrets/{file}"))).entry(),
+        })
+    }
+
+    /// Those that its `queue` and `topic` attributes name.
+    pub(super) fn patterns(&self) -> Vec<Pattern> {
+        let named = [("queue", Kind::Queue), ("topic", Kind::Topic)].into_iter();
+        named.flat_map(|(name, kind)| self.get(name).map(|names| names.patterns(kind)).unwrap_or_default()).collect()
+    }
+
+    /// Those that a `<queue physicalName=…/>` or a `<topic …/>` names.
+    pub(super) fn destinations(&self) -> Vec<Pattern> {
+        let kind = match self.name.as_str() {
+            "queue" => Kind::Queue,
+            "topic" => Kind::Topic,
+            _ => return Vec::new(),
+        };
+        let names = self.take().get("physicalName").or_else(|| self.get("name"));
+        names.map(|names| names.patterns(kind)).unwrap_or_default()
+    }
+}
+
+impl Attribute {
+    pub(super) fn new(name: &str, text: &str, origin: Origin) -> Self {
+        let (name, text) = (name.to_owned(), text.to_owned());
+        Self { name, text, origin, undefined: None, guessed: false, used: Cell::new(false) }
+    }
+
+    pub(super) fn take(&self) -> Option<&Self> {
+        self.used.set(true);
+        let Some(placeholder) = &self.undefined else { return Some(self) };
+        self.leave_out(format_args!("${{{placeholder}}} is not defined; give it with -D {placeholder}=VALUE"));
+        None
+    }
+
+    pub(super) fn leave_out(&self, why: impl std::fmt::Display) {
+        self.origin.left_out(format_args!("`{}`: {why}", self.name));
+    }
+
+    pub(super) fn parse<T>(&self, expected: &str, parse: impl FnOnce(&str) -> Option<T>) -> Option<T> {
+        let value = parse(self.text.trim());
+        if value.is_none() {
+            self.leave_out(format_args!("expected {expected}"));
+        }
+        value
+    }
+
+    /// None, and the `remedy` is reported, if it is encrypted or its placeholder is not defined.
+    pub(super) fn known_secret(&self, remedy: &str) -> Option<&str> {
+        self.used.set(true);
+        match &self.undefined {
+            Some(placeholder) => self.leave_out(format_args!("${{{placeholder}}} is not defined; {remedy}")),
+            None if self.text.starts_with("ENC(") => self.leave_out(format_args!("it is encrypted; {remedy}")),
+            None => return Some(&self.text),
+        }
+        None
+    }
+
+    /// The parts of a list with commas.
+    pub(super) fn parts(&self) -> impl Iterator<Item = &str> {
+        self.text.split(',').map(str::trim).filter(|part| !part.is_empty())
+    }
+
+    pub(super) fn patterns(&self, kind: Kind) -> Vec<Pattern> {
+        let pattern = |part: &str| {
+            // In ActiveMQ, `>` ends a pattern wherever it stands.
+            let part = part.find(">.").map_or(part, |end| &part[..=end]);
+            let parsed = if part.contains("://") { part.parse() } else { Pattern::new(kind, part) };
+            parsed.inspect_err(|cause| self.leave_out(format_args!("{part}: {cause}"))).ok()
+        };
+        self.parts().filter_map(pattern).collect()
+    }
+}

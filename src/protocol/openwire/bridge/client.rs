@@ -1,0 +1,266 @@
+//! The client's end of an OpenWire connection. Commands are only queued, and [`Client::next`] writes them.
+
+use std::io;
+use std::time::Duration;
+
+use bytes::Buf;
+use smol_str::SmolStr;
+use tokio::io::{ReadHalf, WriteHalf};
+use tokio::time::{Instant, sleep_until};
+
+use super::super::codec::commands::{
+    Base, BrokerInfo, ConnectionId, ConnectionInfo, Id, KeepAliveInfo, MessageDispatch, RemoveInfo, Reply, SessionId,
+    SessionInfo, ShutdownInfo, Throwable, WireFormatInfo,
+};
+use super::super::codec::{Decoder, Encoder, Format, Malformed, Object, values};
+use super::super::handshake::{MAGIC, NEWEST_VERSION, OLDEST_VERSION};
+use crate::env::Stream;
+use crate::message::Value;
+use crate::password::Secret;
+use crate::protocol::buffers::{Inbox, Outbox};
+
+/// The one session of a connection.
+pub(super) const SESSION: i64 = 1;
+
+/// ActiveMQ's default. A broker that is silent for twice as long is given up.
+const INACTIVITY: Duration = Duration::from_secs(30);
+
+/// Within a third of what a broker may have lowered [`INACTIVITY`] to, unless that is under three seconds.
+const BEAT: Duration = Duration::from_secs(1);
+
+/// Anything longer is another protocol's answer.
+const HANDSHAKE_BYTES: usize = 64 << 10;
+
+/// What a consumer that closes has shown its application: nothing, so what it leaves is not flagged redelivered.
+const NONE_DELIVERED: i64 = -1;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ClientError {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("the broker closed the connection")]
+    Closed,
+    #[error("the broker has been silent for {:?}", INACTIVITY * 2)]
+    Silent,
+    #[error("the broker does not speak OpenWire {OLDEST_VERSION} to {NEWEST_VERSION} on this port")]
+    Handshake,
+    #[error("the broker sent what cannot be read: {0}")]
+    Malformed(String),
+    #[error("{cause}")]
+    Thrown { class: SmolStr, cause: SmolStr },
+}
+
+impl From<Malformed> for ClientError {
+    fn from(malformed: Malformed) -> Self {
+        const BLOB_MESSAGE: u8 = 29;
+        Self::Malformed(match malformed {
+            Malformed::Type(BLOB_MESSAGE) => "a blob message, whose body is not in the broker".into(),
+            other => other.to_string(),
+        })
+    }
+}
+
+impl From<Option<Throwable>> for ClientError {
+    fn from(thrown: Option<Throwable>) -> Self {
+        let Throwable { class, message } = thrown.unwrap_or_default();
+        let class = class.unwrap_or_default();
+        Self::Thrown { cause: message.unwrap_or_else(|| class.clone()), class }
+    }
+}
+
+impl ClientError {
+    pub(super) fn is_class(&self, name: &str) -> bool {
+        matches!(self, Self::Thrown { class, .. } if class.ends_with(name))
+    }
+}
+
+pub(super) enum Event {
+    Message(Box<MessageDispatch>),
+    /// The answer to the request of this number.
+    Answer(i32, Result<(), ClientError>),
+}
+
+pub(super) struct Client {
+    reader: ReadHalf<Box<dyn Stream>>,
+    writer: WriteHalf<Box<dyn Stream>>,
+    inbox: Inbox,
+    outbox: Outbox,
+    decoder: Decoder,
+    encoder: Encoder,
+    pub(super) id: SmolStr,
+    /// The longest frame that the broker takes.
+    pub(super) max_frame_bytes: usize,
+    last_request: i32,
+    last_heard: Instant,
+    next_beat: Instant,
+}
+
+impl Client {
+    /// Agrees on the plainest format, and logs in. `id` names this connection, and no other.
+    pub(super) async fn connect(
+        stream: Box<dyn Stream>,
+        id: SmolStr,
+        client_id: SmolStr,
+        login: Option<&(String, Secret)>,
+    ) -> Result<Self, ClientError> {
+        let (reader, writer) = tokio::io::split(stream);
+        let ((inbox, outbox, decoder, encoder), now) = (Default::default(), Instant::now());
+        let mut client = Self {
+            reader,
+            writer,
+            inbox,
+            outbox,
+            decoder,
+            encoder,
+            id,
+            max_frame_bytes: usize::MAX,
+            last_request: 0,
+            last_heard: now,
+            next_beat: now + BEAT,
+        };
+        client.shake_hands().await?;
+        let info = ConnectionInfo {
+            base: client.request(),
+            connection: Some(client.connection()),
+            client_id: Some(client_id),
+            user: login.map(|(user, _)| user.into()),
+            password: login.map(|(_, password)| password.expose().into()),
+            ..ConnectionInfo::default()
+        };
+        client.queue(&info);
+        client.answer(info.base.id).await?;
+        let session = Some(SessionId { connection: Some(client.id.clone()), value: SESSION });
+        client.queue(&SessionInfo { base: Base::default(), session });
+        Ok(client)
+    }
+
+    async fn shake_hands(&mut self) -> Result<(), ClientError> {
+        let inactivity = Value::Long(INACTIVITY.as_millis() as i64);
+        let options = [
+            ("TcpNoDelayEnabled", Value::Bool(true)),
+            ("MaxFrameSize", Value::Long(i64::MAX)),
+            ("MaxInactivityDuration", inactivity.clone()),
+            ("MaxInactivityDurationInitalDelay", inactivity),
+        ];
+        self.queue(&WireFormatInfo {
+            magic: MAGIC,
+            version: NEWEST_VERSION,
+            options: Some(values::write_map(&options)),
+        });
+        self.outbox.flush_to(&mut self.writer).await?;
+        let theirs: WireFormatInfo = loop {
+            let decoded = self.decoder.decode(&mut self.inbox.bytes, HANDSHAKE_BYTES);
+            if let Some(info) = decoded.map_err(|_| ClientError::Handshake)? {
+                break info;
+            } else if self.inbox.read_from(&mut self.reader).await? == 0 {
+                return Err(ClientError::Closed);
+            }
+        };
+        if theirs.magic != MAGIC || theirs.version < OLDEST_VERSION {
+            return Err(ClientError::Handshake);
+        }
+        for (name, value) in theirs.options.as_deref().map(values::read_map).transpose()?.unwrap_or_default() {
+            if let ("MaxFrameSize", Value::Long(bytes @ 1..)) = (name.as_str(), value) {
+                self.max_frame_bytes = bytes.try_into().unwrap_or(usize::MAX);
+            }
+        }
+        let format = Format { version: theirs.version.min(NEWEST_VERSION), tight: false, cache: 0 };
+        (self.decoder, self.encoder) = (Decoder::new(format), Encoder::new(format));
+        Ok(())
+    }
+
+    fn connection(&self) -> ConnectionId {
+        ConnectionId { value: Some(self.id.clone()) }
+    }
+
+    /// The start of a command that the broker is to answer.
+    pub(super) fn request(&mut self) -> Base {
+        self.last_request = self.last_request.wrapping_add(1);
+        Base { id: self.last_request, response_required: true }
+    }
+
+    pub(super) fn queue(&mut self, command: &impl Object) {
+        self.encoder.encode(command, &mut self.outbox);
+    }
+
+    /// The bytes that are yet to be written.
+    pub(super) fn backlog(&self) -> usize {
+        self.outbox.len()
+    }
+
+    pub(super) fn is_amid_a_frame(&self) -> bool {
+        !self.inbox.bytes.is_empty()
+    }
+
+    /// Waits for one answer, and passes over all else.
+    pub(super) async fn answer(&mut self, request: i32) -> Result<(), ClientError> {
+        loop {
+            match self.next(true).await? {
+                Event::Answer(number, outcome) if number == request => return outcome,
+                _ => {}
+            }
+        }
+    }
+
+    /// Writes what is queued while it waits. Unless `listening`, it only does that. Safe to cancel.
+    pub(super) async fn next(&mut self, listening: bool) -> Result<Event, ClientError> {
+        loop {
+            if !listening {
+                self.last_heard = Instant::now();
+            } else if let Some(event) = self.buffered()? {
+                return Ok(event);
+            }
+            tokio::select! {
+                biased;
+                written = self.outbox.write_to(&mut self.writer), if !self.outbox.is_flushed() => written?,
+                count = self.inbox.read_from(&mut self.reader), if listening => match count? {
+                    0 => return Err(ClientError::Closed),
+                    _ => self.last_heard = Instant::now(),
+                },
+                () = sleep_until(self.next_beat) => {
+                    if listening && self.last_heard.elapsed() > INACTIVITY * 2 {
+                        return Err(ClientError::Silent);
+                    }
+                    if self.outbox.is_flushed() {
+                        self.queue(&KeepAliveInfo::default());
+                    }
+                    self.next_beat = Instant::now() + BEAT;
+                }
+            }
+        }
+    }
+
+    fn buffered(&mut self) -> Result<Option<Event>, ClientError> {
+        loop {
+            // A broker's description of itself may nest those of its peers, without bound, and is of no use here.
+            if let Some((length, [code, ..])) = self.inbox.bytes.split_first_chunk()
+                && BrokerInfo::has_code(*code)
+            {
+                let length = length.len() + u32::from_be_bytes(*length) as usize;
+                if self.inbox.bytes.len() < length {
+                    return Ok(None);
+                }
+                self.inbox.bytes.advance(length);
+                continue;
+            }
+            return Ok(Some(match self.decoder.decode(&mut self.inbox.bytes, i32::MAX as usize)? {
+                None => return Ok(None),
+                Some(Reply::Dispatch(dispatch)) => Event::Message(dispatch),
+                Some(Reply::Response(response)) => Event::Answer(response.request, Ok(())),
+                Some(Reply::Exception(response)) => Event::Answer(response.request, Err(response.exception.into())),
+                Some(Reply::Error(error)) => return Err(error.exception.into()),
+                Some(Reply::Shutdown(_)) => return Err(ClientError::Closed),
+                Some(Reply::ConsumerControl(control)) if control.close => return Err(ClientError::Closed),
+                Some(Reply::KeepAlive(_) | Reply::ConnectionControl(_) | Reply::ConsumerControl(_)) => continue,
+            }));
+        }
+    }
+
+    pub(super) async fn close(&mut self) -> Result<(), ClientError> {
+        let (base, object) = (self.request(), Some(Id::Connection(self.connection())));
+        self.queue(&RemoveInfo { base: base.clone(), object, last_delivered: NONE_DELIVERED });
+        self.answer(base.id).await?;
+        self.queue(&ShutdownInfo::default());
+        Ok(self.outbox.flush_to(&mut self.writer).await?)
+    }
+}

@@ -1,0 +1,291 @@
+//! Moves queued messages from one OpenWire broker to another. A message is acknowledged at the source only after the
+//! target has confirmed it, so a failure can make it go twice, and cannot lose it.
+
+mod client;
+mod copy;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::pin::pin;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+use smol_str::{SmolStr, format_smolstr};
+use tokio::time::{Instant, sleep, timeout};
+
+use self::client::{Client, ClientError, Event, SESSION};
+use self::copy::Fingerprint;
+use super::codec::commands::{
+    Base, ConsumerId, ConsumerInfo, Destination, MessageAck, MessageDispatch, ProducerId, ProducerInfo,
+};
+use super::consumers::INDIVIDUAL;
+use crate::env::Stream;
+use crate::message::Pattern;
+use crate::password::Secret;
+
+/// The messages that the source may send ahead, for each queue or pattern: enough for one sync to cover many.
+const PREFETCH: i32 = 500;
+
+/// The source is not read while this much waits for the target.
+const MAX_BACKLOG_BYTES: usize = 8 << 20;
+
+/// An acknowledgement that took effect unseen leaves its entry behind. Forgetting one risks only a duplicate.
+const MAX_REMEMBERED: usize = 100_000;
+
+const LOGIN_TIME_LIMIT: Duration = Duration::from_secs(30);
+const GOODBYE_TIME_LIMIT: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Side {
+    Source,
+    Target,
+}
+
+/// Why a pair of connections ended.
+#[derive(Debug)]
+pub(crate) struct Interruption {
+    pub(crate) side: Side,
+    pub(crate) cause: String,
+    /// The broker said no, and will again. Otherwise it is away, or full.
+    pub(crate) refused: bool,
+}
+
+/// An open socket to a broker, and the name and password to give it.
+pub(crate) type Contact<'a> = (Box<dyn Stream>, Option<&'a (String, Secret)>);
+
+pub(crate) struct Route {
+    pub(crate) queues: Vec<Pattern>,
+    pub(crate) selector: Option<String>,
+    /// The bridge ends when it has had nothing to do for this long.
+    pub(crate) idle_limit: Duration,
+}
+
+/// A message that has gone to the target, and that the source may still have.
+struct Trace {
+    sequence: i64,
+    confirmed: bool,
+    /// The attempt that saw it last. A second message that looks the same within one attempt is another message.
+    attempt: u64,
+}
+
+/// What lasts from one pair of connections to the next.
+pub(crate) struct Bridge<'a> {
+    route: Route,
+    name: SmolStr,
+    attempt: u64,
+    /// The producer that the copies are numbered by.
+    series: ProducerId,
+    last_sequence: i64,
+    traces: FxHashMap<Fingerprint, Trace>,
+    moved: &'a AtomicU64,
+}
+
+struct Transfer {
+    fingerprint: Fingerprint,
+    ack: MessageAck,
+}
+
+/// One pair of connections.
+pub(crate) struct Span {
+    source: Client,
+    target: Client,
+    /// By their requests at the target. The prefetch bounds them.
+    unconfirmed: BTreeMap<i32, Transfer>,
+    confirmed: Vec<Transfer>,
+    /// The source's acknowledgements go in batches, since each that it answers costs it a sync.
+    acknowledging: Option<(i32, Vec<Fingerprint>)>,
+    subscribing: VecDeque<i32>,
+    /// Nothing more is taken, and what is under way is finished.
+    ending: Option<Result<(), Interruption>>,
+}
+
+impl Side {
+    fn lost(self, error: ClientError) -> Interruption {
+        let refused = matches!(error, ClientError::Malformed(_) | ClientError::Handshake | ClientError::Thrown { .. });
+        let passing = ["ResourceAllocationException", "IOException", "BrokerStoppedException"];
+        Interruption {
+            side: self,
+            refused: refused && !passing.iter().any(|class| error.is_class(class)),
+            cause: error.to_string(),
+        }
+    }
+}
+
+impl<'a> Bridge<'a> {
+    /// `nonce` is random. `moved` counts the messages that the target has confirmed.
+    pub(crate) fn new(route: Route, nonce: u64, moved: &'a AtomicU64) -> Self {
+        let name = format_smolstr!("ID:ferrymq-bridge-{nonce:016x}");
+        let series = producer(&name);
+        Self { route, name, attempt: 0, series, last_sequence: 0, traces: FxHashMap::default(), moved }
+    }
+
+    pub(crate) fn moved(&self) -> u64 {
+        self.moved.load(Ordering::Relaxed)
+    }
+
+    /// Logs in at both ends, and takes no message yet.
+    pub(crate) async fn connect(&mut self, source: Contact<'_>, target: Contact<'_>) -> Result<Span, Interruption> {
+        self.attempt += 1;
+        // A broker takes a client id once, which shows it if both addresses are its own.
+        let client_id = format_smolstr!("{}-{}", self.name, self.attempt);
+        let log_in = async |(stream, login): Contact<'_>, role: &str| {
+            let client = Client::connect(stream, format_smolstr!("{client_id}-{role}"), client_id.clone(), login);
+            timeout(LOGIN_TIME_LIMIT, client).await.unwrap_or(Err(ClientError::Handshake))
+        };
+        let mut target = log_in(target, "to").await.map_err(|error| Side::Target.lost(error))?;
+        let source =
+            log_in(source, "from").await.map_err(|error| match error.is_class("InvalidClientIDException") {
+                true => {
+                    Interruption { cause: "it is the same broker as the target".into(), ..Side::Source.lost(error) }
+                }
+                false => Side::Source.lost(error),
+            })?;
+        target.queue(&ProducerInfo { producer: Some(producer(&target.id)), ..ProducerInfo::default() });
+        let (unconfirmed, confirmed, acknowledging, subscribing, ending) = Default::default();
+        Ok(Span { source, target, unconfirmed, confirmed, acknowledging, subscribing, ending })
+    }
+
+    /// Moves messages until `stop`, or the idle limit.
+    pub(crate) async fn run(&mut self, mut span: Span, stop: impl Future<Output = ()>) -> Result<(), Interruption> {
+        span.subscribe(&self.route);
+        let (mut stop, mut last_work) = (pin!(stop), Instant::now());
+        loop {
+            span.acknowledge();
+            let idle = span.unconfirmed.is_empty() && span.acknowledging.is_none() && span.subscribing.is_empty();
+            if let Some(outcome) = span.ending.take_if(|_| idle) {
+                // All that was moved is settled, whatever becomes of the goodbyes.
+                let goodbyes = async { tokio::join!(biased; span.source.close(), span.target.close()) };
+                let _ = timeout(GOODBYE_TIME_LIMIT, goodbyes).await;
+                return outcome;
+            }
+            let (has_room, taking) = (span.target.backlog() < MAX_BACKLOG_BYTES, span.ending.is_none());
+            let patience = self.route.idle_limit.saturating_sub(last_work.elapsed());
+            tokio::select! {
+                biased;
+                () = &mut stop, if taking => span.ending = Some(Ok(())),
+                event = span.target.next(true) => {
+                    if let Event::Answer(request, outcome) = event.map_err(|error| Side::Target.lost(error))? {
+                        self.answered(&mut span, request, outcome);
+                    }
+                }
+                event = span.source.next(has_room) => match event.map_err(|error| Side::Source.lost(error))? {
+                    Event::Message(dispatch) if taking => self.forward(&mut span, *dispatch),
+                    Event::Message(_) => {}
+                    Event::Answer(request, outcome) => {
+                        outcome.map_err(|error| Side::Source.lost(error))?;
+                        span.subscribing.retain(|waiting| *waiting != request);
+                        let settled = span.acknowledging.take_if(|(last, _)| *last == request);
+                        settled.iter().flat_map(|(_, batch)| batch).for_each(|done| _ = self.traces.remove(done));
+                    }
+                },
+                // A long message that is on its way is work, too.
+                () = sleep(patience), if taking && idle => if !span.source.is_amid_a_frame() {
+                    span.ending = Some(Ok(()));
+                }
+            }
+            last_work = Instant::now();
+        }
+    }
+
+    fn forward(&mut self, span: &mut Span, dispatch: MessageDispatch) {
+        let MessageDispatch { consumer, destination, message: Some(mut message), .. } = dispatch else { return };
+        let id = message.fields.id.take().unwrap_or_default();
+        message.fields.destination.clone_from(&destination);
+        let fingerprint = Fingerprint::of(&message.fields, &id);
+        let ack = MessageAck {
+            destination,
+            consumer,
+            kind: INDIVIDUAL,
+            first: Some(id.clone()),
+            last: Some(id.clone()),
+            count: 1,
+            ..MessageAck::default()
+        };
+        let trace = self.trace(&fingerprint);
+        let (sequence, transfer) = (trace.sequence, Transfer { fingerprint, ack });
+        if trace.confirmed {
+            return span.confirmed.push(transfer);
+        }
+        let content = message.fields.content.as_ref().map_or(0, |content| content.bytes.len());
+        if content + message.fields.properties.as_ref().map_or(0, Vec::len) > span.target.max_frame_bytes {
+            let cause = format!("it takes frames of up to {} bytes", span.target.max_frame_bytes);
+            return span.give_up(&transfer, Interruption { side: Side::Target, cause, refused: true });
+        }
+        match copy::copy(message, &id, &self.series, sequence) {
+            Ok(mut copy) => {
+                (copy.fields.base, copy.fields.producer) = (span.target.request(), Some(producer(&span.target.id)));
+                span.target.queue(&copy);
+                span.unconfirmed.insert(copy.fields.base.id, transfer);
+            }
+            Err(malformed) => span.give_up(&transfer, Side::Source.lost(malformed.into())),
+        }
+    }
+
+    /// A message that comes again keeps its number, by which ActiveMQ knows a resend.
+    fn trace(&mut self, fingerprint: &Fingerprint) -> &Trace {
+        if self.traces.len() >= MAX_REMEMBERED {
+            self.traces.clear();
+        }
+        let earlier = self.traces.remove(fingerprint).filter(|trace| trace.attempt < self.attempt);
+        self.last_sequence += i64::from(earlier.is_none());
+        let (sequence, confirmed) = earlier.map_or((self.last_sequence, false), |it| (it.sequence, it.confirmed));
+        self.traces.entry(fingerprint.clone()).or_insert(Trace { sequence, confirmed, attempt: self.attempt })
+    }
+
+    fn answered(&mut self, span: &mut Span, request: i32, outcome: Result<(), ClientError>) {
+        let Some(transfer) = span.unconfirmed.remove(&request) else { return };
+        if let Err(error) = outcome {
+            // The target's audit may have noted the number of what it did not keep.
+            self.traces.remove(&transfer.fingerprint);
+            return span.give_up(&transfer, Side::Target.lost(error));
+        }
+        self.traces.entry(transfer.fingerprint.clone()).and_modify(|trace| trace.confirmed = true);
+        self.moved.fetch_add(1, Ordering::Relaxed);
+        span.confirmed.push(transfer);
+    }
+}
+
+impl Span {
+    fn subscribe(&mut self, route: &Route) {
+        for (value, queue) in (1..).zip(&route.queues) {
+            let info = ConsumerInfo {
+                base: self.source.request(),
+                consumer: Some(ConsumerId { connection: Some(self.source.id.clone()), session: SESSION, value }),
+                destination: Some(Destination { kind: queue.kind(), name: Some(queue.name().into()) }),
+                prefetch: PREFETCH,
+                dispatch_async: true,
+                selector: route.selector.as_ref().map(SmolStr::new),
+                ..ConsumerInfo::default()
+            };
+            self.source.queue(&info);
+            self.subscribing.push_back(info.base.id);
+        }
+    }
+
+    fn acknowledge(&mut self) {
+        if self.acknowledging.is_some() || self.confirmed.is_empty() {
+            return;
+        }
+        let (last, count, mut batch) = (self.source.request(), self.confirmed.len(), Vec::new());
+        for Transfer { fingerprint, ack } in self.confirmed.drain(..) {
+            batch.push(fingerprint);
+            let base = if batch.len() == count { last.clone() } else { Base::default() };
+            self.source.queue(&MessageAck { base, ..ack });
+        }
+        self.acknowledging = Some((last.id, batch));
+    }
+
+    /// Leaves a message at its source, and ends with the first such failure.
+    fn give_up(&mut self, Transfer { ack, .. }: &Transfer, failure: Interruption) {
+        let id = ack.last.as_ref().map(copy::jms_id).unwrap_or_default();
+        let queue = ack.destination.as_ref().and_then(|queue| queue.name.as_deref()).unwrap_or_default();
+        let cause = format!("message {id} of queue://{queue} stays where it is: {}", failure.cause);
+        if !matches!(self.ending, Some(Err(_))) {
+            self.ending = Some(Err(Interruption { cause, ..failure }));
+        }
+    }
+}
+
+fn producer(connection: &SmolStr) -> ProducerId {
+    ProducerId { connection: Some(connection.clone()), session: SESSION, value: 1 }
+}
