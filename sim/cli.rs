@@ -136,7 +136,7 @@ impl Explore {
         let (subject, name) = match (&self.file, self.random.clone()) {
             (Some(file), _) => {
                 let topology = Topology::load_for_simulation(file)?;
-                (Subject::File { path: scenario::portable(file), topology }, quoted(file))
+                (Subject::File { path: scenario::portable(file), topology: Box::new(topology) }, quoted(file))
             }
             (None, nodes) => {
                 let nodes = nodes.expect("one of the two is required");

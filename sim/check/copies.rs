@@ -76,11 +76,10 @@ pub(super) fn missing<'a>(ledger: &'a Ledger<'a>, weather: &Weather<'_>) -> Vec<
                 let overdue = patience.map(|it| due + it).filter(|&at| at < ledger.end.min(session.life.end));
                 let last_chance = takes_messages(ledger, session).then_some(ledger.end);
                 let Some(horizon) = [next_arrival, overdue, last_chance].into_iter().flatten().min() else { continue };
-                if weather.is_calm(&(journey.sent..horizon))
-                    && !ledger.may_have_expired(journey, horizon)
-                    && !(producer.schedule.is_some() && ledger.met_a_clock_change(journey, horizon))
-                    && !may_have_been_dropped(ledger, journey, session, horizon)
-                    && knowledge::is_fed(ledger, weather, journey)
+                let excused = ledger.may_have_expired(journey, horizon)
+                    || (producer.schedule.is_some() && ledger.met_a_clock_change(journey, horizon))
+                    || may_have_been_dropped(ledger, journey, session, horizon);
+                if !excused && weather.is_calm(&(journey.sent..horizon)) && knowledge::is_fed(ledger, weather, journey)
                 {
                     missing.push(Missing { journey, session, overtaken: next_arrival.is_some() });
                 }

@@ -109,7 +109,8 @@ const CHECKERS: [Checker; 12] = [
 /// Why a run should go on. While `sweeping`, every message that is kept anywhere is owed to the sweepers.
 pub(super) fn outstanding(ledger: &Ledger<'_>, sweeping: bool) -> Outstanding {
     let weather = Weather::new(ledger);
-    if !sweeping && !(copies::missing(ledger, &weather).is_empty() && replies::missing(ledger, &weather).is_empty()) {
+    let is_complete = || copies::missing(ledger, &weather).is_empty() && replies::missing(ledger, &weather).is_empty();
+    if !sweeping && !is_complete() {
         return Outstanding::Owed;
     }
     fate::outstanding(ledger, &weather, sweeping).max(durable::outstanding(ledger, &weather, sweeping))

@@ -27,7 +27,7 @@ const DRAIN: Duration = Duration::from_secs(120);
 pub(super) enum Subject {
     File {
         path: String,
-        topology: Topology,
+        topology: Box<Topology>,
     },
     /// A new graph for each seed, of so many nodes.
     Graphs(RangeInclusive<u64>),
@@ -41,7 +41,7 @@ pub(super) fn draw(subject: &Subject, seed: u64) -> (Scenario, Topology) {
     let topology = match subject {
         Subject::File { path, topology } => {
             scenario.topology = Some(path.clone().into());
-            topology.clone()
+            Topology::clone(topology)
         }
         Subject::Graphs(nodes) => {
             let text = graph::draw(&mut dice, nodes.clone(), featured);

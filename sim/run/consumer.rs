@@ -163,7 +163,10 @@ impl Session<'_> {
         };
         if self.consumer.browse {
             self.line.client.ack(&frame, &[]);
-            return if dead_letter { () } else { record.push(Event::Shown { session, label }) };
+            if !dead_letter {
+                record.push(Event::Shown { session, label });
+            }
+            return;
         }
         let message = label.message;
         let receipt = Receipt {

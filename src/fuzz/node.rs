@@ -22,12 +22,12 @@ const START: u64 = 1_700_000_000_000;
 const TURNS: u64 = 3;
 const TURN_MILLIS: u64 = 20;
 
-static TOPOLOGY: LazyLock<Topology> = LazyLock::new(|| {
+static TOPOLOGY: LazyLock<Arc<Topology>> = LazyLock::new(|| {
     let text = "defaults: {store: {kind: memory}, limits: {memory: 16MiB}}\n\
                 nodes: {a: {address: 'a:1'}, b: {address: 'b:1'}, c: {address: 'c:1'}}\n\
                 links: [between: [a, b], between: [b, c]]\n\
                 destinations: [{match: 'topic://t', history: 2}, {match: 'queue://small', memory_limit: 1KiB}]";
-    Topology::parse(text, "".as_ref()).expect("the topology is valid")
+    Arc::new(Topology::parse(text, "".as_ref()).expect("the topology is valid"))
 });
 
 pub(super) struct Node {
@@ -118,7 +118,7 @@ impl Node {
             self.engine.end_turn(self.now(), |effect| match effect {
                 Effect::Client(_, more) => outputs.extend(more),
                 Effect::Link(LinkEffect::Send(_, frames)) => self.sent.extend(frames),
-                Effect::Link(LinkEffect::Close(_)) => {}
+                Effect::Link(LinkEffect::Close(_)) | Effect::Answer(..) | Effect::Reload(_) => {}
                 Effect::Store(next) => batch = Some(next),
             });
             if let Some(batch) = batch {

@@ -25,7 +25,7 @@ function describe(explanation) {
   return [
     make("ul", { class: "warn" }, reasons.map((/** @type {Row} */ reason) => make("li", {}, `${reason.node}: ${reason.text}.`))),
     make("p", { class: "good" }, !reasons.length && holdings.length > 0 && "Nothing holds its messages up."),
-    make("p", {}, wanted.length ? `Consumers on ${wanted.join(", ")}.` : "No consumer."),
+    make("p", {}, wanted.length ? `Consumers on ${wanted.join(", ")}.` : !reasons.length && "No consumer."),
     make("p", {}, routes.length > 0 && `Routes: ${routes.map((/** @type {string[]} */ route) => route.join(" → ")).join("; ")}`),
     table(HOLDING_COLUMNS, holdings, "No node holds a message of it."),
     ...gaps(explanation),

@@ -83,7 +83,8 @@ function drawLink(link, places, labelled) {
     make("text", { x, y: y - 9 }, link.up ? roundTrip(link) : "down"),
     link.up && make("text", { x, y: y + 19, class: "muted" }, rates.filter(Boolean).join(" · ")),
   ];
-  return make("g", {}, make("line", { x1: a.x, y1: a.y, x2: b.x, y2: b.y, class: link.up ? "up" : "down" }), labelled && labels);
+  const along = { transform: `rotate(${Math.round((Math.atan((b.y - a.y) / (b.x - a.x)) * 180) / Math.PI) || 0} ${x} ${y})` };
+  return make("g", {}, make("line", { x1: a.x, y1: a.y, x2: b.x, y2: b.y, class: link.up ? "up" : "down" }), labelled && make("g", along, labels));
 }
 
 /** @type {(node: Row) => [string, string]} Its style, and its words. */

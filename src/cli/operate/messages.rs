@@ -23,6 +23,9 @@ pub(super) enum Act {
     Retry,
 }
 
+/// By node.
+type Counts = Vec<(String, u64)>;
+
 /// One route, called again and again.
 struct Calls<'a> {
     api: &'a Api,
@@ -66,7 +69,7 @@ impl<'a> Calls<'a> {
     }
 
     /// How many messages are chosen on each node, and no more than `limit` in all.
-    fn count(&self, choice: &Choice) -> Result<(Vec<(String, u64)>, Vec<Missing>), Failure> {
+    fn count(&self, choice: &Choice) -> Result<(Counts, Vec<Missing>), Failure> {
         let mut dry = Calls { fields: self.fields.clone(), ..*self };
         dry.fields["dry_run"] = json!(true);
         let Outcome { nodes, missing, .. } = dry.call(choice.node.as_deref(), choice.limit, None)?;

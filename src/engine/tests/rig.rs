@@ -177,7 +177,7 @@ impl Rig {
     /// Restarts a node with another idea of the first link.
     pub(super) fn relink(&mut self, node: usize, edit: impl FnOnce(&mut crate::topology::Link)) {
         self.stop(node);
-        edit(&mut self.topology.links[0]);
+        edit(&mut Arc::make_mut(&mut self.topology).links[0]);
         self.start(node);
         self.pass(2 * SECOND);
     }
