@@ -17,10 +17,9 @@ pub(super) fn check(ledger: &Ledger<'_>, weather: &Weather<'_>, violations: &mut
             let fault = rivals.find_map(|first| fault(ledger, journey, first, repeat));
             let fault =
                 fault.or_else(|| ledger.twins_of(journey).find_map(|twin| resent(ledger, journey, twin, repeat)));
-            let has_two_homes = |index| knowledge::homes(ledger, weather, index, repeat.at).len() > 1;
             if let Some(fault) = fault
                 && !was_revived(ledger, journey, repeat.at)
-                && !matches!(claim, Claim::Durable(index) if has_two_homes(index))
+                && !has_two_homes(ledger, weather, claim, repeat.at)
             {
                 let name = ledger.sessions[repeat.session.0].name();
                 let detail = format!("was delivered again at {}, to {name}, {fault}", Clock(repeat.at));
@@ -28,6 +27,11 @@ pub(super) fn check(ledger: &Ledger<'_>, weather: &Weather<'_>, violations: &mut
             }
         }
     }
+}
+
+/// Each home of a durable subscription may have been sent a copy.
+pub(super) fn has_two_homes(ledger: &Ledger<'_>, weather: &Weather<'_>, claim: Claim, by: Duration) -> bool {
+    matches!(claim, Claim::Durable(index) if knowledge::homes(ledger, weather, index, by).len() > 1)
 }
 
 /// Those who sent to a store that is gone cannot know what it passed on, and send again.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::duplicates::was_sent_again;
+use super::duplicates::{has_two_homes, was_sent_again};
 use super::weather::Weather;
 use super::{Rule, Violation};
 use crate::sim::history::Clock;
@@ -20,7 +20,7 @@ pub(super) fn check(ledger: &Ledger<'_>, weather: &Weather<'_>, violations: &mut
         let faults = [
             fired_early(ledger, journey),
             journey.deliveries.iter().find_map(|delivery| outlived(ledger, weather, journey, delivery)),
-            journey.deliveries.iter().find_map(|delivery| came_back_early(ledger, journey, delivery)),
+            journey.deliveries.iter().find_map(|delivery| came_back_early(ledger, weather, journey, delivery)),
             mistimed_wait(ledger, weather, journey),
         ];
         violations.extend(faults.into_iter().flatten().map(|fault| Violation::of(Rule::Timing, journey, fault)));
@@ -54,7 +54,12 @@ fn outlived(
     is_late.then(|| format!("was delivered at {}, and had expired at {}", Clock(delivery.at), Clock(expiry)))
 }
 
-fn came_back_early(ledger: &Ledger<'_>, journey: &Journey<'_>, refusal: &Delivery<'_>) -> Option<String> {
+fn came_back_early(
+    ledger: &Ledger<'_>,
+    weather: &Weather<'_>,
+    journey: &Journey<'_>,
+    refusal: &Delivery<'_>,
+) -> Option<String> {
     let refused = refusal.refused.and(refusal.refusing).filter(|_| !ledger.is_last_refusal(journey, refusal))?;
     let policy = ledger.plan.topology.policies.of(&journey.destination).redelivery;
     let seconds = policy.delay.as_secs_f64() * policy.backoff.powf(f64::from(refusal.receipt.count - 1));
@@ -63,7 +68,7 @@ fn came_back_early(ledger: &Ledger<'_>, journey: &Journey<'_>, refusal: &Deliver
     let mut later = journey.deliveries.iter().filter(|it| it.serial > refusal.serial && !it.receipt.dead_letter);
     let again = later.find(|delivery| ledger.claim_of(journey, delivery) == claim)?;
     // With two copies about, this may be the other.
-    let is_single = !was_sent_again(ledger, journey, again.at) && again.receipt.count > refusal.receipt.count;
+    let is_single = !was_sent_again(ledger, journey, again.at) && !has_two_homes(ledger, weather, claim, again.at);
     (again.at + TURNS < due && is_single && !ledger.restarted(refusal.node, &(refused..again.at)))
         .then(|| format!("came again at {}, and its redelivery was not due until {}", Clock(again.at), Clock(due)))
 }
