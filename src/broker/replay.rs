@@ -8,7 +8,7 @@ use super::audience::Mode;
 use super::demand::selects;
 use super::dispatch::QUANTUM;
 use crate::message::Head;
-use crate::queues::{DestinationId, Next, Queues, Taker, Verdict};
+use crate::queues::{Counter, DestinationId, Next, Queues, Taker, Verdict};
 use crate::store::{Position, QueueId};
 use crate::time::{Timestamp, millis};
 use crate::topology::HistoryRule;
@@ -18,6 +18,8 @@ pub(super) struct Replay {
     /// These two keep what is added meanwhile from making it endless.
     end: Position,
     left: u64,
+    /// An urgent message that is added meanwhile lies before `end`, and must not count against `left`.
+    at_start: Counter,
 }
 
 impl Mode {
@@ -27,7 +29,12 @@ impl Mode {
         own: QueueId,
         queues: &Queues,
     ) -> Self {
-        let replay = |queue: QueueId, end| Replay { queue, end, left: queues[queue].waiting_count() };
+        let replay = |queue: QueueId, end| Replay {
+            queue,
+            end,
+            left: queues[queue].waiting_count(),
+            at_start: queues.counter(destination),
+        };
         match queues[destination].history {
             _ if subscription.browse => Self::Browsing(replay(own, Position::MAX)),
             Some(history) if subscription.retroactive => {
@@ -48,7 +55,7 @@ impl Broker {
     pub(super) fn replay(&mut self, destination: DestinationId, index: usize, room: bool) -> bool {
         let attachment = &mut self.audiences.get_mut(&destination).expect("it has an attachment").attachments[index];
         let (Mode::CatchingUp(replay) | Mode::Browsing(replay)) = &attachment.mode else { return false };
-        let Replay { queue, end, left } = *replay;
+        let Replay { queue, end, left, at_start } = *replay;
         let taker = Taker::Consumer(attachment.serial);
         let wanted = |head: &Head| selects(attachment.selector.as_ref(), head) && !attachment.is_own(head);
         let next = match left {
@@ -56,7 +63,8 @@ impl Broker {
             // Looking ahead would keep asking for a page, and starve those who could use theirs.
             _ if !room => return false,
             _ => self.queues.next(queue, &taker, self.now, |queued| {
-                let show = queued.entry.position >= end || wanted(&queued.message.head);
+                let position = queued.entry.position;
+                let show = position >= end || (at_start.has_given(position) && wanted(&queued.message.head));
                 if show { Verdict::Take } else { Verdict::Never }
             }),
         };

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::{DestinationId, Entry, Queued, Queues, Role, Travel};
+use super::{Counter, DestinationId, Entry, Queued, Queues, Role, Travel};
 use crate::message::{DEFAULT_PRIORITY, Message};
 use crate::store::{History, Op, Place, Position, QueueId};
 use crate::time::{Moment, Timestamp};
@@ -33,6 +33,11 @@ impl Queues {
     /// All that a topic's history holds now lies before this position, and all that it will be given lies after.
     pub(crate) fn end_of_history(&self, id: DestinationId) -> Position {
         self[id].main_counter.peek(DEFAULT_PRIORITY)
+    }
+
+    /// Tells what a queue, or a topic's history, has been given so far from what it will be given.
+    pub(crate) fn counter(&self, id: DestinationId) -> Counter {
+        self[id].main_counter
     }
 
     /// Adds a message to the end of each of `queues`. If it is persistent, one write stores it for all of them.

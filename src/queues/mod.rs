@@ -27,7 +27,7 @@ use self::dead::Mortality;
 pub(crate) use self::dead::{Cause, Dead};
 pub(crate) use self::insert::{LATEST_SCHEDULE, scheduled_time};
 pub(crate) use self::mend::Catalogue;
-use self::positions::Counter;
+pub(crate) use self::positions::Counter;
 use self::recovery::Declared;
 pub(crate) use self::usage::Usage;
 use crate::identity::NodeName;

@@ -16,8 +16,8 @@ pub(super) fn band_start(position: Position) -> Position {
 }
 
 /// The next free position of each band.
-#[derive(Default)]
-pub(super) struct Counter([u64; BANDS]);
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Counter([u64; BANDS]);
 
 impl Counter {
     pub(super) fn next(&mut self, priority: u8) -> Position {
@@ -30,6 +30,11 @@ impl Counter {
     pub(super) fn peek(&self, priority: u8) -> Position {
         let band = MAX_PRIORITY.saturating_sub(priority);
         (u64::from(band) << BAND_SHIFT) | self.0[usize::from(band)]
+    }
+
+    /// Whether the position had been handed out.
+    pub(crate) fn has_given(&self, position: Position) -> bool {
+        self.0.get((position >> BAND_SHIFT) as usize).is_some_and(|&next| position - band_start(position) < next)
     }
 
     pub(super) fn skip_past(&mut self, position: Position) {
