@@ -117,7 +117,10 @@ fn of_queue_message(
     let Some(session) = claimant(ledger, journey).filter(|_| memory::crowded_node(ledger, ledger.end).is_none()) else {
         return Fate::Waiting;
     };
-    if place != session.node && memory::is_full(ledger, session.node, &journey.destination) {
+    // Behind what nobody takes, it may have had to wait to be taken in, or to cross.
+    let is_full = |node| memory::is_full(ledger, node, &journey.destination);
+    let was_taken_in = journey.confirmed.is_some() || journey.first_seen().is_some_and(|seen| seen < ledger.end);
+    if (!was_taken_in && is_full(journey.origin)) || (place != session.node && is_full(session.node)) {
         return Fate::Waiting;
     }
     left_behind(ledger, journey, place, session, violations)

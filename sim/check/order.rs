@@ -8,7 +8,7 @@ use super::{Rule, Violation};
 use crate::identity::NodeName;
 use crate::message::Destination;
 use crate::sim::history::SessionId;
-use crate::sim::ledger::{Delivery, Hop, Journey, Ledger, overlap};
+use crate::sim::ledger::{Delivery, Hop, Journey, Ledger, Session, overlap};
 
 pub(super) fn check(ledger: &Ledger<'_>, weather: &Weather<'_>, violations: &mut Vec<Violation>) {
     let mut arrivals = Vec::new();
@@ -23,7 +23,8 @@ pub(super) fn check(ledger: &Ledger<'_>, weather: &Weather<'_>, violations: &mut
     let mut latest = BTreeMap::new();
     for (delivery, journey) in arrivals {
         let hops = path(ledger, journey, delivery);
-        let target = |hop: &Hop<'_>| hop.flows.first().filter(|_| journey.is_queued()).map(|flow| flow.target.clone());
+        let is_queued = |hop: &Hop<'_>| journey.is_queued() || hop.subscription().is_some();
+        let target = |hop: &Hop<'_>| hop.flows.first().filter(|_| is_queued(hop)).map(|flow| flow.target.clone());
         let route: Vec<_> = hops.iter().map(|hop| (hop.from, hop.to, target(hop))).collect();
         let ahead = latest.entry((delivery.session, stream(ledger, journey), route)).or_insert(journey);
         if ahead.key <= journey.key {
@@ -45,16 +46,20 @@ pub(super) struct Stream<'a> {
     destination: &'a Destination,
     priority: Option<u8>,
     group: Option<&'a str>,
-    /// The exclusive consumers whose selectors take them. Others get them only when those have gone.
+    /// The exclusive consumers, or possible owners of their group, whose selectors take them. They wait for such a
+    /// one, while what it does not select goes ahead to others.
     claimed_by: Vec<SessionId>,
 }
 
 pub(super) fn stream<'a>(ledger: &Ledger<'_>, journey: &'a Journey<'_>) -> Stream<'a> {
     let Journey { producer, origin, ref destination, .. } = *journey;
     let ranked = !producer.priorities.is_empty() && ledger.plan.topology.policies.of(destination).prioritized;
-    let exclusive = ledger.sessions_of(destination).filter(|session| session.consumer.is_some_and(|it| it.exclusive));
+    let may_own = |session: &&Session<'_>| {
+        journey.is_queued() && (!producer.groups.is_empty() || session.consumer.is_some_and(|it| it.exclusive))
+    };
+    let owners = ledger.sessions_of(destination).filter(may_own);
     Stream {
-        claimed_by: exclusive.filter(|session| session.selects(journey)).map(|session| session.id).collect(),
+        claimed_by: owners.filter(|session| session.selects(journey)).map(|session| session.id).collect(),
         producer: journey.key.message.producer,
         origin,
         destination,

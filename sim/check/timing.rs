@@ -68,7 +68,9 @@ fn came_back_early(
     let mut later = journey.deliveries.iter().filter(|it| it.serial > refusal.serial && !it.receipt.dead_letter);
     let again = later.find(|delivery| ledger.claim_of(journey, delivery) == claim)?;
     // With two copies about, this may be the other.
-    let is_single = !was_sent_again(ledger, journey, again.at) && !has_two_homes(ledger, weather, claim, again.at);
+    let is_single = !was_sent_again(ledger, journey, again.at)
+        && again.receipt.count > refusal.receipt.count
+        && !has_two_homes(ledger, weather, claim, again.at);
     (again.at + TURNS < due && is_single && !ledger.restarted(refusal.node, &(refused..again.at)))
         .then(|| format!("came again at {}, and its redelivery was not due until {}", Clock(again.at), Clock(due)))
 }
