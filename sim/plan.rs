@@ -89,6 +89,12 @@ impl Plan {
         self.scenario.limit.as_ref().map_or_else(|| self.scenario.script_end() + DEFAULT_DRAIN, |limit| limit.0)
     }
 
+    /// Whether a drain of the node, or with none of any node, has begun by `time`.
+    pub(super) fn has_drained(&self, node: Option<&NodeName>, time: Duration) -> bool {
+        let begun = self.scenario.faults.iter().filter(|fault| fault.at.0 <= time);
+        begun.filter_map(|fault| fault.effect.retires()).any(|retired| node.is_none_or(|node| node == retired))
+    }
+
     /// Both directions of every link, as packets travel.
     pub(super) fn directions(&self) -> impl Iterator<Item = (&NodeName, &NodeName)> {
         self.topology.links.iter().flat_map(|link| [(&link.from, &link.to), (&link.to, &link.from)])

@@ -46,11 +46,18 @@ pub(super) fn check(ledger: &Ledger<'_>, weather: &Weather<'_>, violations: &mut
                 .entry((hop.from, hop.to, destination))
                 .or_insert_with(|| plan.reach(hop.to, destination, |_, next| next != hop.from));
             let kept_pace = || slow[destination].iter().all(|span| !span.contains(&hop.at));
+            // An heir takes a drained node's queues, and becomes the home of its durable subscriptions.
+            let bequeathed = match destination.kind() {
+                Kind::Topic => plan.has_drained(None, hop.at) && ledger.durables_of(destination).next().is_some(),
+                _ => plan.has_drained(Some(hop.from), hop.at),
+            };
             let fault = if !plan.permits(hop.from, hop.to, destination) {
                 "against the link's direction or filter".to_owned()
             } else if hop.flows.is_empty() {
                 "bound for no node".to_owned()
-            } else if let Some(node) = hop.targets().find(|node| !demand.lies_at(node, journey, destination, hop.at)) {
+            } else if let Some(node) =
+                hop.targets().find(|node| !bequeathed && !demand.lies_at(node, journey, destination, hop.at))
+            {
                 format!("bound for {node}, which had no consumer for it")
             } else if let Some(node) = hop.targets().find(|node| calm && !reached.contains(node)) {
                 format!("bound for {node}, which does not lie beyond that link")

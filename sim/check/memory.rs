@@ -102,7 +102,7 @@ fn check_credit(ledger: &Ledger<'_>, violations: &mut Vec<Violation>) {
 }
 
 /// Whether a message that comes over a link is drawn by a consumer's pace. What is stored for later is taken as fast
-/// as the limits allow, and so is a stalled group's share, lest it hold up the others.
+/// as the limits allow, and so is a drained node's backlog, and a stalled group's share, lest it hold up the others.
 fn waits_for_a_consumer(ledger: &Ledger<'_>, journey: &Journey<'_>) -> bool {
     let is_kept = || {
         let policy = ledger.plan.topology.policies.of(&journey.destination);
@@ -110,7 +110,8 @@ fn waits_for_a_consumer(ledger: &Ledger<'_>, journey: &Journey<'_>) -> bool {
             || policy.slow_subscribers != SlowSubscribers::Wait
             || ledger.durables_of(&journey.destination).next().is_some()
     };
-    !journey.is_dead() && journey.producer.groups.is_empty() && (journey.is_queued() || !is_kept())
+    let bequeathed = journey.hops.iter().any(|hop| ledger.plan.has_drained(Some(hop.from), hop.at));
+    !journey.is_dead() && !bequeathed && journey.producer.groups.is_empty() && (journey.is_queued() || !is_kept())
 }
 
 fn check_transit(ledger: &Ledger<'_>, violations: &mut Vec<Violation>) {

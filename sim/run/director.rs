@@ -3,9 +3,11 @@
 //! Faults overlap, so none undoes itself: whenever one begins or ends, the state of every link and machine is
 //! worked out afresh from those in force.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::nodes::{self, Backup, Nodes, Orders};
+use super::operator::Operator;
 use super::recorder::Recorder;
 use crate::identity::NodeName;
 use crate::sim::history::{Event, StoreFate};
@@ -20,6 +22,7 @@ pub(super) struct Director<'a> {
     plan: &'a Plan,
     recorder: Recorder,
     nodes: Nodes,
+    operator: Operator,
     cues: Vec<Cue<'a>>,
     /// How each link was last cut. Setting that again would start its count of packets anew.
     cuts: Vec<Cut>,
@@ -61,7 +64,15 @@ impl<'a> Director<'a> {
         let world = World::new(nodes.topology(), seed, world::DEFAULT_TICK);
         let cues = plan.scenario.faults.iter().map(|fault| Cue { fault, phase: Phase::Ahead, backup: None }).collect();
         let cuts = vec![Cut::default(); plan.topology.links.len()];
-        let mut director = Self { plan, recorder: recorder.clone(), nodes, cues, cuts, curtain: FOREVER };
+        let mut director = Self {
+            plan,
+            recorder: recorder.clone(),
+            nodes,
+            operator: Operator::default(),
+            cues,
+            cuts,
+            curtain: FOREVER,
+        };
         director.set_network(&world);
         director.set_machines(&world);
         (director, world)
@@ -94,11 +105,25 @@ impl<'a> Director<'a> {
             self.set_network(world);
             self.set_machines(world);
         }
+        self.change_members(world);
         let cues = &self.cues;
         self.nodes.supervise(world, |name| Orders {
-            down: in_force(cues).any(|fault| fault.effect.downs() == Some(name)),
+            down: in_force(cues).any(|fault| fault.effect.downs() == Some(name) && fault.effect.retires().is_none()),
             disk_full: in_force(cues).any(|fault| matches!(&fault.effect, Effect::FullDisk(node) if **node == *name)),
         });
+    }
+
+    fn change_members(&mut self, world: &mut World) {
+        let (mut retiring, mut absent) = (Vec::new(), BTreeSet::new());
+        for fault in in_force(&self.cues) {
+            retiring.extend(fault.effect.retires());
+            if let Effect::Join(node) = &fault.effect {
+                absent.insert(NodeName::clone(node));
+            }
+        }
+        self.operator.attend(&retiring, &mut self.nodes, world);
+        absent.extend(self.plan.topology.nodes.keys().filter(|node| self.operator.has_removed(node)).cloned());
+        self.nodes.leave_out(absent);
     }
 
     fn phase(&self, world: &World, Cue { fault, phase, .. }: &Cue<'_>) -> Phase {

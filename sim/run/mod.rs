@@ -5,6 +5,7 @@ mod consumer;
 mod director;
 mod line;
 mod nodes;
+mod operator;
 mod producer;
 mod recorder;
 mod watchdog;

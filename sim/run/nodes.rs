@@ -1,17 +1,19 @@
 //! Starts and stops the shipped node on the world's machines.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
 use tokio::sync::oneshot;
 
 use super::recorder::Recorder;
+use crate::admin::Switchboard;
 use crate::env::Disk;
 use crate::identity::NodeName;
 use crate::node::{Node, NodeConfig};
+use crate::operations::{Answer, Request};
 use crate::security::Credentials;
 use crate::sim::history::{Event, StoreFate};
 use crate::sim::world::World;
@@ -29,6 +31,9 @@ const STOP_LIMIT: Duration = Duration::from_secs(60);
 
 pub(super) struct Nodes {
     topology: Arc<Topology>,
+    /// What the nodes' topology file holds now: that, less the nodes that are `absent`.
+    file: Arc<Mutex<Arc<Topology>>>,
+    absent: BTreeSet<NodeName>,
     recorder: Recorder,
     hosts: BTreeMap<NodeName, Host>,
 }
@@ -36,6 +41,10 @@ pub(super) struct Nodes {
 struct Host {
     credentials: Credentials,
     state: State,
+    /// Set once the process has started.
+    switchboard: Arc<OnceLock<Switchboard>>,
+    /// The file has changed since it was read.
+    stale: bool,
 }
 
 enum State {
@@ -87,14 +96,57 @@ fn relocate(topology: &Topology) -> Topology {
     topology
 }
 
+fn read(file: &Mutex<Arc<Topology>>) -> Arc<Topology> {
+    file.lock().unwrap_or_else(PoisonError::into_inner).clone()
+}
+
+impl Host {
+    fn ask(&self, request: Request) -> Option<oneshot::Receiver<Answer>> {
+        let (reply, answer) = oneshot::channel();
+        self.switchboard.get()?.0.try_send((None, request, reply)).ok().map(|()| answer)
+    }
+}
+
 impl Nodes {
     pub(super) fn new(topology: &Topology, seed: u64, recorder: &Recorder) -> Self {
         let host = |name: &NodeName| {
             let credentials = Credentials::from_seed(seed, name);
-            (name.clone(), Host { credentials, state: State::Down { until: Duration::ZERO } })
+            (
+                name.clone(),
+                Host {
+                    credentials,
+                    state: State::Down { until: Duration::ZERO },
+                    switchboard: Arc::default(),
+                    stale: false,
+                },
+            )
         };
         let hosts = topology.nodes.keys().map(host).collect();
-        Self { topology: Arc::new(relocate(topology)), recorder: recorder.clone(), hosts }
+        let topology = Arc::new(relocate(topology));
+        let file = Arc::new(Mutex::new(topology.clone()));
+        Self { topology, file, absent: BTreeSet::new(), recorder: recorder.clone(), hosts }
+    }
+
+    /// The nodes that the file has.
+    pub(super) fn members(&self) -> Vec<NodeName> {
+        read(&self.file).nodes.keys().cloned().collect()
+    }
+
+    /// Rewrites the file, if that changes it. Nodes that are running reload it.
+    pub(super) fn leave_out(&mut self, absent: BTreeSet<NodeName>) {
+        if absent != self.absent {
+            let mut topology = Topology::clone(&self.topology);
+            topology.nodes.retain(|name, _| !absent.contains(name));
+            topology.links.retain(|link| !absent.contains(&link.from) && !absent.contains(&link.to));
+            *self.file.lock().unwrap_or_else(PoisonError::into_inner) = Arc::new(topology);
+            self.hosts.values_mut().for_each(|host| host.stale = true);
+            self.absent = absent;
+        }
+    }
+
+    /// None if the node is not running.
+    pub(super) fn ask(&self, node: &NodeName, request: Request) -> Option<oneshot::Receiver<Answer>> {
+        self.hosts[node].ask(request)
     }
 
     pub(super) fn topology(&self) -> &Topology {
@@ -105,6 +157,7 @@ impl Nodes {
     pub(super) fn supervise(&mut self, world: &mut World, orders: impl Fn(&NodeName) -> Orders) {
         let now = world.now();
         for (name, host) in &mut self.hosts {
+            host.stale = host.stale && host.ask(Request::Reload).is_none();
             match &mut host.state {
                 State::Up { failure, .. } | State::Stopping { failure, .. } if !world.is_running(name) => {
                     let failure = failure.try_recv().ok();
@@ -118,16 +171,17 @@ impl Nodes {
                     let cause = format!("{name} has not stopped {} s after it was told to", STOP_LIMIT.as_secs());
                     self.recorder.record(Event::Broke { cause });
                 }
-                State::Down { until } if now >= *until && !orders(name).down => {
-                    let (topology, tap) = (self.topology.clone(), Some(self.recorder.tap()));
+                State::Down { until } if now >= *until && !orders(name).down && !self.absent.contains(name) => {
+                    let (topology, file, tap) = (read(&self.file), self.file.clone(), Some(self.recorder.tap()));
                     let config = NodeConfig {
                         topology,
                         name: name.clone(),
                         credentials: Some(host.credentials.clone()),
                         tap,
-                        source: None,
+                        source: Some(Arc::new(move || Ok(Topology::clone(&read(&file))))),
                     };
-                    host.state = boot(world, config);
+                    (host.switchboard, host.stale) = Default::default();
+                    host.state = boot(world, config, host.switchboard.clone());
                     self.recorder.record(Event::NodeUp { node: name.clone() });
                 }
                 _ => {}
@@ -154,12 +208,16 @@ impl Nodes {
     }
 }
 
-fn boot(world: &mut World, config: NodeConfig) -> State {
+fn boot(world: &mut World, config: NodeConfig, switchboard: Arc<OnceLock<Switchboard>>) -> State {
     let (stop, stopped) = oneshot::channel();
     let (fail, failure) = oneshot::channel();
     let name = config.name.clone();
     world.boot(&name, |env| {
-        let life = async { Node::start(env, config).await?.run(async { drop(stopped.await) }).await };
+        let life = async move {
+            let node = Node::start(env, config).await?;
+            switchboard.get_or_init(|| node.switchboard());
+            node.run(async { drop(stopped.await) }).await
+        };
         async {
             if let Err(error) = life.await {
                 drop(fail.send(error.to_string()));

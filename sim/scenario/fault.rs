@@ -50,6 +50,10 @@ pub(in crate::sim) enum Effect {
     SlowDisk(SlowDisk),
     FullDisk(NodeRef),
     Skew(Skew),
+    /// The node is in no topology file, and is added by a reload when this ends.
+    Join(NodeRef),
+    /// The node is drained, destroyed and forgotten. When this ends, a new one joins in its place.
+    Retire(NodeRef),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -102,6 +106,8 @@ const KEYS: &[&str] = &[
     "slow_disk",
     "full_disk",
     "skew",
+    "join",
+    "retire",
 ];
 
 impl Fault {
@@ -128,6 +134,7 @@ impl Effect {
             Self::Cut(pair) | Self::CutOneWay(pair) | Self::Flap(Flap { between: pair, .. }) => pair.iter().collect(),
             Self::Partition(nodes) => nodes.iter().collect(),
             Self::Degrade(conditions) => conditions.nodes().collect(),
+            Self::Join(node) | Self::Retire(node) => vec![node],
             Self::Crash(node) | Self::Kill(node) | Self::Stop(node) | Self::Wipe(node) | Self::FullDisk(node) => {
                 vec![node]
             }
@@ -137,13 +144,18 @@ impl Effect {
         }
     }
 
-    /// The node that is down while this lasts.
+    /// The node that serves no client while this lasts.
     pub(in crate::sim) fn downs(&self) -> Option<&NodeName> {
         match self {
             Self::Crash(node) | Self::Kill(node) | Self::Stop(node) | Self::Wipe(node) => Some(node),
+            Self::Join(node) | Self::Retire(node) => Some(node),
             Self::Restore(restore) => Some(&restore.node),
             _ => None,
         }
+    }
+
+    pub(in crate::sim) fn retires(&self) -> Option<&NodeName> {
+        if let Self::Retire(node) = self { Some(node) } else { None }
     }
 
     /// Whether this drops every packet from `from` to `to`, `age` after it began.
@@ -194,6 +206,8 @@ impl fmt::Display for Effect {
             Self::Wipe(node) => write!(formatter, "wipe {node}"),
             Self::SlowDisk(SlowDisk { node, sync }) => write!(formatter, "slow disk on {node} ({sync})"),
             Self::Restore(Restore { node, backup }) => write!(formatter, "restore {node} to {backup}"),
+            Self::Join(node) => write!(formatter, "{node} has yet to join"),
+            Self::Retire(node) => write!(formatter, "retire {node}"),
             Self::FullDisk(node) => write!(formatter, "full disk on {node}"),
             Self::Skew(Skew { node, by }) => write!(formatter, "skew {node} by {by}"),
         }
@@ -238,6 +252,8 @@ impl<'de> Visitor<'de> for FaultVisitor {
                 "slow_disk" => effects.push(Effect::SlowDisk(map.next_value()?)),
                 "full_disk" => effects.push(Effect::FullDisk(map.next_value()?)),
                 "skew" => effects.push(Effect::Skew(map.next_value()?)),
+                "join" => effects.push(Effect::Join(map.next_value()?)),
+                "retire" => effects.push(Effect::Retire(map.next_value()?)),
                 unknown => return Err(de::Error::unknown_field(unknown, KEYS)),
             }
         }

@@ -163,6 +163,11 @@ impl Validator<'_> {
             Effect::Restore(restore) => require(restore.backup < fault.at, fault, "`backup` must be earlier than `at`")
                 .and(on_disk(&restore.node)),
             Effect::SlowDisk(slow) => on_disk(&slow.node),
+            Effect::Join(_) => {
+                let cause = "a node is missing from the start until it joins: write {at: 0s, for: TIME, join: NODE}";
+                require(fault.at.0.is_zero() && fault.lasts.is_some() && fault.after_packets.is_none(), fault, cause)
+            }
+            Effect::Retire(_) => require(has_link, fault, "a node is drained to a neighbour, and this one has none"),
             Effect::Crash(_) | Effect::Kill(_) | Effect::Stop(_) | Effect::Wipe(_) | Effect::Skew(_) => Ok(()),
         }
     }

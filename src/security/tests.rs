@@ -128,7 +128,10 @@ async fn users_come_from_the_topology_and_from_activemqs_files_and_no_password_i
         assert_eq!(may(&log_in(&gate, user, password).await.unwrap(), Right::Read, "queue://a"), is_staff);
     }
     let audit = site.audit(&gate);
-    assert_eq!(audit.lines().map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap()).count(), 12);
+    assert_eq!(
+        audit.lines().filter(|line| serde_json::from_str::<serde_json::Value>(line).unwrap().is_object()).count(),
+        12
+    );
     assert!(audit.contains(r#""user":"app","from":"127.0.0.1:1","detail":"login failed: the password is wrong""#));
     assert!(!(audit + &format!("{:?}", gate.realm())).contains("s3cret"));
 }

@@ -1,0 +1,97 @@
+//! Retires nodes as the manual says: drain, stop, take out of the file, reload, forget.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use tokio::sync::oneshot;
+
+use super::nodes::Nodes;
+use crate::identity::NodeName;
+use crate::operations::{Answer, RejectionKind, Request, Ties};
+use crate::sim::history::StoreFate;
+use crate::sim::world::World;
+
+/// As `ferrymq drain` does it.
+const LOOK_INTERVAL: Duration = Duration::from_millis(500);
+const CLEAN_LOOKS: u32 = 3;
+
+/// None if the node was not running.
+type Asked = Option<oneshot::Receiver<Answer>>;
+
+#[derive(Default)]
+pub(super) struct Operator {
+    /// Each with the answers that its last look asked for.
+    retirements: BTreeMap<NodeName, (Stage, Vec<Asked>)>,
+    next_look: Duration,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    Draining {
+        clean_looks: u32,
+    },
+    /// The drain took too long, and is being cancelled.
+    Resuming,
+    Forgetting,
+    Gone,
+}
+
+impl Operator {
+    pub(super) fn has_removed(&self, node: &NodeName) -> bool {
+        matches!(self.retirements.get(node), Some((Stage::Forgetting | Stage::Gone, _)))
+    }
+
+    /// `wanted` are the nodes that should be retired now. One that no longer is comes back into service.
+    pub(super) fn attend(&mut self, wanted: &[&NodeName], nodes: &mut Nodes, world: &mut World) {
+        if world.now() < self.next_look {
+            return;
+        }
+        self.next_look = world.now() + LOOK_INTERVAL;
+        for &node in wanted {
+            self.retirements.entry(node.clone()).or_insert((Stage::Draining { clean_looks: 0 }, Vec::new()));
+        }
+        for (node, (stage, asked)) in std::mem::take(&mut self.retirements) {
+            let answers: Vec<_> = asked.into_iter().map(|answer| answer?.try_recv().ok()).collect();
+            let Some(next) = advance(stage, wanted.contains(&&node), &answers) else { continue };
+            if next == Stage::Forgetting && stage != next {
+                // The checkers take the store for kept, so whatever the drain has left in it counts as lost.
+                nodes.kill(world, &node, StoreFate::Kept);
+                world.machine(&node).replace_disk();
+            }
+            let members = nodes.members();
+            let asked = match next {
+                Stage::Draining { .. } => {
+                    nodes.ask(&node, Request::Drain(None));
+                    members.iter().map(|member| nodes.ask(member, Request::Ties(node.clone()))).collect()
+                }
+                Stage::Resuming => vec![nodes.ask(&node, Request::Resume)],
+                Stage::Forgetting => members.iter().map(|it| nodes.ask(it, Request::Forget(node.clone()))).collect(),
+                Stage::Gone => Vec::new(),
+            };
+            self.retirements.insert(node, (next, asked));
+        }
+    }
+}
+
+/// None once there is nothing more to do.
+fn advance(stage: Stage, wanted: bool, answers: &[Option<Answer>]) -> Option<Stage> {
+    let all = |holds: fn(&Answer) -> bool| {
+        !answers.is_empty() && answers.iter().all(|answer| answer.as_ref().is_some_and(holds))
+    };
+    let is_untied = |answer: &Answer| {
+        let ties = answer.clone().ok().and_then(|report| serde_json::from_value::<Ties>(report).ok());
+        ties.is_some_and(|ties| ties.remaining.is_empty())
+    };
+    let is_forgotten = |answer: &Answer| answer.as_ref().err().is_none_or(|it| it.kind == RejectionKind::NotFound);
+    match stage {
+        Stage::Draining { .. } if !wanted => Some(Stage::Resuming),
+        Stage::Draining { .. } if !all(is_untied) => Some(Stage::Draining { clean_looks: 0 }),
+        Stage::Draining { clean_looks } if clean_looks + 1 < CLEAN_LOOKS => {
+            Some(Stage::Draining { clean_looks: clean_looks + 1 })
+        }
+        Stage::Draining { .. } => Some(Stage::Forgetting),
+        Stage::Resuming => (!all(Result::is_ok)).then_some(stage),
+        Stage::Forgetting if answers.iter().flatten().any(is_forgotten) => Some(Stage::Gone),
+        Stage::Forgetting | Stage::Gone => wanted.then_some(stage),
+    }
+}
