@@ -236,6 +236,7 @@ fn closed_output_is_no_panic_and_loses_no_message() {
     run(mesh.command(&["check", "mesh.yaml"]).stdout(closed())).succeeded();
     let _up = Process::spawn(mesh.command(&["up", "mesh.yaml", "--threads", "2"]).stdout(closed()).stderr(closed()));
     wait_until("the node takes a message", || run(&mut client(&mesh, &["send", "queue://q", "x"])).code == Some(0));
-    run(client(&mesh, &["receive", "queue://q"]).stdout(closed())).failed(1, &["standard output"]);
+    run(client(&mesh, &["receive", "queue://q"]).stdout(closed()))
+        .failed(1, &["cannot write a message", "Broken pipe"]);
     assert_eq!(run(&mut client(&mesh, &["receive", "queue://q", "--count", "1"])).succeeded(), "x\n");
 }

@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use axum::body::{Body, to_bytes};
 use axum::extract::{Request, State};
 use axum::http::header::{self, HeaderMap, HeaderValue};
 use axum::http::{Method, StatusCode};
@@ -12,11 +13,14 @@ use axum::{Extension, Router};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
-use super::input::error;
+use super::input::{MAX_BODY_BYTES, error};
 use crate::security::{Denial, Gate, Login, Occasion, Peer};
 
 /// For probes, which have no password.
 const OPEN_ROUTES: [&str; 2] = ["/healthz", "/readyz"];
+
+/// Its body is a user's message, which is not for the audit trail.
+const SEND_ROUTE: &str = "/api/v1/messages";
 
 const CHALLENGE: &str = r#"Basic realm="FerryMQ", charset="UTF-8""#;
 
@@ -73,7 +77,14 @@ async fn admit(gate: &Gate, peer: &Peer, mut request: Request, next: Next) -> Re
     request.extensions_mut().insert(principal.clone());
     // Before, since a request whose connection breaks may still take effect.
     if changes {
-        gate.record(Occasion::Admin, user, peer, &asked);
+        let (parts, body) = request.into_parts();
+        let Ok(body) = to_bytes(body, MAX_BODY_BYTES).await else {
+            let cause = format_args!("the body is cut short, or longer than {MAX_BODY_BYTES} bytes");
+            return error(StatusCode::PAYLOAD_TOO_LARGE, cause);
+        };
+        let shown = String::from_utf8_lossy(if parts.uri.path() == SEND_ROUTE { &[] } else { &body });
+        gate.record(Occasion::Admin, user, peer, format!("{asked} {shown}").trim_end());
+        request = Request::from_parts(parts, Body::from(body));
     }
     let response = next.run(request).await;
     let status = response.status();

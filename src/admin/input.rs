@@ -16,6 +16,8 @@ use crate::operations::{Rejection, RejectionKind};
 use crate::security::Denial;
 use crate::selector::{Selector, Typing};
 
+pub(super) const MAX_BODY_BYTES: usize = 2 << 20;
+
 pub(super) struct Query<T>(pub(super) T);
 
 pub(super) struct Body<T>(pub(super) T);

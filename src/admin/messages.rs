@@ -99,6 +99,10 @@ impl Choice {
     fn errand(&self, verb: Verb, caller: &Principal) -> Result<Errand, Rejection> {
         let destination = input::destination(&self.destination)?;
         caller.require(if verb == Verb::Browse { Right::Read } else { Right::Admin }, &ruled(&destination))?;
+        // No access rule covers a temporary destination, and it holds somebody's replies.
+        if destination.kind().is_temporary() {
+            require_all(caller)?;
+        }
         let deed = match (verb, input::parse_some::<Destination>("to", self.to.as_deref())?) {
             (Verb::Move, Some(to)) if to == destination => {
                 return Err(input::invalid("to", "the messages are there already"));

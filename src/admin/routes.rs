@@ -7,14 +7,12 @@ use axum::http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, X
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodRouter, get, post};
 
-use super::input::error;
+use super::input::{MAX_BODY_BYTES, error};
 use super::messages::{self, Verb};
 use super::switchboard::Switchboard;
 use super::{API, actions, metrics, views};
 use crate::operations::{Listing, Rejection, RejectionKind, Request, Subject};
 use crate::status::Status;
-
-const MAX_BODY_BYTES: usize = 2 << 20;
 
 /// The console loads nothing from elsewhere, and runs no script that is not one of its files.
 const CONTENT_POLICY: &str = "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";

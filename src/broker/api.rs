@@ -186,6 +186,8 @@ pub(crate) enum DeliveryRef {
     Tag(ConsumerId, Tag),
     /// Without a consumer, it counts only if just one of the session's holds the message.
     Message(Option<ConsumerId>, MessageId),
+    /// For a protocol that cannot name the consumer: of those that hold the message, the first to have subscribed.
+    AnyHolder(MessageId),
     /// Names nothing that this session was given.
     Stale,
 }

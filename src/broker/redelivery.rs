@@ -94,6 +94,8 @@ impl Broker {
         }
         head.set_property(DEAD_LETTER_CAUSE, Value::String(cause.into()));
         head.set_property(DEAD_LETTER_NODE, Value::String(self.name.as_str().into()));
+        // A retry goes where this property says, so a producer's own must not stand.
+        head.properties.retain(|(name, _)| name != DEAD_LETTER_SUBSCRIPTION);
         if from.kind() == Kind::Subscription {
             head.set_property(DEAD_LETTER_SUBSCRIPTION, Value::String(from.to_string().into()));
         }

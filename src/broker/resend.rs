@@ -15,6 +15,10 @@ use crate::ledger::{self, Ledger, Table};
 use crate::message::{DUPLICATE_ID, Destination, Head, Resend, USER_ID};
 use crate::store::{Recovered, StoreError};
 
+/// A producer's sequences are remembered in blocks, a bit each. They come in any order: a client's transactions may
+/// overlap, and it replays them as it likes.
+const BLOCK: u64 = u64::BITS as u64;
+
 /// Part of a SHA-256, so that no client can make another's message look like a resend by accident.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) struct AuditKey([u8; 16]);
@@ -41,8 +45,14 @@ impl AuditKey {
         Self::of_bytes(&crate::encoding::tagged(2, &(&head.destination, original, &head.id, arrival)))
     }
 
+    /// Messages that were sent to different destinations are different, even if they meet in one queue.
     pub(super) fn of_message(destination: &Destination, head: &Head) -> Option<Self> {
-        Self::new(destination, head, sequence(head))
+        let key = Self::new(destination, head, sequence(head))?;
+        let original = head.extras.as_ref().and_then(|extras| extras.original_destination.as_ref());
+        match original.is_none() && *destination == head.destination {
+            true => Some(key),
+            false => Self::of_bytes(&crate::encoding::tagged(3, &(key, &head.destination, original))),
+        }
     }
 
     /// With its first message, as a transaction manager may use an id again.
@@ -59,7 +69,8 @@ fn sequence(head: &Head) -> u64 {
 struct Sighting {
     /// Orders the keys by their last use.
     serial: u64,
-    sequence: u64,
+    /// Which sequences of a block have been seen. None, for a key that stands for one message.
+    bits: u64,
     stored: bool,
 }
 
@@ -78,14 +89,15 @@ impl Window {
         Ok(Self { table, capacity: capacity as usize, sightings, by_age })
     }
 
-    /// Notes a sighting. Returns false if the key has been seen with this sequence, or a later one.
-    fn admit(&mut self, key: AuditKey, sequence: u64, store: bool, ledger: &mut Ledger) -> bool {
+    /// Notes a sighting. Returns false if the key has been seen with this bit.
+    fn admit(&mut self, key: AuditKey, bit: u64, store: bool, ledger: &mut Ledger) -> bool {
         let known = self.sightings.get(&key).copied();
-        if known.is_some_and(|known| sequence <= known.sequence) {
+        if known.is_some_and(|known| known.bits & bit == bit) {
             return false;
         }
         let serial = self.by_age.last_key_value().map_or(0, |(last, _)| last + 1);
-        let sighting = Sighting { serial, sequence, stored: store || known.is_some_and(|known| known.stored) };
+        let bits = bit | known.map_or(0, |known| known.bits);
+        let sighting = Sighting { serial, bits, stored: store || known.is_some_and(|known| known.stored) };
         known.map(|known| self.by_age.remove(&known.serial));
         self.by_age.insert(serial, key);
         self.sightings.insert(key, sighting);
@@ -104,7 +116,7 @@ impl Window {
 }
 
 pub(super) struct Resends {
-    /// For each producer and destination, its last sequence; and each duplicate id.
+    /// For each producer and destination, its blocks of sequences; and each duplicate id.
     accepted: Window,
     consumed: Window,
     delivering: BTreeSet<AuditKey>,
@@ -133,12 +145,13 @@ impl Resends {
 
     /// Whether a producer's message is new to this node. The entry goes in the same batch as the message.
     pub(super) fn accept(&mut self, head: &Head, ledger: &mut Ledger) -> bool {
-        let Some(key) = AuditKey::new(&head.destination, head, 0) else { return true };
-        let fresh = self.accepted.admit(key, sequence(head), head.persistent, ledger);
+        let sequence = sequence(head);
+        let Some(key) = AuditKey::new(&head.destination, head, sequence / BLOCK) else { return true };
+        let fresh = self.accepted.admit(key, 1 << (sequence % BLOCK), head.persistent, ledger);
         self.count(fresh)
     }
 
-    /// As [`Self::accept`]. A bridge keeps to no order, so each of its messages has an entry.
+    /// As [`Self::accept`]. Each of a bridge's messages has an entry of its own.
     pub(super) fn accept_bridged(&mut self, head: &Head, arrival: NonZeroU64, ledger: &mut Ledger) -> bool {
         let Some(key) = AuditKey::of_bridged(head, arrival) else { return true };
         let fresh = self.accepted.admit(key, 0, head.persistent, ledger);
@@ -184,6 +197,25 @@ mod tests {
         let sends = [("a", 1), ("b", 1), ("a", 2), ("a", 1), ("c", 1), ("a", 2), ("b", 1)];
         let fresh = sends.map(|(producer, sequence)| resends.accept(&head(producer, sequence), &mut ledger));
         assert_eq!(fresh, [true, true, true, false, true, false, true]);
+    }
+
+    #[test]
+    fn a_producers_messages_may_come_in_any_order() {
+        let (mut resends, mut ledger) =
+            (Resends::recover(9, &Recovered::default()).unwrap(), Ledger::new(SyncPolicy::Always));
+        let fresh = [3, 1, 67, 2, 1, 67, 3].map(|sequence| resends.accept(&head("a", sequence), &mut ledger));
+        assert_eq!(fresh, [true, true, true, true, false, false, false]);
+    }
+
+    #[test]
+    fn messages_that_were_sent_to_different_destinations_differ_where_they_meet() {
+        let key = |original: &str| {
+            let mut head = head("a", 1);
+            head.extras_mut().original_destination = Some(original.parse().unwrap());
+            AuditKey::of_message(&head.destination, &head)
+        };
+        assert_eq!(key("queue://east"), key("queue://east"));
+        assert_ne!(key("queue://east"), key("queue://west"));
     }
 
     #[test]

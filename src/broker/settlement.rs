@@ -33,6 +33,7 @@ impl Consumer {
 
 impl Session {
     fn find_delivery(&self, delivery: &DeliveryRef) -> Option<(ConsumerId, usize)> {
+        let holders = |id| self.consumers.iter().filter_map(move |(key, holder)| Some((*key, holder.index_of(id)?)));
         match delivery {
             DeliveryRef::Tag(consumer, tag) => {
                 let held = &self.consumers.get(consumer)?.held;
@@ -41,9 +42,10 @@ impl Session {
             }
             DeliveryRef::Message(Some(consumer), id) => Some((*consumer, self.consumers.get(consumer)?.index_of(id)?)),
             DeliveryRef::Message(None, id) => {
-                let mut holders = self.consumers.iter().filter_map(|(key, holder)| Some((*key, holder.index_of(id)?)));
+                let mut holders = holders(id);
                 holders.next().filter(|_| holders.next().is_none())
             }
+            DeliveryRef::AnyHolder(id) => holders(id).min(),
             DeliveryRef::Stale => None,
         }
     }

@@ -145,7 +145,9 @@ impl Broker {
         if let Some(deadline) = self.succession.drain.as_ref().and_then(|drain| drain.closing) {
             self.close_sessions(self.now.moment >= deadline);
         }
-        let wards = self.succession.leavers.iter().filter(|(_, heir)| *heir == self.name);
+        // A node that is leaving takes in nobody more: what it adopted now would leave with it.
+        let has_room = |leaver| !self.is_draining() || self.succession.adopted.contains(leaver);
+        let wards = self.succession.leavers.iter().filter(|(leaver, heir)| *heir == self.name && has_room(leaver));
         let wards: BTreeSet<_> = wards.map(|(leaver, _)| leaver.clone()).collect();
         for leaver in &wards ^ &self.succession.adopted {
             let holds = wards.contains(&leaver);

@@ -46,6 +46,16 @@ impl Engine {
             Request::Send(head, _) => Some(&head.destination),
             _ => None,
         };
+        let filled = match request {
+            Request::Errand(errand) if let Deed::Move(to) = &errand.deed => Some(to),
+            Request::Send(head, _) => Some(&head.destination),
+            _ => None,
+        };
+        if let Some(barred) = filled.filter(|name| !self.mesh.admits(asker, name)) {
+            let own = &self.name;
+            return Err(RejectionKind::Forbidden
+                .because(format_args!("no link lets {barred} go from {asker} to {own}; ask {own} itself")));
+        }
         if self.mesh.serves(asker, touched) {
             return Ok(());
         }

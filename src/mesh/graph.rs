@@ -82,6 +82,14 @@ impl Graph {
         self.search(|edge| edge.carries_messages)
     }
 
+    /// Whether a destination's messages can go from `node` to the origin.
+    pub(super) fn admits(&self, node: &NodeName, name: &Destination) -> bool {
+        let passes = |filter: &Filter| filter.allows(name);
+        let usable = |edge: &Edge| edge.carries_messages && edge.filters.iter().all(|&at| passes(&self.filters[at]));
+        let start = self.nodes.binary_search_by(|(other, _)| other.cmp(node));
+        start.is_ok_and(|start| self.search_from(start, usable).contains_key(&self.nodes[self.origin].0))
+    }
+
     /// The origin's neighbours that its first one can reach only through the origin.
     pub(super) fn cut_off_without_origin(&self) -> Vec<&NodeName> {
         let neighbours = || self.edges.get(self.origin).into_iter().flatten().map(|edge| edge.to);

@@ -54,6 +54,11 @@ impl Mesh {
         }
     }
 
+    /// The other way: a node that could not send messages here must not put them here by asking.
+    pub(crate) fn admits(&mut self, node: &NodeName, name: &Destination) -> bool {
+        self.atlas.live().admits(node, name)
+    }
+
     /// Adds the consumers on other nodes, and the transfers in doubt.
     pub(crate) fn complete(
         &mut self,

@@ -149,6 +149,10 @@ impl<D: Dialect> Connection<D> {
                 Ok(None) => break,
                 Err(fault) => self.fail(fault, now),
             }
+            // Few bytes may stand for many commands' worth, since a compressed message is inflated.
+            if self.untaken >= COMMAND_WINDOW && !self.input_ended {
+                break;
+            }
         }
         if self.inbox.bytes.len() < length {
             self.grant.release();

@@ -12,7 +12,11 @@ use crate::store::{self, Repair, StoreError, transfer, walk};
 use crate::topology::StoreSettings;
 
 pub(super) fn verify(subject: &Subject) -> Result<(), Failure> {
-    let Contents { mut store, recovered, .. } = subject.open_to_read()?;
+    let Contents { mut store, recovered, space } = subject.open_to_read()?;
+    if let Some(offset) = space.and_then(|space| space.checkpoint_damage) {
+        let repair = subject.command("repair");
+        return Err(Failure::failed(format_args!("the checkpoint is damaged at offset {offset}: run {repair}")));
+    }
     transfer::check_whole(&recovered)?;
     walk(&mut *store, &recovered, &progress_bar("verifying"), |_, _| Ok::<(), StoreError>(()))?;
     if let Some(stray) = Catalogue::of(&recovered)?.strays.first() {

@@ -120,6 +120,16 @@ fn a_node_cannot_get_at_messages_that_a_filter_keeps_from_it() {
 }
 
 #[test]
+fn a_node_cannot_fill_a_queue_that_a_filter_keeps_it_from() {
+    let mut rig = Rig::pair("");
+    rig.reload(|text| text.replace("between: [a, b]", "between: [a, b], exclude: 'queue://orders'"));
+    rig.send(B, message("queue://open", 0));
+    let request = Request::Errand(errand("queue://open", Deed::Move(ORDERS.parse().unwrap())));
+    assert_eq!(rig.request::<ErrandReport>(A, B, request).unwrap_err().kind, RejectionKind::Forbidden);
+    assert_eq!(shown(&rig.run(B, errand("queue://open", Deed::Show))), [0]);
+}
+
+#[test]
 fn a_request_is_answered_even_if_its_node_falls_silent() {
     let mut rig = Rig::pair("");
     let number = rig.lodge(A, B, Request::Summary);

@@ -131,6 +131,7 @@ impl Subscriptions {
         let by_message = || {
             let consumer = match frame.header("subscription") {
                 Some(id) => Some(*self.by_id.get(id)?),
+                None if version == Version::V1_0 => return Some(DeliveryRef::AnyHolder(MessageId::parse(name)?)),
                 None => None,
             };
             Some(DeliveryRef::Message(consumer, MessageId::parse(name)?))

@@ -35,7 +35,7 @@ async fn a_1_0_client_needs_no_subscription_id() {
     let heard = wire.expect("MESSAGE").await;
     assert_eq!(["message-id", "subscription", "ack"].map(|name| heard.get(name)), [Some("ID:test:7"), None, None]);
     let named = settle(&mut wire, &mut broker, "ACK\nmessage-id:ID:test:7").await.delivery;
-    assert!(matches!(named, DeliveryRef::Message(None, id) if id == sample(b"").head.id));
+    assert!(matches!(named, DeliveryRef::AnyHolder(id) if id == sample(b"").head.id));
     wire.write("UNSUBSCRIBE\ndestination:/queue/b\n\n\0").await;
     assert!(matches!(broker.next().await.action, Action::Unsubscribe(ConsumerId(2))));
 }

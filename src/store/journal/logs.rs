@@ -151,6 +151,11 @@ impl Logs {
         let id = self.last_id.0.checked_add(1).map(JournalId);
         let id = id.ok_or_else(|| StoreError::Fatal("the store has used up its numbers for journals".into()))?;
         let (descriptor, home) = (Descriptor::new(id, name, options), self.main.folder());
+        let folder = descriptor.folder(home);
+        if let Some(owner) = self.sides.values().find(|side| side.log.folder().path() == folder.path()) {
+            let owner = &owner.descriptor.name;
+            return Err(folder.fatal("", format_args!("holds the journal {owner:?}: give {name:?} another `path`")));
+        }
         let side =
             self.reserve.spend(Need::Messages, 0, || Side::create(descriptor.clone(), home, options.segment_size))?;
         self.append(MAIN, &mut Batch::side(&descriptor), Need::Messages)?;

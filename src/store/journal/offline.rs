@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::chain::Chain;
+use super::checkpoint::Checkpoint;
 use super::folder::{CHECKPOINT, Folder, RESERVE};
 use super::reader::Reader;
 use super::recovery::{self, Examined};
@@ -31,6 +32,8 @@ pub(crate) struct Space {
     pub(crate) journals: Vec<JournalSpace>,
     pub(crate) checkpoint_bytes: u64,
     pub(crate) reserve_bytes: u64,
+    /// The offset of the first damage in a checkpoint that the journal could do without.
+    pub(crate) checkpoint_damage: Option<u64>,
 }
 
 #[derive(Clone)]
@@ -70,7 +73,8 @@ fn size_of_file(folder: &Folder, name: &str) -> Result<u64, StoreError> {
 fn measure(Examined { main, replay }: &Examined) -> Result<Space, StoreError> {
     let sides = replay.sides.values().map(|side| (Some(side.descriptor.name.clone()), &side.chain));
     let checkpoint_bytes = size_of_file(&main.folder, CHECKPOINT)?;
-    let mut space = Space { journals: Vec::new(), checkpoint_bytes, reserve_bytes: 0 };
+    let checkpoint_damage = if main.folder.has(CHECKPOINT)? { Checkpoint::load(&main.folder)?.damage } else { None };
+    let mut space = Space { journals: Vec::new(), checkpoint_bytes, reserve_bytes: 0, checkpoint_damage };
     for (name, Chain { folder, segments, .. }) in [(None, main)].into_iter().chain(sides) {
         let live = |&number: &u32| replay.state.index.live.of(folder.journal().segment(number));
         let (bytes, live_bytes) = (segments.values().sum(), segments.keys().map(live).sum());

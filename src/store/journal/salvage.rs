@@ -233,6 +233,8 @@ impl<'a> Salvage<'a> {
         let segments: Segments = home.segments()?.split_off(&start.map_or(0, |start| start.segment.number));
         let head = segments.iter().rfind(|(_, size)| **size > 0).map(|(&number, _)| number);
         let mut expected = start.map(|start| start.segment.number);
+        // Positions are used again, so an old `Remove` may name the place of a later message in a side journal.
+        let mut unmentioned = if start.is_none() { self.entries() } else { BTreeMap::new() };
         for (&number, &size) in &segments {
             self.note_if_missing(expected.filter(|&expected| expected != number));
             let segment = MAIN.segment(number);
@@ -242,7 +244,16 @@ impl<'a> Salvage<'a> {
                 Record::Put(..) | Record::Delete(_) if known_until.is_some_and(|until| extent.address < until) => {
                     Ok(())
                 }
-                record => self.state.replay(&record, extent, &mut self.reader),
+                record => {
+                    if let Record::AddElsewhere(placing, at) = &record {
+                        for (place, _) in placing.places() {
+                            if unmentioned.get(&place).is_some_and(|entry| entry.extent == *at) {
+                                unmentioned.remove(&place);
+                            }
+                        }
+                    }
+                    self.state.replay(&record, extent, &mut self.reader)
+                }
             };
             let (damage, sealed) = match size < from.offset {
                 true => (Some(home.open(&segment_name(number))?.damaged(size, "the file is truncated")), false),
@@ -255,7 +266,18 @@ impl<'a> Salvage<'a> {
             expected = number.checked_add(1).filter(|_| sealed && start.is_some());
         }
         self.note_if_missing(expected);
+        for (place, entry) in unmentioned {
+            if self.state.index.get(place, &mut self.reader)?.is_none_or(|it| it.extent.segment().journal != MAIN) {
+                self.state.index.insert(place, entry, &mut self.reader)?;
+            }
+        }
         Ok(())
+    }
+
+    fn entries(&self) -> BTreeMap<Place, Entry> {
+        let slots =
+            self.state.index.chunks().iter().flat_map(|(key, it)| it.resident().iter().map(move |it| (key, it)));
+        slots.map(|(key, &(position, entry))| (Place { position, ..*key }, entry)).collect()
     }
 
     fn note_if_missing(&mut self, number: Option<u32>) {

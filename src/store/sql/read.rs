@@ -90,7 +90,12 @@ fn load(
     let bodies: BTreeMap<i64, Result<Message, Box<dyn std::error::Error>>> =
         joined.into_iter().map(|(id, data)| (id, decode(data))).collect();
     for &Entry { position, history, body } in entries {
-        let damaged = |cause| Fault::damaged(format_args!("id {body} of {prefix}bodies cannot be read: {cause}"));
+        let damaged = |cause| {
+            Fault::damaged(format_args!(
+                "id {body} of {prefix}bodies cannot be read: {cause}; to give that message up, stop the node and run \
+                 `DELETE FROM {prefix}places WHERE body = {body}; DELETE FROM {prefix}bodies WHERE id = {body}`"
+            ))
+        };
         loaded.push(Loaded { position, history, message: bodies[&body].as_ref().map_err(damaged)?.clone() });
     }
     Ok(())
