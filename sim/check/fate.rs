@@ -117,9 +117,10 @@ fn of_queue_message(
     let Some(session) = claimant(ledger, journey).filter(|_| memory::crowded_node(ledger, ledger.end).is_none()) else {
         return Fate::Waiting;
     };
-    // Behind what nobody takes, it may have had to wait to be taken in, or to cross.
+    // Behind what nobody takes, it may have had to wait to be taken in, to be fired, or to cross.
     let is_full = |node| memory::is_full(ledger, node, &journey.destination);
-    let was_taken_in = journey.confirmed.is_some() || journey.first_seen().is_some_and(|seen| seen < ledger.end);
+    let was_taken_in = (journey.confirmed.is_some() && journey.producer.schedule.is_none())
+        || journey.first_seen().is_some_and(|seen| seen < ledger.end);
     if (!was_taken_in && is_full(journey.origin)) || (place != session.node && is_full(session.node)) {
         return Fate::Waiting;
     }

@@ -6,7 +6,7 @@ use super::copies::keeps_pace;
 use super::weather::Weather;
 use super::{Rule, Violation, memory};
 use crate::sim::history::Clock;
-use crate::sim::ledger::{Ledger, overlap};
+use crate::sim::ledger::{Journey, Ledger, overlap};
 
 /// How long a destination may stand still, beyond the network's own delay.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -25,7 +25,11 @@ pub(super) fn check(ledger: &Ledger<'_>, weather: &Weather<'_>, violations: &mut
         let mut moved: Vec<_> = journeys.iter().flat_map(|journey| &journey.deliveries).map(|it| it.at).collect();
         moved.sort_unstable();
         let is_picky = sessions.iter().any(|session| session.consumer.is_some_and(|it| it.selector.is_some()));
-        for journey in journeys.into_iter().filter(|journey| !journey.is_dead()) {
+        // A repeating job waits, unseen, for room that what nobody selects may have taken.
+        let policy = ledger.plan.topology.policies.of(destination);
+        let may_fill = is_picky && policy.memory_limit.or(policy.store_limit).is_some();
+        let is_watched = |it: &&Journey<'_>| !(it.is_dead() || (may_fill && it.producer.schedule.is_some()));
+        for journey in journeys.into_iter().filter(is_watched) {
             // A send may have to wait for another of its destinations, or behind what nobody selects.
             let may_wait = is_picky || journey.sender.is_some() || ledger.copies_of(journey.key.message).count() > 1;
             let admitted = if may_wait { journey.confirmed } else { journey.committed };
