@@ -56,6 +56,8 @@ def test_the_command_line_logs_in_against_a_hash_and_the_audit_log_tells_of_it(t
         entries = [json.loads(line) for line in audit.read_text().splitlines()]
         assert [(entry["event"], entry["user"]) for entry in entries] == [("refusal", "op"), ("login", "op")] * 2
         assert not any(secret in audit.read_text() + mesh.log("a") for secret in ("s3cret", "argon2"))
+        ferrymq("purge", "queue://purged", "--yes", *admin, *op)
+        wait_until(lambda: "queue://purged" in audit.read_text(), 30, "the destination in the audit log")
 
 
 def test_changed_files_reach_open_connections_and_the_sender_is_named_across_the_mesh(tmp_path):

@@ -42,6 +42,18 @@ def test_a_1_0_client_subscribes_without_an_id_and_acks_by_message_id(node, name
         assert texts(client.take(1)) == ["left"]
 
 
+def test_a_1_0_client_acks_a_message_once_for_each_subscription_that_holds_it(node, name):
+    with Client(node.stomp) as client, Wire(node.stomp).connect(version=None) as old:
+        for destination in (f"{name}.x", f"{name}.*"):
+            old.call("SUBSCRIBE", f"destination:/topic/{destination}", "ack:client", "activemq.prefetchSize:1")
+        client.send_all(f"/topic/{name}.x", ["first", "second"])
+        for body in (b"first", b"second"):
+            copies = [old.expect("MESSAGE"), old.expect("MESSAGE")]
+            assert [copy.body for copy in copies] == [body, body]
+            for copy in copies:
+                old.write(frame("ACK", f"message-id:{copy.headers['message-id']}"))
+
+
 def test_the_broker_sends_heart_beats_when_asked(node):
     with Wire(node.stomp).connect("heart-beat:0,500") as wire:
         promised = int(wire.connected.headers["heart-beat"].split(",")[0])
