@@ -147,7 +147,8 @@ impl Resends {
     pub(super) fn accept(&mut self, head: &Head, ledger: &mut Ledger) -> bool {
         let sequence = sequence(head);
         let Some(key) = AuditKey::new(&head.destination, head, sequence / BLOCK) else { return true };
-        let fresh = self.accepted.admit(key, 1 << (sequence % BLOCK), head.persistent, ledger);
+        let bit = u64::from(head.resend == Resend::ById) << (sequence % BLOCK);
+        let fresh = self.accepted.admit(key, bit, head.persistent, ledger);
         self.count(fresh)
     }
 
