@@ -109,6 +109,22 @@ fn a_subscription_gets_each_message_once_while_it_changes_homes() {
 }
 
 #[test]
+fn a_node_that_is_leaving_adopts_no_subscription() {
+    let mut rig = triangle();
+    rig.read(C, durable(NEWS));
+    rig.send_all(A, 0..5, |number| message(NEWS, number));
+    rig.pass(SECOND);
+    rig.lodge(B, B, Request::Drain(Some(name(A))));
+    rig.lodge(C, C, Request::Drain(Some(name(B))));
+    rig.pass(12 * SECOND);
+    assert!(!remaining(&mut rig, C).is_empty(), "c must wait for an heir that stays");
+    retire(&mut rig, B);
+    rig.order(C, Request::Resume);
+    rig.send(A, message(NEWS, 5));
+    assert_eq!(rig.read(C, durable(NEWS)), range(0..6));
+}
+
+#[test]
 fn a_draining_node_lets_a_consumer_finish_and_says_what_keeps_it() {
     let mut rig = Rig::chain("");
     rig.send_all(B, 0..3, |number| message(ORDERS, number));

@@ -3,6 +3,7 @@
 use super::damage::Specimen;
 use super::*;
 use crate::store::Place;
+use crate::topology::Compression;
 
 fn run(disk: &SimulatedDisk, options: &JournalOptions) -> Result<Option<Repair>, StoreError> {
     offline::repair(Arc::new(disk.clone()), FOLDER.as_ref(), options, &NodeName::new("a"), &())
@@ -78,6 +79,26 @@ fn the_messages_of_a_lost_page_are_found_again_and_flagged() {
     assert!(run(&rig.disk, &rig.options).unwrap().unwrap().lost.is_empty());
     rig.model.messages.values_mut().for_each(|(_, history)| history.deliveries = 1);
     assert!(load(&rig.disk, &rig.options).unwrap().1 == rig.model);
+}
+
+#[test]
+fn a_side_journals_message_outlives_an_old_removal_of_its_place() {
+    let mut rig = Rig::with(JournalOptions { compression: Compression::None, ..elaborate(4096) });
+    rig.write(&[add(1, 0, 50), add(1, 1, 50)]);
+    rig.write(&[remove(1, 1)]);
+    rig.write(&[add(1, 3, 5000)]);
+    rig.write(&[add(1, 1, 60)]);
+    rig.write(&[add(1, 6, 5000)]);
+    rig.write(&[add(1, 9, 5000)]);
+    rig.disk.kill();
+    let mut damaged = files(&rig.disk);
+    let middle = [segment_name(2), segment_name(3)];
+    damaged.retain(|name, _| name != CHECKPOINT && !middle.contains(name));
+
+    let disk = disk_with(&damaged);
+    assert!(run(&disk, &rig.options).unwrap().unwrap().gaps);
+    let found = load(&disk, &rig.options).unwrap().1;
+    assert!(found.messages.get(&at(1, 1)) == rig.model.messages.get(&at(1, 1)));
 }
 
 #[test]

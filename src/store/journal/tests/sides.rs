@@ -70,6 +70,19 @@ fn a_journal_is_looked_for_where_the_topology_says() {
 }
 
 #[test]
+fn a_renamed_journal_cannot_take_the_folder_that_it_had() {
+    let named = |name: &str| JournalChoice::Named { name: name.into(), path: Some("/fast".into()) };
+    let mut options = several();
+    options.journals[0].choice = named("one");
+    let mut rig = Rig::with(options);
+    rig.write(&[add(1, 1, 50)]);
+    rig.options.journals[0].choice = named("two");
+    rig.restart();
+    let refusal = fatal(rig.journal.write(&[add(1, 4, 50)], true));
+    assert!(refusal.ends_with(r#"holds the journal "one": give "two" another `path`"#), "{refusal}");
+}
+
+#[test]
 fn a_new_store_does_not_take_over_the_journal_of_another() {
     let mut rig = Rig::with(several());
     rig.write(&[add(1, 1, 50)]);
