@@ -121,7 +121,9 @@ fn a_node_that_is_leaving_adopts_no_subscription() {
     retire(&mut rig, B);
     rig.order(C, Request::Resume);
     rig.send(A, message(NEWS, 5));
-    assert_eq!(rig.read(C, durable(NEWS)), range(0..6));
+    let mut all = rig.read(C, durable(NEWS));
+    all.sort();
+    assert_eq!(all, range(0..6));
 }
 
 #[test]

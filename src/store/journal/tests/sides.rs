@@ -77,8 +77,8 @@ fn a_renamed_journal_cannot_take_the_folder_that_it_had() {
     let mut rig = Rig::with(options);
     rig.write(&[add(1, 1, 50)]);
     rig.options.journals[0].choice = named("two");
-    rig.restart();
-    let refusal = fatal(rig.journal.write(&[add(1, 4, 50)], true));
+    rig.disk.kill();
+    let refusal = fatal(open(&rig.disk, &rig.options));
     assert!(refusal.ends_with(r#"holds the journal "one": give "two" another `path`"#), "{refusal}");
 }
 
