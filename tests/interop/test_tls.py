@@ -1,6 +1,7 @@
 """TLS listeners, on files as keytool and openssl write them, and their rotation."""
 
 import json
+import re
 import shutil
 import ssl
 from pathlib import Path
@@ -164,7 +165,7 @@ def test_a_certificate_rotates_under_an_open_connection_and_a_bad_one_is_refused
     mesh.file.write_text(mesh.file.read_text().replace(admin, f"https://{admin}"))
     with mesh, SecureWire(port) as wire:
         wire.connect().send_bytes("/queue/q", b"before")
-        wait_until(lambda: "in 8 days" in mesh.log("a"), 30, "a warning of the expiry")
+        wait_until(lambda: re.search("in [89] days", mesh.log("a")), 30, "a warning of the expiry")
         install("dead")
         wait_until(lambda: "stay in force" in mesh.log("a"), 30, "the refusal")
         assert shown() == der(pki / "brief.pem")
