@@ -1,15 +1,18 @@
 //! FerryMQ, a federation mesh of message brokers.
 //!
-//! [`embedded`] runs a node within your program. The other modules are the entry points of the two programs.
+//! [`embedded`] runs a node within your program.
 
 mod admin;
 mod broker;
+// This, `fuzz` and `sim` are public only as the entry points of the project's own programs.
+#[doc(hidden)]
 pub mod cli;
 pub mod embedded;
 mod encoding;
 mod engine;
 mod env;
 #[cfg(any(test, feature = "fuzz"))]
+#[doc(hidden)]
 pub mod fuzz;
 mod identity;
 mod import;
@@ -35,4 +38,5 @@ mod yaml;
 // Inside the library, so that the seam which it plugs into need not be public.
 #[cfg(feature = "sim")]
 #[path = "../sim/mod.rs"]
+#[doc(hidden)]
 pub mod sim;

@@ -15,8 +15,7 @@ use hyper_util::service::TowerToHyperService;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use crate::env::Stream;
-use crate::protocol::Port;
+use crate::env::{Listener, Stream};
 use crate::security::Gate;
 use crate::topology::ClientAuth;
 
@@ -31,7 +30,7 @@ const MAX_BUFFER_BYTES: usize = 64 << 10;
 /// Accepting fails while the process has no file descriptor left, and trying again at once would spin.
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
-pub(super) async fn accept(Port { mut listener, tls, .. }: Port, routes: Router, gate: Arc<Gate>) {
+pub(super) async fn accept(mut listener: Box<dyn Listener>, tls: Option<ClientAuth>, routes: Router, gate: Arc<Gate>) {
     let mut connections = JoinSet::new();
     let mut failing = false;
     loop {

@@ -32,8 +32,7 @@ impl Server {
     fn guarded(security: &str, status: Option<Status>, delay: Duration) -> Self {
         let (sender, listener) = mpsc::unbounded_channel();
         let (calls, mut engine) = mpsc::channel::<Call>(1);
-        let port = Port { listener: Box::new(listener), tls: None, websocket: None };
-        tokio::spawn(serve(port, gate(&Real::new(), security), Switchboard(calls)));
+        tokio::spawn(serve(Box::new(listener), None, gate(&Real::new(), security), Switchboard(calls)));
         tokio::spawn(async move {
             while let Some(((.., reply), status)) = engine.recv().await.zip(status.as_ref()) {
                 tokio::time::sleep(delay).await;

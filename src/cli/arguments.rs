@@ -2,17 +2,16 @@
 
 use std::path::PathBuf;
 
-use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
+use clap::{Parser, Subcommand};
 
 use super::bridge::BridgeArguments;
+use super::flags::Serving;
 use super::operate::Operation;
 use super::receive::ReceiveArguments;
 use super::secrets::CertsArguments;
 use super::send::SendArguments;
 use super::setup::{ImportArguments, InitArguments};
 use super::store::StoreCommand;
-
-pub(super) const DEFAULT_URL: &str = "tcp://127.0.0.1:61616";
 
 /// A federation mesh of message brokers
 #[derive(Parser)]
@@ -74,37 +73,4 @@ pub(super) enum Command {
     Schema,
     /// Print a script with which a shell completes these commands
     Completions { shell: clap_complete::Shell },
-}
-
-#[derive(Args)]
-pub(super) struct Serving {
-    /// What to log on standard error [default: $FERRYMQ_LOG, or info]
-    #[arg(long, value_name = "LEVEL", ignore_case = true)]
-    pub(super) log_level: Option<LogLevel>,
-    /// How to write the log [default: $FERRYMQ_LOG_FORMAT, or text]
-    #[arg(long, value_name = "FORMAT", ignore_case = true)]
-    pub(super) log_format: Option<LogFormat>,
-    /// Threads for connections and the broker [default: half the cores, from 1 to 4]
-    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=256))]
-    pub(super) threads: Option<u16>,
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub(super) enum LogFormat {
-    Text,
-    Json,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-pub(super) enum LogLevel {
-    Off,
-    Error,
-    Warn,
-    Info,
-    Debug,
-    Trace,
-}
-
-pub(super) fn count(text: &str) -> Result<u64, &'static str> {
-    text.parse().ok().filter(|&count| count > 0).ok_or("expected a whole number, at least 1")
 }

@@ -17,7 +17,7 @@ use tracing_subscriber::prelude::*;
 use tracing_subscriber::registry::LookupSpan;
 
 use super::Failure;
-use super::arguments::{LogFormat, LogLevel, Serving};
+use super::flags::{LogFormat, LogLevel, Serving};
 use super::output::joined;
 
 pub(super) fn start(serving: &Serving) -> Result<(), Failure> {

@@ -5,6 +5,7 @@ mod bodies;
 mod bridge;
 mod check;
 mod connect;
+mod flags;
 mod identity;
 mod logging;
 mod operate;
@@ -24,7 +25,7 @@ mod up;
 use std::fmt::Display;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 use self::arguments::{Arguments, Command};
 use crate::identity::NodeName;
@@ -49,7 +50,7 @@ pub fn main() -> ExitCode {
         Command::Import(arguments) => setup::import(arguments),
         Command::Bridge(arguments) => bridge::bridge(*arguments),
         Command::Schema => setup::print_schema(),
-        Command::Completions { shell } => setup::completions(shell),
+        Command::Completions { shell } => setup::completions(shell, Arguments::command()),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

@@ -6,7 +6,7 @@ use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::watch;
 
-use super::arguments::Serving;
+use super::flags::Serving;
 use super::{Failure, logging, output};
 use crate::env::pace;
 use crate::security::SACRIFICIAL_THREAD;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use clap::Args;
 
-use super::arguments::{DEFAULT_URL, count};
+use super::flags::{DEFAULT_URL, count};
 use super::identity::Identity;
 use super::printer::{Form, Printer};
 use super::process::{self, Stop};

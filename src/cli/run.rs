@@ -8,7 +8,7 @@ use tokio::signal::unix::{Signal, SignalKind};
 use tokio::task::JoinSet;
 use tracing::Instrument;
 
-use super::arguments::Serving;
+use super::flags::Serving;
 use super::process::{self, Stop};
 use super::{Failure, find_node};
 use crate::admin::Switchboard;
@@ -16,7 +16,6 @@ use crate::env::real::Real;
 use crate::identity::NodeName;
 use crate::node::{Node, NodeConfig, Source};
 use crate::operations::Request;
-use crate::security::Credentials;
 use crate::topology::Topology;
 
 /// Less than the 30 seconds after which service managers commonly kill.
@@ -67,15 +66,7 @@ async fn start(
         .map(Path::to_owned)
         .map(|file| -> Source { Arc::new(move || Topology::load(&file).map_err(|error| error.to_string())) });
     for name in names {
-        let linked = topology.is_linked(name);
-        let credentials = linked.then(|| Credentials::load(topology, name)).transpose()?;
-        let config = NodeConfig {
-            topology: topology.clone(),
-            name: name.clone(),
-            credentials,
-            tap: None,
-            source: source.clone(),
-        };
+        let config = NodeConfig::load(topology.clone(), name.clone(), source.clone())?;
         // Before the start, which may take long: a signal meanwhile must not end the process, or be missed.
         let hang_ups = process::listen(SignalKind::hangup())?;
         let span = tracing::error_span!("node", %name);

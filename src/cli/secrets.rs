@@ -81,9 +81,7 @@ pub(super) fn passwd() -> Result<(), Failure> {
     if !(1..=MAX_PASSWORD_BYTES).contains(&password.expose().len()) {
         return Err(Failure::usage(format_args!("a password has 1 to {MAX_PASSWORD_BYTES} bytes")));
     }
-    let mut report = Report::default();
-    report.line(password::hash(&password, Real::new().random()));
-    output::print(&report)
+    output::say(password::hash(&password, Real::new().random()))
 }
 
 fn ask_twice() -> Result<Secret, Failure> {

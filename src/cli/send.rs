@@ -12,8 +12,8 @@ use indicatif::ProgressBar;
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
-use super::arguments::{DEFAULT_URL, count};
 use super::bodies::{self, Cut, Draft};
+use super::flags::{DEFAULT_URL, count};
 use super::identity::Identity;
 use super::progress::{progress_bar, progress_counter};
 use super::record::{BODY_KIND, Header, parse_header};

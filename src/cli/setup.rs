@@ -5,11 +5,10 @@ use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use clap::{Args, CommandFactory, value_parser};
+use clap::{Args, Command, value_parser};
 use clap_complete::Shell;
 
 use super::Failure;
-use super::arguments::Arguments;
 use super::output::{self, Report, counted, shell_word};
 use crate::import::{self, Imported};
 use crate::topology::{schema, starter};
@@ -85,10 +84,10 @@ pub(super) fn print_schema() -> Result<(), Failure> {
     output::print_bytes(format!("{:#}\n", schema()).as_bytes())
 }
 
-pub(super) fn completions(shell: Shell) -> Result<(), Failure> {
+pub(super) fn completions(shell: Shell, mut commands: Command) -> Result<(), Failure> {
     // Into memory, since it panics if a write fails.
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut Arguments::command(), "ferrymq", &mut script);
+    clap_complete::generate(shell, &mut commands, "ferrymq", &mut script);
     output::print_bytes(&script)
 }
 

@@ -5,7 +5,7 @@ use std::net::{ToSocketAddrs, UdpSocket};
 use std::path::Path;
 use std::sync::Arc;
 
-use super::arguments::Serving;
+use super::flags::Serving;
 use super::output::{self, Report, counted, joined, shell_word};
 use super::{Failure, run};
 use crate::identity::NodeName;

@@ -44,7 +44,6 @@ pub use self::producer::Producer;
 use self::session::Sessions;
 use crate::env::real::Real;
 use crate::node::{self, NodeConfig, NodeError};
-use crate::security::Credentials;
 
 /// Why a call failed. The text names the cause.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -86,11 +85,9 @@ impl Node {
     /// Opens the store and the configured ports. While another node has the store open, this waits as its standby.
     pub async fn start(config: Config) -> Result<Self, Error> {
         let Config { topology, name } = config;
-        let credentials = topology.is_linked(&name).then(|| Credentials::load(&topology, &name));
-        let credentials = credentials.transpose().map_err(Error::failed)?;
         let (env, message_size) = (Real::new(), topology.nodes[&name].limits.message_size);
         let span = tracing::error_span!("node", %name);
-        let config = NodeConfig { topology: Arc::new(topology), name, credentials, tap: None, source: None };
+        let config = NodeConfig::load(Arc::new(topology), name, None).map_err(Error::failed)?;
         let node = node::Node::start(env.clone(), config).instrument(span.clone()).await.map_err(Error::failed)?;
 
         let sessions = Sessions::new(env, node.clients(), message_size);

@@ -129,6 +129,16 @@ impl Entry {
 }
 
 impl Map {
+    /// Of two that differ, the first stays.
+    pub(super) fn merge(&mut self, what: &str, key: &str, entry: Entry) {
+        match (self.get(key).filter(|first| **first != entry).and_then(|first| first.origin.as_ref()), &entry.origin) {
+            (Some(first), Some(origin)) => {
+                origin.left_out(format_args!("{what} `{key}`: the mesh has one, and it is that of {first}"));
+            }
+            _ => self.set(key, entry),
+        }
+    }
+
     pub(super) fn get(&self, key: &str) -> Option<&Entry> {
         self.0.iter().find(|(known, _)| known == key).map(|(_, entry)| entry)
     }

@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use super::draft::{Entry, Map};
-use super::logins::{Security, add};
 use super::notes::{Origin, Weight};
 use super::spring::Properties;
 use super::xml::{Attribute, Element};
@@ -13,7 +12,15 @@ use crate::yaml;
 /// A word, a quoted text or a sign, with its line.
 type Token = (String, u32);
 
-pub(super) fn read(plugin: &Element, properties: &Properties, security: &mut Security) {
+/// What one broker's login modules come to.
+#[derive(Default)]
+pub(super) struct Sources {
+    /// The keys of `logins`.
+    pub(super) logins: Map,
+    pub(super) has_guest: bool,
+}
+
+pub(super) fn read(plugin: &Element, properties: &Properties, sources: &mut Sources) {
     let named = properties.get("java.security.auth.login.config");
     let path = properties.path(named.unwrap_or("login.config"));
     let mut domains = vec![plugin.text("configuration").unwrap_or("activemq-domain")];
@@ -34,7 +41,7 @@ pub(super) fn read(plugin: &Element, properties: &Properties, security: &mut Sec
         let body = tokens[start + 2..].split(|(token, _)| token == "}").next().unwrap_or_default();
         for words in body.split(|(token, _)| token == ";") {
             if let Some(module) = module(words, |line| plugin.origin.elsewhere(&file, line), properties) {
-                carry_over(&module, path.parent().unwrap_or(Path::new("")), security);
+                carry_over(&module, path.parent().unwrap_or(Path::new("")), sources);
             }
         }
     }
@@ -81,7 +88,7 @@ fn module(words: &[Token], origin: impl Fn(u32) -> Origin, properties: &Properti
     Some(module)
 }
 
-fn carry_over(module: &Element, folder: &Path, security: &mut Security) {
+fn carry_over(module: &Element, folder: &Path, sources: &mut Sources) {
     let folder = module.text("baseDir").map_or_else(|| folder.to_owned(), PathBuf::from);
     let file = |option: &str, default| {
         let name = module.text(&format!("org.apache.activemq.jaas.{option}")).unwrap_or(default);
@@ -98,13 +105,13 @@ fn carry_over(module: &Element, folder: &Path, security: &mut Security) {
         ],
         "LDAPLoginModule" => vec![("ldap", ldap(module))],
         "GuestLoginModule" => {
-            security.anonymous = true;
+            sources.has_guest = true;
             return module.origin.check("a client that gives no name gets in, in the group `anonymous`");
         }
         _ => return module.leave_out("FerryMQ has no such source of logins"),
     };
     for (key, entry) in keys {
-        add(&mut security.logins, "the source of logins", key, entry.at(&module.origin));
+        sources.logins.merge("the source of logins", key, entry.at(&module.origin));
     }
     for option in module.attributes.iter().filter(|option| !option.used.get()) {
         match option.name.as_str() {

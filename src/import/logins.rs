@@ -16,7 +16,7 @@ pub(super) struct Security {
     pub(super) anonymous: bool,
     /// By name.
     users: Map,
-    pub(super) logins: Map,
+    jaas: jaas::Sources,
     access: Option<(Origin, Vec<Entry>)>,
 }
 
@@ -29,7 +29,8 @@ impl Security {
             match plugin.name.as_str() {
                 "simpleAuthenticationPlugin" => security.read_users(plugin.take()),
                 "jaasAuthenticationPlugin" | "jaasCertificateAuthenticationPlugin" | "jaasDualAuthenticationPlugin" => {
-                    jaas::read(plugin.take(), &broker.properties, &mut security);
+                    jaas::read(plugin.take(), &broker.properties, &mut security.jaas);
+                    security.anonymous |= security.jaas.has_guest;
                 }
                 "authorizationPlugin" => {
                     security.access = Some((origin, access(plugin.take())));
@@ -63,16 +64,16 @@ impl Security {
                 .with("name", Entry::text(name))
                 .with("password", user.secret("password", &format!("user-{}", super::safe_name(name))))
                 .with("groups", groups(user, "groups"));
-            add(&mut self.users, "the user", name, entry.entry().at(&user.origin));
+            self.users.merge("the user", name, entry.entry().at(&user.origin));
         }
     }
 
     /// Sets the keys of the whole mesh.
     pub(super) fn merge(brokers: &[Self], topology: &mut Map) {
         let (mut users, mut logins, mut rules) = (Map::default(), Map::default(), Vec::new());
-        for Self { guard, users: own_users, logins: own_logins, access, .. } in brokers {
-            own_users.0.iter().for_each(|(name, user)| add(&mut users, "the user", name, user.clone()));
-            own_logins.0.iter().for_each(|(key, entry)| add(&mut logins, "the source of logins", key, entry.clone()));
+        for Self { guard, users: own_users, jaas, access, .. } in brokers {
+            own_users.0.iter().for_each(|(name, user)| users.merge("the user", name, user.clone()));
+            jaas.logins.0.iter().for_each(|(key, entry)| logins.merge("the source of logins", key, entry.clone()));
             if let Some(origin) = guard.as_ref().filter(|_| brokers.iter().any(|other| other.users != *own_users)) {
                 origin.check("the brokers' users differed, and now each can log in on every node");
             }
@@ -88,16 +89,6 @@ impl Security {
             topology.set("logins", logins.some());
         }
         topology.set("access", brokers.iter().any(|broker| broker.access.is_some()).then(|| Entry::list(rules)));
-    }
-}
-
-/// Of two that differ, the first stays.
-pub(super) fn add(map: &mut Map, what: &str, key: &str, entry: Entry) {
-    match (map.get(key).filter(|first| **first != entry).and_then(|first| first.origin.as_ref()), &entry.origin) {
-        (Some(first), Some(origin)) => {
-            origin.left_out(format_args!("{what} `{key}`: the mesh has one, and it is that of {first}"));
-        }
-        _ => map.set(key, entry),
     }
 }
 

@@ -1,5 +1,6 @@
 //! One running node: its engine, wired to its store, its links and its ports.
 
+mod config;
 mod desk;
 mod driver;
 mod reload;
@@ -13,33 +14,20 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 use tracing::Instrument;
 
+pub(crate) use self::config::{NodeConfig, Source};
 use self::driver::{Driver, Senders};
 use self::reload::Reloader;
-pub(crate) use self::reload::Source;
 use self::standby::{Opened, Standby};
 use self::storage::Storage;
 use crate::admin::Switchboard;
 use crate::engine::{Engine, Entropy};
 use crate::env::{Env, Listener};
-use crate::identity::NodeName;
-use crate::link::{LinkError, Links, Tap};
+use crate::link::{LinkError, Links};
 use crate::protocol::{ClientEvent, Port};
-use crate::security::{Credentials, Gate, SecurityError};
+use crate::security::{Gate, SecurityError};
 use crate::store::StoreError;
-use crate::topology::{Address, ClientAuth, Topology};
+use crate::topology::{Address, ClientAuth};
 use crate::{admin, protocol};
-
-#[derive(Clone)]
-pub(crate) struct NodeConfig {
-    pub(crate) topology: Arc<Topology>,
-    /// One of the topology's nodes.
-    pub(crate) name: NodeName,
-    /// Needed if the node has a link.
-    pub(crate) credentials: Option<Credentials>,
-    pub(crate) tap: Option<Tap>,
-    /// Where a reload gets the topology.
-    pub(crate) source: Option<Source>,
-}
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum NodeError {
@@ -88,20 +76,13 @@ impl Node {
         let settings = &topology.nodes[&name];
         let (mut driver, senders) = recover(&env, &config, gate.clone(), opened)?;
 
-        let mut listeners = Vec::new();
+        let mut ports = Vec::new();
         for url in &settings.listen {
-            listeners.push(Port {
-                listener: listen(&env, &url.address).await?,
-                tls: url.tls,
-                websocket: url.websocket.clone(),
-            });
+            let listener = listen(&env, &url.address).await?;
+            ports.push(Port { listener, tls: url.tls, websocket: url.websocket.clone() });
         }
         let admin = match &settings.admin {
-            Some(address) => Some(Port {
-                listener: listen(&env, address).await?,
-                tls: settings.admin_tls.then_some(ClientAuth::No),
-                websocket: None,
-            }),
+            Some(address) => Some(listen(&env, address).await?),
             None => None,
         };
         if !driver.flush().await? {
@@ -116,20 +97,13 @@ impl Node {
         }
         let mut servers = JoinSet::new();
         let introduction = protocol::Introduction::of(&topology, &name);
-        servers.spawn(
-            protocol::serve(
-                env.clone(),
-                listeners,
-                gate.clone(),
-                settings.limits,
-                introduction.clone(),
-                clients.clone(),
-            )
-            .in_current_span(),
-        );
+        let serving =
+            protocol::serve(env.clone(), ports, gate.clone(), settings.limits, introduction.clone(), clients.clone());
+        servers.spawn(serving.in_current_span());
         servers.spawn(gate.clone().watch().in_current_span());
-        if let Some(port) = admin {
-            servers.spawn(admin::serve(port, gate.clone(), switchboard.clone()).in_current_span());
+        if let Some(listener) = admin {
+            let tls = settings.admin_tls.then_some(ClientAuth::No);
+            servers.spawn(admin::serve(listener, tls, gate.clone(), switchboard.clone()).in_current_span());
         }
         let reloader = Reloader { env, config, gate, introduction, links, link_events, orders, engine };
         Ok(Self { driver, reloader, switchboard, servers, clients })

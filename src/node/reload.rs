@@ -12,10 +12,6 @@ use crate::link::{LinkEvent, Links};
 use crate::operations::{Rejection, RejectionKind, report};
 use crate::protocol::Introduction;
 use crate::security::{Credentials, Gate};
-use crate::topology::Topology;
-
-/// Reads the topology anew, and may block.
-pub(crate) type Source = Arc<dyn Fn() -> Result<Topology, String> + Send + Sync>;
 
 /// Owns what a reload changes outside the engine.
 pub(super) struct Reloader {

@@ -12,7 +12,7 @@ use tokio_rustls::TlsAcceptor;
 
 use super::audit::{self, Audit, Occasion};
 use super::files::{SecurityError, unwritable};
-use super::login::{Checker, Login, Realm, RealmSettings, Rejection};
+use super::login::{Checker, Login, Peer, Realm, RealmSettings, Rejection};
 use super::mesh::{Credentials, LinkFiles};
 use super::principal::{Denial, Principal};
 use super::rotation::{Source, Watched};
@@ -21,27 +21,13 @@ use super::x509::{date, parse, subject};
 use crate::env::{Env, Stream};
 use crate::identity::NodeName;
 use crate::status::CertificateStatus;
-use crate::topology::{ClientAuth, Subject, TlsSettings, Topology};
+use crate::topology::{ClientAuth, TlsSettings, Topology};
 
 const LOOK_INTERVAL: Duration = Duration::from_secs(1);
 
 const DAY_SECONDS: i64 = 24 * 60 * 60;
 /// From this long before a certificate expires, the log says so once a day.
 const EXPIRY_NOTICE_DAYS: i64 = 30;
-
-/// The other end of a connection, before any login.
-#[derive(Clone, Debug)]
-pub(crate) struct Peer {
-    pub(crate) address: SocketAddr,
-    /// Of a certificate that has been checked.
-    pub(crate) subject: Option<Subject>,
-}
-
-impl From<SocketAddr> for Peer {
-    fn from(address: SocketAddr) -> Self {
-        Self { address, subject: None }
-    }
-}
 
 pub(crate) struct Gate {
     env: Env,

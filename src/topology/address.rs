@@ -1,50 +1,17 @@
-//! `HOST:PORT`, and the URLs that clients connect to.
+//! `HOST:PORT`.
 
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::str::FromStr;
 
-use super::{Address, ClientAuth, Origins};
-
 /// The longest name that DNS allows.
 const MAX_HOST_BYTES: usize = 253;
-/// ActiveMQ's names for plain TCP. They all mean the same here, since a listener detects the protocol.
-const PLAIN_SCHEMES: [&str; 6] = ["tcp", "stomp", "nio", "auto", "stomp+nio", "auto+nio"];
-const TLS_SCHEMES: [&str; 7] = ["ssl", "tls", "stomp+ssl", "nio+ssl", "auto+ssl", "stomp+nio+ssl", "auto+nio+ssl"];
 
-/// `tcp://`, `ssl://`, `ws://` or `wss://HOST:PORT`.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct ClientUrl {
-    pub(crate) address: Address,
-    /// None for plain TCP.
-    pub(crate) tls: Option<ClientAuth>,
-    /// The pages that may connect, if it is a WebSocket.
-    pub(crate) websocket: Option<Origins>,
-}
-
-/// `HOST:PORT`, or the same as a browser shows it.
-#[derive(Clone, Debug)]
-pub(crate) struct AdminUrl {
-    pub(crate) address: Address,
-    pub(crate) tls: bool,
-}
-
-/// A URL that is handed to Java clients.
-#[derive(Clone, Debug)]
-pub(super) struct AdvertisedUrl(pub(super) String);
-
-impl FromStr for AdvertisedUrl {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let Some((scheme @ ("tcp" | "ssl"), address)) = text.split_once("://") else {
-            return Err("expected tcp://HOST:PORT or ssl://HOST:PORT".into());
-        };
-        match address.parse::<Address>()? {
-            address if address.is_unspecified() => Err(format!("no client can connect to {address}")),
-            address => Ok(Self(format!("{scheme}://{address}"))),
-        }
-    }
+/// A host name or IP address, without brackets, and a port.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Address {
+    pub(crate) host: String,
+    pub(crate) port: u16,
 }
 
 impl Address {
@@ -100,79 +67,9 @@ fn is_host_name(host: &str) -> bool {
     host.len() <= MAX_HOST_BYTES && host.strip_suffix('.').unwrap_or(host).split('.').all(is_label)
 }
 
-impl FromStr for ClientUrl {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let (scheme, rest) = text.split_once("://").unwrap_or(("tcp", text));
-        let scheme = scheme.to_ascii_lowercase();
-        let mut tls = (TLS_SCHEMES.contains(&scheme.as_str()) || scheme == "wss").then_some(ClientAuth::No);
-        let mut websocket = matches!(scheme.as_str(), "ws" | "wss").then(Origins::default);
-        if tls.is_none() && websocket.is_none() && !PLAIN_SCHEMES.contains(&scheme.as_str()) {
-            return Err(format!("`{scheme}://` is not supported by this version; use tcp://, ssl://, ws:// or wss://"));
-        }
-        let (address, options) = rest.split_once('?').filter(|_| !rest.contains('@')).unwrap_or((rest, ""));
-        for option in options.split('&').filter(|option| !option.is_empty()) {
-            match option.strip_prefix("origin=") {
-                Some(origin) => {
-                    websocket.as_mut().ok_or("the URL option `origin` is for ws:// and wss://")?.add(origin)?
-                }
-                None => apply_option(option, &mut tls)?,
-            }
-        }
-        Ok(Self { address: address.trim_end_matches('/').parse()?, tls, websocket })
-    }
-}
-
-/// Errors quote no value, which may be a secret.
-fn apply_option(option: &str, tls: &mut Option<ClientAuth>) -> Result<(), String> {
-    let (name, value) = option.split_once('=').unwrap_or((option, ""));
-    let asked = match name.to_ascii_lowercase().trim_start_matches("transport.") {
-        "needclientauth" => ClientAuth::Need,
-        "wantclientauth" => ClientAuth::Want,
-        "maximumconnections" => return Err(format!("instead of the URL option `{name}`, set `limits.connections`")),
-        "wireformat.maxframesize" => {
-            return Err(format!("instead of the URL option `{name}`, set `limits.message_size`"));
-        }
-        _ => return Err(format!("the URL option `{name}` is not supported by this version")),
-    };
-    let tls = tls.as_mut().ok_or_else(|| format!("the URL option `{name}` is for ssl://"))?;
-    match value.to_ascii_lowercase().as_str() {
-        "true" if *tls != ClientAuth::Need => *tls = asked,
-        "true" | "false" => {}
-        _ => return Err(format!("the URL option `{name}` is `true` or `false`")),
-    }
-    Ok(())
-}
-
-impl From<Address> for ClientUrl {
-    fn from(address: Address) -> Self {
-        Self { address, tls: None, websocket: None }
-    }
-}
-
-/// As a client is given it, without a listener's options.
-impl fmt::Display for ClientUrl {
+impl fmt::Display for Address {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let scheme = match (&self.websocket, self.tls) {
-            (None, None) => "tcp",
-            (None, Some(_)) => "ssl",
-            (Some(_), None) => "ws",
-            (Some(_), Some(_)) => "wss",
-        };
-        write!(formatter, "{scheme}://{}", self.address)
-    }
-}
-
-impl FromStr for AdminUrl {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let (tls, address) = match text.split_once("://") {
-            Some((scheme, address)) if scheme.eq_ignore_ascii_case("https") => (true, address),
-            Some((scheme, address)) if scheme.eq_ignore_ascii_case("http") => (false, address),
-            _ => (false, text),
-        };
-        Ok(Self { address: address.trim_end_matches('/').parse()?, tls })
+        let Self { host, port } = self;
+        if host.contains(':') { write!(formatter, "[{host}]:{port}") } else { write!(formatter, "{host}:{port}") }
     }
 }

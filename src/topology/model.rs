@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ClientUrl, Policies, SecuritySettings, StoreSettings, TlsSettings};
+use super::{Address, ClientUrl, Policies, SecuritySettings, StoreSettings, TlsSettings};
 use crate::identity::NodeName;
 use crate::message::{Destination, Pattern};
 
@@ -84,13 +84,6 @@ pub(crate) struct NodeSettings {
     pub(crate) audit: Option<PathBuf>,
     pub(crate) store: StoreSettings,
     pub(crate) limits: Limits,
-}
-
-/// A host name or IP address, without brackets, and a port.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Address {
-    pub(crate) host: String,
-    pub(crate) port: u16,
 }
 
 /// Sizes are in bytes.
@@ -181,13 +174,6 @@ impl Filter {
         let names = Pattern::subscribed_by(destination).unwrap_or_else(|| destination.into());
         let included = self.include.is_empty() || self.include.iter().any(|pattern| pattern.covers(&names));
         destination.kind().is_temporary() || (included && !self.exclude.iter().any(|pattern| pattern.overlaps(&names)))
-    }
-}
-
-impl fmt::Display for Address {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { host, port } = self;
-        if host.contains(':') { write!(formatter, "[{host}]:{port}") } else { write!(formatter, "{host}:{port}") }
     }
 }
 

@@ -109,14 +109,6 @@ pub(crate) struct TrustFiles {
     pub(crate) revoked: Option<PathBuf>,
 }
 
-/// Whether a TLS listener asks for a client's certificate.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum ClientAuth {
-    No,
-    Want,
-    Need,
-}
-
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum SecretSource {
     Text(Secret),

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use super::Topology;
-use super::nodes::check_name;
+use super::file::check_name;
 use crate::yaml::{Place, Spanned};
 
 /// The first node has ActiveMQ's ports, and each further one has ten more.

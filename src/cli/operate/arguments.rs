@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::api::AdminArguments;
 use crate::cli::Failure;
-use crate::cli::arguments::count;
+use crate::cli::flags::count;
 use crate::message::{Destination, Pattern};
 use crate::printable::Printable;
 use crate::yaml::Interval;

@@ -24,9 +24,7 @@ pub(super) fn verify(subject: &Subject) -> Result<(), Failure> {
         return Err(Failure::failed(format_args!("queue number {} has lost its name: run {repair}", stray.0)));
     }
     let messages = counted(recovered.message_count() as usize, "message");
-    let mut report = Report::default();
-    report.line(format_args!("The store of node {} is sound: {messages} read and checked.", subject.node));
-    output::print(&report)
+    output::say(format_args!("The store of node {} is sound: {messages} read and checked.", subject.node))
 }
 
 pub(super) fn repair(subject: &Subject) -> Result<(), Failure> {

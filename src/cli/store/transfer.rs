@@ -7,7 +7,7 @@ use std::path::Path;
 
 use super::{Contents, Subject};
 use crate::cli::Failure;
-use crate::cli::output::{self, Report, counted};
+use crate::cli::output::{self, counted};
 use crate::cli::progress::progress_bar;
 use crate::env::{Disk, RealDisk};
 use crate::store::transfer::{self, Import, TransferError};
@@ -72,7 +72,5 @@ pub(super) fn import(subject: &Subject, path: &Path) -> Result<(), Failure> {
 }
 
 fn done(verb: &str, count: u64, subject: &Subject) -> Result<(), Failure> {
-    let mut report = Report::default();
-    report.line(format_args!("{verb} node {}, with {}.", subject.node, counted(count as usize, "message")));
-    output::print(&report)
+    output::say(format_args!("{verb} node {}, with {}.", subject.node, counted(count as usize, "message")))
 }

@@ -6,6 +6,7 @@ pub(crate) mod properties;
 mod realm;
 mod throttle;
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,11 +17,10 @@ use tokio::time::{Instant, sleep_until, timeout};
 pub(crate) use self::realm::Realm;
 pub(super) use self::realm::RealmSettings;
 use self::throttle::Throttle;
-use super::gate::Peer;
 use super::principal::{Denial, Principal};
 use crate::env::Env;
 use crate::password::{MAX_PASSWORD_BYTES, Secret};
-use crate::topology::check_user_name;
+use crate::topology::{Subject, check_user_name};
 
 /// A panic on a thread of this name fails one login, and must not end the process.
 pub(crate) const SACRIFICIAL_THREAD: &str = "directory";
@@ -34,6 +34,20 @@ const TIME_LIMIT: Duration = Duration::from_secs(25);
 /// Each takes a core and about 19 MiB.
 const PARALLEL_HASHES: usize = 2;
 const PARALLEL_LOOKUPS: usize = 16;
+
+/// The other end of a connection, before any login.
+#[derive(Clone, Debug)]
+pub(crate) struct Peer {
+    pub(crate) address: SocketAddr,
+    /// Of a certificate that has been checked.
+    pub(crate) subject: Option<Subject>,
+}
+
+impl From<SocketAddr> for Peer {
+    fn from(address: SocketAddr) -> Self {
+        Self { address, subject: None }
+    }
+}
 
 /// A name and a password as a client gave them. Either may be empty.
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -2,6 +2,7 @@
 
 mod anchors;
 mod bundle;
+mod formats;
 mod jks;
 mod keys;
 mod verifier;

@@ -4,10 +4,10 @@ use bytes::Bytes;
 
 use super::address::{Address, Extent};
 use super::chunk::{self, Slots};
+use super::descriptor::Descriptor;
 use super::folder::File;
 use super::framing::Magic;
 use super::record::{ADD, ADD_COMPRESSED, ADD_ELSEWHERE, DELETE, PAGE, PUT, REMOVE, SEAL, SIDE, UPDATE};
-use super::sides::Descriptor;
 use crate::encoding::append;
 use crate::message::Message;
 use crate::store::frame::{Frame, append_frame, u32_at, u64_at};

@@ -8,12 +8,10 @@ use serde::{Deserialize, Serialize};
 
 use super::address::{Address, JournalId, MAIN, SegmentId};
 use super::chunk::{self, Page};
-use super::folder::{CHECKPOINT, CHECKPOINT_DRAFT, File, Folder};
+use super::descriptor::Descriptor;
+use super::folder::{CHECKPOINT, Folder};
 use super::framing::{Magic, Scanner, file_header};
-use super::paging::{INLINE_ENTRIES, MIN_PAGE_ENTRIES};
-use super::parts::Parts;
-use super::reserve::Need;
-use super::sides::Descriptor;
+use super::logs::Logs;
 use super::state::State;
 use crate::encoding::append;
 use crate::store::frame::{append_frame, take};
@@ -65,14 +63,6 @@ pub(super) struct Checkpoint {
     pub(super) damage: Option<u64>,
 }
 
-/// A checkpoint being written.
-pub(super) struct Draft {
-    file: File,
-    bytes: Vec<u8>,
-    written: usize,
-    coverage: Coverage,
-}
-
 impl Coverage {
     pub(super) fn replay_from(&self, journal: JournalId) -> Address {
         self.replay_from.get(&journal).copied().unwrap_or(journal.start())
@@ -88,30 +78,20 @@ impl Coverage {
     }
 }
 
-fn bytes_with(entries: usize, parts: &Parts) -> u64 {
-    let (state, index) = (&parts.state, &parts.state.index);
+/// The size of a checkpoint that spells out this many of the index's entries.
+pub(super) fn bytes_with(entries: usize, state: &State, logs: &Logs) -> u64 {
+    let index = &state.index;
     let frames = index.chunks().len() + state.records().len() + index.live.segments().len();
-    let lists = index.totals().page_list_bytes + parts.logs.sides().len() * SIDE_BYTES;
+    let lists = index.totals().page_list_bytes + logs.sides().len() * SIDE_BYTES;
     (FIXED_BYTES + entries * ENTRY_BYTES + frames * FRAME_BYTES + lists + state.record_bytes()) as u64
-}
-
-/// The size of the next checkpoint, once the backlog's chunks are saved.
-pub(super) fn expected_bytes(parts: &Parts) -> u64 {
-    let index = &parts.state.index;
-    bytes_with(index.totals().unsaved.min(INLINE_ENTRIES + index.chunks().len() * MIN_PAGE_ENTRIES / 4), parts)
-}
-
-/// The size of a checkpoint if every chunk changes while the disk is too full for pages.
-pub(super) fn largest_bytes(parts: &Parts) -> u64 {
-    bytes_with(parts.state.index.totals().entries, parts)
 }
 
 fn frame(output: &mut Vec<u8>, kind: u8, value: &impl Serialize) {
     append_frame(output, &[], |output| append(&(kind, value), output));
 }
 
-fn encode(parts: &Parts) -> (Vec<u8>, Coverage) {
-    let (logs, index) = (&parts.logs, &parts.state.index);
+pub(super) fn encode(state: &State, logs: &Logs) -> (Vec<u8>, Coverage) {
+    let index = &state.index;
     let replay_from = BTreeMap::from_iter(logs.all().map(|log| (log.folder().journal(), log.end())));
     let outline = Outline { replay_from: replay_from[&MAIN], chunks: index.chunks().len() };
     let (mut output, mut pinned) = (file_header(MAGIC, logs.main().folder()), BTreeSet::new());
@@ -121,7 +101,7 @@ fn encode(parts: &Parts) -> (Vec<u8>, Coverage) {
         let size = logs.sealed_size(segment).unwrap_or_else(|| replay_from[&segment.journal].offset);
         frame(&mut output, SEGMENT, &(segment, size, live));
     }
-    parts.state.records().iter().for_each(|record| frame(&mut output, KEYED_RECORD, &record));
+    state.records().iter().for_each(|record| frame(&mut output, KEYED_RECORD, &record));
     for (&key, chunk) in index.chunks() {
         if let Some(page) = chunk.page() {
             pinned.insert(page.extent.segment());
@@ -136,35 +116,6 @@ fn encode(parts: &Parts) -> (Vec<u8>, Coverage) {
     let size = output.len() as u64;
     frame(&mut output, END, &(outline, size));
     (output, Coverage { replay_from, pinned })
-}
-
-impl Draft {
-    pub(super) fn begin(parts: &mut Parts) -> Result<Self, StoreError> {
-        let folder = parts.logs.main().folder().clone();
-        let file = parts.logs.main_reserve().spend(Need::Checkpoint, 0, || folder.create(CHECKPOINT_DRAFT))?;
-        let (bytes, coverage) = encode(parts);
-        Ok(Self { file, bytes, written: 0, coverage })
-    }
-
-    /// Writes a part, and says whether it was the last. Each is synced, so that no one sync is long.
-    pub(super) fn step(&mut self, parts: &mut Parts) -> Result<bool, StoreError> {
-        let rest = &self.bytes[self.written..];
-        let step = &rest[..rest.len().min(parts.step_bytes() as usize)];
-        let write = || self.file.write(step, self.written as u64);
-        parts.logs.main_reserve().spend(Need::Checkpoint, step.len() as u64, write)?;
-        self.file.sync()?;
-        self.written += step.len();
-        Ok(self.written == self.bytes.len())
-    }
-
-    pub(super) fn finish(self, parts: &mut Parts) -> Result<Coverage, StoreError> {
-        // The checkpoint must not outlast any batch whose effect it shows.
-        parts.logs.sync()?;
-        let folder = parts.logs.main().folder().clone();
-        parts.logs.main_reserve().spend(Need::Checkpoint, 0, || folder.rename(CHECKPOINT_DRAFT, CHECKPOINT))?;
-        folder.sync()?;
-        Ok(self.coverage)
-    }
 }
 
 impl Checkpoint {

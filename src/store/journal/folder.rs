@@ -24,7 +24,7 @@ pub(super) fn segment_name(number: u32) -> String {
     format!("{number:010}.segment")
 }
 
-pub(super) fn segment_number(name: &str) -> Option<u32> {
+fn segment_number(name: &str) -> Option<u32> {
     let number = name.strip_suffix(".segment")?.parse().ok()?;
     (number >= FIRST_SEGMENT && segment_name(number) == name).then_some(number)
 }

@@ -6,9 +6,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::address::{Address, JournalId, MAIN, SegmentId};
 use super::batch::Batch;
+use super::descriptor::Descriptor;
 use super::log::Log;
 use super::reserve::{Need, Reserve};
-use super::sides::{Descriptor, Retired, Side};
+use super::sides::{Retired, Side};
 use crate::store::StoreError;
 use crate::topology::JournalOptions;
 

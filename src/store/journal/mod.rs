@@ -7,6 +7,8 @@ mod chain;
 mod checkpoint;
 mod chunk;
 mod compaction;
+mod descriptor;
+mod draft;
 mod folder;
 mod framing;
 mod index;
@@ -105,7 +107,7 @@ impl Store for Journal {
     }
 
     fn read(&mut self, queue: QueueId, positions: Range<Position>, budget: u64) -> Result<Vec<Loaded>, StoreError> {
-        self.unless_failed(|Self { parts, .. }| parts::read(&parts.state, &mut parts.reader, queue, positions, budget))
+        self.unless_failed(|Self { parts, .. }| parts.state.read(&mut parts.reader, queue, positions, budget))
     }
 
     fn maintain(&mut self, tick: bool) -> Result<bool, StoreError> {

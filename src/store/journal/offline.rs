@@ -4,14 +4,13 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::advice;
 use super::chain::Chain;
-use super::checkpoint::Checkpoint;
 use super::folder::{CHECKPOINT, Folder, RESERVE};
 use super::reader::Reader;
 use super::recovery::{self, Examined};
 use super::repair::{self, Repair};
 use super::state::State;
-use super::{advice, parts};
 use crate::env::{Disk, DiskLock};
 use crate::identity::NodeName;
 use crate::store::{Health, Loaded, Op, Position, Progress, QueueId, Recovered, Store, StoreError};
@@ -70,10 +69,9 @@ fn size_of_file(folder: &Folder, name: &str) -> Result<u64, StoreError> {
     if folder.has(name)? { folder.open(name)?.size() } else { Ok(0) }
 }
 
-fn measure(Examined { main, replay }: &Examined) -> Result<Space, StoreError> {
+fn measure(&Examined { ref main, ref replay, checkpoint_damage }: &Examined) -> Result<Space, StoreError> {
     let sides = replay.sides.values().map(|side| (Some(side.descriptor.name.clone()), &side.chain));
     let checkpoint_bytes = size_of_file(&main.folder, CHECKPOINT)?;
-    let checkpoint_damage = if main.folder.has(CHECKPOINT)? { Checkpoint::load(&main.folder)?.damage } else { None };
     let mut space = Space { journals: Vec::new(), checkpoint_bytes, reserve_bytes: 0, checkpoint_damage };
     for (name, Chain { folder, segments, .. }) in [(None, main)].into_iter().chain(sides) {
         let live = |&number: &u32| replay.state.index.live.of(folder.journal().segment(number));
@@ -107,7 +105,7 @@ impl Store for ReadOnlyJournal {
     }
 
     fn read(&mut self, queue: QueueId, positions: Range<Position>, budget: u64) -> Result<Vec<Loaded>, StoreError> {
-        parts::read(&self.state, &mut self.reader, queue, positions, budget)
+        self.state.read(&mut self.reader, queue, positions, budget)
     }
 
     fn maintain(&mut self, _tick: bool) -> Result<bool, StoreError> {

@@ -2,16 +2,17 @@
 
 use super::address::MAIN;
 use super::batch::Batch;
+use super::checkpoint;
 use super::index::{Chunk, SLOT_BYTES};
 use super::parts::Parts;
 use super::reserve::Need;
 use crate::store::{Place, StoreError};
 
 /// This many entries go into a checkpoint as they are. They are the newest, so most will be gone by the next.
-pub(super) const INLINE_ENTRIES: usize = 8192;
+const INLINE_ENTRIES: usize = 8192;
 
 /// A smaller chunk takes little more of a checkpoint than its page's summary would.
-pub(super) const MIN_PAGE_ENTRIES: usize = 16;
+const MIN_PAGE_ENTRIES: usize = 16;
 
 pub(super) fn cache_entries(parts: &Parts) -> usize {
     parts.options.index_cache as usize / SLOT_BYTES
@@ -40,6 +41,12 @@ pub(super) fn save_backlog(parts: &mut Parts) -> Result<(), StoreError> {
         0 => Ok(()),
         excess => save(parts, &parts.state.index.coldest(excess, unsaved)).map(drop),
     }
+}
+
+/// The size of the next checkpoint, once the backlog's chunks are saved.
+pub(super) fn checkpoint_bytes(Parts { state, logs, .. }: &Parts) -> u64 {
+    let inline = INLINE_ENTRIES + state.index.chunks().len() * MIN_PAGE_ENTRIES / 4;
+    checkpoint::bytes_with(state.index.totals().unsaved.min(inline), state, logs)
 }
 
 /// Gives pages to those of `keys` that have none, unless the disk is full: a checkpoint has room kept for them.

@@ -1,7 +1,6 @@
-//! The parts of an open journal, and the reads and writes that its user asks for.
+//! The parts of an open journal, and the writes that its user asks for.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
 
 use super::address::{Extent, JournalId, MAIN};
 use super::batch::Batch;
@@ -11,7 +10,7 @@ use super::reader::Reader;
 use super::reserve::Need;
 use super::state::State;
 use crate::message::Destination;
-use crate::store::{Loaded, Op, Place, Position, QueueId, StoreError};
+use crate::store::{Op, StoreError};
 use crate::topology::{JournalChoice, JournalOptions};
 
 /// Each keeps a file open. Further destinations use the main journal.
@@ -46,7 +45,9 @@ impl Parts {
     }
 
     pub(super) fn plan_reserves(&mut self) {
-        self.logs.plan_reserves(checkpoint::largest_bytes(self));
+        // Every chunk may change while the disk is too full for pages.
+        let largest_checkpoint = checkpoint::bytes_with(self.state.index.totals().entries, &self.state, &self.logs);
+        self.logs.plan_reserves(largest_checkpoint);
     }
 
     pub(super) fn step_bytes(&self) -> u64 {
@@ -119,31 +120,4 @@ impl Parts {
         };
         self.side(&name)
     }
-}
-
-/// [`crate::store::Store::read`].
-pub(super) fn read(
-    state: &State,
-    reader: &mut Reader,
-    queue: QueueId,
-    positions: Range<Position>,
-    budget: u64,
-) -> Result<Vec<Loaded>, StoreError> {
-    let (mut wanted, mut extents, mut cost) = (Vec::new(), Vec::new(), 0);
-    state.index.scan(Place { queue, position: positions.start }, positions.end, reader, |position, entry| {
-        wanted.push((position, entry.history));
-        extents.push(entry.extent);
-        cost += u64::from(entry.cost);
-        cost < budget
-    })?;
-    let mut loaded = Vec::with_capacity(wanted.len());
-    reader.messages(&extents, |number, add, buffer| {
-        let (position, history) = wanted[number];
-        if !add.placing.places().any(|(held, _)| held == Place { queue, position }) {
-            return Err("the record belongs to another message".into());
-        }
-        loaded.push(Loaded { position, history, message: add.decode_message(buffer)? });
-        Ok(())
-    })?;
-    Ok(loaded)
 }

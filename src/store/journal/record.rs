@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use super::address::Extent;
-use super::sides::Descriptor;
+use super::descriptor::Descriptor;
 use crate::message::Message;
 use crate::store::frame::{take, u32_at};
 use crate::store::{History, Place};

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::address::{Extent, FIRST_SEGMENT, JournalId, MAIN, SegmentId};
 use super::chain::Chain;
 use super::checkpoint::{Checkpoint, Coverage};
+use super::descriptor::{Descriptor, discover};
 use super::folder::{CHECKPOINT, CHECKPOINT_DRAFT, Folder, RESERVE, segment_name};
 use super::log::Log;
 use super::logs::Logs;
@@ -12,7 +13,7 @@ use super::parts::Parts;
 use super::reader::Reader;
 use super::record::{ADD_ELSEWHERE, Record};
 use super::replay::Sink;
-use super::sides::{self, Descriptor, Retired, Side};
+use super::sides::{Retired, Side};
 use super::state::State;
 use crate::env::DiskLock;
 use crate::store::StoreError;
@@ -23,6 +24,8 @@ use crate::topology::JournalOptions;
 pub(super) struct Examined<'a> {
     pub(super) main: Chain,
     pub(super) replay: Replay<'a>,
+    /// The offset of the first damage in a checkpoint that the segments could replace.
+    pub(super) checkpoint_damage: Option<u64>,
 }
 
 /// What replaying the main journal builds up.
@@ -43,7 +46,7 @@ pub(super) struct ExaminedSide {
 
 pub(super) fn exists(home: &Folder) -> Result<bool, StoreError> {
     let has_files = !home.segment_numbers()?.is_empty() || home.has(CHECKPOINT)? || home.has(RESERVE)?;
-    Ok(has_files || !sides::discover(home)?.is_empty())
+    Ok(has_files || !discover(home)?.is_empty())
 }
 
 /// Opens the store in `home`, or makes it.
@@ -71,7 +74,7 @@ pub(super) fn examine<'a>(home: &'a Folder, options: &'a JournalOptions) -> Resu
         home.damaged(CHECKPOINT, format_args!("is damaged at offset {offset}, and the segments cannot replace it"))
     })?;
     tracing::warn!("the checkpoint is damaged at offset {offset}: the whole journal was replayed instead");
-    Ok(examined)
+    Ok(Examined { checkpoint_damage: Some(offset), ..examined })
 }
 
 fn replay<'a>(
@@ -83,8 +86,8 @@ fn replay<'a>(
     let mut replay = Replay { home, options, coverage, state, reader: Reader::default(), sides: BTreeMap::new() };
     replay.reader.add(home.clone());
     sides.into_iter().try_for_each(|descriptor| replay.examine_side(descriptor))?;
-    let examined =
-        Examined { main: Chain::follow(home.clone(), replay.coverage.replay_from(MAIN), &mut replay)?, replay };
+    let main = Chain::follow(home.clone(), replay.coverage.replay_from(MAIN), &mut replay)?;
+    let examined = Examined { main, replay, checkpoint_damage: None };
     examined.check_presence(&sizes)?;
     Ok(examined)
 }
@@ -146,7 +149,7 @@ impl Examined<'_> {
     fn settle(self) -> Result<(Parts, Coverage), StoreError> {
         let Replay { home, options, coverage, state, reader, sides } = self.replay;
         let in_use = BTreeSet::from_iter(sides.values().map(|side| side.chain.folder.path()));
-        let found = sides::discover(home)?.into_iter().map(|found| found.folder(home));
+        let found = discover(home)?.into_iter().map(|found| found.folder(home));
         let retired = found.filter(|folder| !in_use.contains(folder.path())).map(Retired::left_over).collect();
         // The side journals come first, as in every sync.
         let settle =

@@ -6,6 +6,7 @@ use super::address::{Address, Extent, JournalId, MAIN, SegmentId};
 use super::batch::SEGMENT_MAGIC;
 use super::checkpoint::Checkpoint;
 use super::chunk::{Entry, Page};
+use super::descriptor::{Descriptor, discover};
 use super::folder::{CHECKPOINT, Folder, Segments, segment_name};
 use super::framing::Scanner;
 use super::index::Index;
@@ -13,7 +14,6 @@ use super::reader::Reader;
 use super::record::Record;
 use super::recovery::{Examined, examine};
 use super::replay::{Replayed, Sink};
-use super::sides::{self, Descriptor};
 use super::state::State;
 use crate::store::{History, Place, Progress, QueueId, StoreError};
 use crate::topology::JournalOptions;
@@ -49,6 +49,37 @@ impl Findings {
 
     fn note(&mut self, segment: SegmentId, error: &StoreError) {
         self.segments.entry(segment).or_insert_with(|| error.to_string());
+    }
+}
+
+/// The messages in side journals whose commit a replay of the main journal has not met. Positions are used again, so
+/// an old `Remove` may name the place of such a message.
+#[derive(Default)]
+struct Unmentioned(BTreeMap<Place, Entry>);
+
+impl Unmentioned {
+    fn all_of(index: &Index) -> Self {
+        let slots = index.chunks().iter().flat_map(|(key, chunk)| chunk.resident().iter().map(move |slot| (key, slot)));
+        Self(slots.map(|(key, &(position, entry))| (Place { position, ..*key }, entry)).collect())
+    }
+
+    fn strike(&mut self, record: &Record) {
+        let Record::AddElsewhere(placing, extent) = record else { return };
+        for (place, _) in placing.places() {
+            if self.0.get(&place).is_some_and(|entry| entry.extent == *extent) {
+                self.0.remove(&place);
+            }
+        }
+    }
+
+    /// Puts each back, unless a message of the main journal has its place.
+    fn restore(self, index: &mut Index, reader: &mut Reader) -> Result<(), StoreError> {
+        for (place, entry) in self.0 {
+            if index.get(place, reader)?.is_none_or(|held| held.extent.segment().journal != MAIN) {
+                index.insert(place, entry, reader)?;
+            }
+        }
+        Ok(())
     }
 }
 
@@ -143,7 +174,7 @@ impl<'a> Salvage<'a> {
     fn find_journals(&mut self, mut known: Vec<Descriptor>) -> Result<(), StoreError> {
         owner(self.home)?;
         self.reader.add(self.home.clone());
-        for found in sides::discover(self.home)? {
+        for found in discover(self.home)? {
             // An attempt to make a journal may have left an empty folder, whose number another has taken since.
             known.extend(owner(&found.folder(self.home))?.map(|_| found));
         }
@@ -233,27 +264,15 @@ impl<'a> Salvage<'a> {
         let segments: Segments = home.segments()?.split_off(&start.map_or(0, |start| start.segment.number));
         let head = segments.iter().rfind(|(_, size)| **size > 0).map(|(&number, _)| number);
         let mut expected = start.map(|start| start.segment.number);
-        // Positions are used again, so an old `Remove` may name the place of a later message in a side journal.
-        let mut unmentioned = if start.is_none() { self.entries() } else { BTreeMap::new() };
+        let mut unmentioned =
+            if start.is_none() { Unmentioned::all_of(&self.state.index) } else { Unmentioned::default() };
         for (&number, &size) in &segments {
             self.note_if_missing(expected.filter(|&expected| expected != number));
             let segment = MAIN.segment(number);
             let from = start.filter(|start| start.segment == segment).unwrap_or(segment.at(0));
-            let mut apply = |record: Record, extent: Extent| match record {
-                Record::Side(descriptor) => self.add_side(descriptor),
-                Record::Put(..) | Record::Delete(_) if known_until.is_some_and(|until| extent.address < until) => {
-                    Ok(())
-                }
-                record => {
-                    if let Record::AddElsewhere(placing, at) = &record {
-                        for (place, _) in placing.places() {
-                            if unmentioned.get(&place).is_some_and(|entry| entry.extent == *at) {
-                                unmentioned.remove(&place);
-                            }
-                        }
-                    }
-                    self.state.replay(&record, extent, &mut self.reader)
-                }
+            let mut apply = |record: Record, extent: Extent| {
+                unmentioned.strike(&record);
+                self.apply(record, extent, known_until)
             };
             let (damage, sealed) = match size < from.offset {
                 true => (Some(home.open(&segment_name(number))?.damaged(size, "the file is truncated")), false),
@@ -266,18 +285,15 @@ impl<'a> Salvage<'a> {
             expected = number.checked_add(1).filter(|_| sealed && start.is_some());
         }
         self.note_if_missing(expected);
-        for (place, entry) in unmentioned {
-            if self.state.index.get(place, &mut self.reader)?.is_none_or(|it| it.extent.segment().journal != MAIN) {
-                self.state.index.insert(place, entry, &mut self.reader)?;
-            }
-        }
-        Ok(())
+        unmentioned.restore(&mut self.state.index, &mut self.reader)
     }
 
-    fn entries(&self) -> BTreeMap<Place, Entry> {
-        let slots =
-            self.state.index.chunks().iter().flat_map(|(key, it)| it.resident().iter().map(move |it| (key, it)));
-        slots.map(|(key, &(position, entry))| (Place { position, ..*key }, entry)).collect()
+    fn apply(&mut self, record: Record, extent: Extent, known_until: Option<Address>) -> Result<(), StoreError> {
+        match record {
+            Record::Side(descriptor) => self.add_side(descriptor),
+            Record::Put(..) | Record::Delete(_) if known_until.is_some_and(|until| extent.address < until) => Ok(()),
+            record => self.state.replay(&record, extent, &mut self.reader),
+        }
     }
 
     fn note_if_missing(&mut self, number: Option<u32>) {

@@ -1,6 +1,7 @@
 //! What the journal's records add up to: the index, and the keyed records.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use bytes::Bytes;
 
@@ -9,7 +10,7 @@ use super::chunk::Entry;
 use super::index::Index;
 use super::reader::Reader;
 use super::record::Record;
-use crate::store::{History, Op, Place, Recovered, StoreError};
+use crate::store::{History, Loaded, Op, Place, Position, QueueId, Recovered, StoreError};
 
 /// With the slack of a B-tree whose nodes are half full.
 const KEYED_RECORD_BYTES: usize = 2 * size_of::<(Bytes, Bytes)>();
@@ -89,6 +90,33 @@ impl State {
         if let Some(old) = self.records.insert(key, value) {
             self.record_bytes -= key_length + old.len();
         }
+    }
+
+    /// [`crate::store::Store::read`].
+    pub(super) fn read(
+        &self,
+        reader: &mut Reader,
+        queue: QueueId,
+        positions: Range<Position>,
+        budget: u64,
+    ) -> Result<Vec<Loaded>, StoreError> {
+        let (mut wanted, mut extents, mut cost) = (Vec::new(), Vec::new(), 0);
+        self.index.scan(Place { queue, position: positions.start }, positions.end, reader, |position, entry| {
+            wanted.push((position, entry.history));
+            extents.push(entry.extent);
+            cost += u64::from(entry.cost);
+            cost < budget
+        })?;
+        let mut loaded = Vec::with_capacity(wanted.len());
+        reader.messages(&extents, |number, add, buffer| {
+            let (position, history) = wanted[number];
+            if !add.placing.places().any(|(held, _)| held == Place { queue, position }) {
+                return Err("the record belongs to another message".into());
+            }
+            loaded.push(Loaded { position, history, message: add.decode_message(buffer)? });
+            Ok(())
+        })?;
+        Ok(loaded)
     }
 
     /// Reads no page.

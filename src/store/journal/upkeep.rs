@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use super::address::{JournalId, MAIN, SegmentId};
 use super::archive::Archive;
-use super::checkpoint::{self, Coverage, Draft};
+use super::checkpoint::Coverage;
 use super::compaction::{Compaction, Progress};
+use super::draft::Draft;
 use super::folder::{CHECKPOINT_DRAFT, segment_name};
 use super::log::Log;
 use super::paging;
@@ -189,7 +190,7 @@ impl Upkeep {
     /// Takes the most pressing step toward a deletable segment or a short replay, if there is one.
     fn advance(&mut self, parts: &mut Parts, survey: &Survey) -> Result<bool, StoreError> {
         let (low, segment_size) = (parts.logs.is_low(), parts.options.segment_size);
-        let cost = checkpoint::expected_bytes(parts);
+        let cost = paging::checkpoint_bytes(parts);
         let long_replay = (LONG_REPLAY_SEGMENTS * segment_size).min(LONG_REPLAY_BYTES).max(LONG_REPLAY_RATIO * cost);
         let urgent = survey.dead_bytes >= (URGENT_SEGMENTS * segment_size).max(URGENT_CHECKPOINT_GAIN * cost)
             || survey.replay_bytes >= long_replay

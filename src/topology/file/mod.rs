@@ -1,16 +1,34 @@
-//! From a file to a checked [`Topology`].
+//! From a file to a checked [`Topology`]. Each module has the keys of one section, and resolves them to settings.
+
+mod database_url;
+mod forwarding;
+mod journal;
+mod ldap;
+mod limits;
+mod links;
+mod nodes;
+mod placeholders;
+mod rules;
+mod sql;
+mod store;
+mod tls;
+mod users;
+mod values;
 
 use std::collections::BTreeMap;
-use std::path::{Component, Path, PathBuf};
+use std::path::Path;
 
 use serde::Deserialize;
 
-use super::links::{self, LinkEntry};
-use super::nodes::{self, NodeEntry};
-use super::rules::{self, RuleEntry};
-use super::users::{self, AccessEntry, LoginsEntry, UserEntry};
+use self::links::LinkEntry;
+use self::nodes::NodeEntry;
+use self::placeholders::Placeholders;
+use self::rules::RuleEntry;
+use self::users::{AccessEntry, LoginsEntry, UserEntry};
+pub(super) use self::values::check_name;
+use self::values::resolve_path;
 use super::{StoreSettings, Topology};
-use crate::yaml::{self, Error, FileError, Spanned, Variables};
+use crate::yaml::{self, Error, FileError, Spanned};
 
 /// What `ferrymq run` runs when it is given no file.
 const STANDALONE: &str = "
@@ -56,11 +74,11 @@ impl Topology {
     /// an unset variable becomes a placeholder. A journal, which makes the same promises, stands in for a database.
     pub(crate) fn load_for_simulation(path: &Path) -> Result<Self, FileError> {
         let text = yaml::read_text(path)?;
-        let file = yaml::parse_with::<File>(&text, &mut Placeholders { made: 0 });
+        let file = yaml::parse_with::<File>(&text, &mut Placeholders::default());
         let mut topology = file.and_then(|file| file.resolve(&text, path)).map_err(|error| error.in_file(path))?;
         for (name, node) in &mut topology.nodes {
             if matches!(node.store, StoreSettings::Sql(_)) {
-                node.store = StoreSettings::default_journal(name.as_str(), node.limits.memory);
+                node.store = store::default_journal(name.as_str(), node.limits.memory);
             }
         }
         Ok(topology)
@@ -76,7 +94,7 @@ impl File {
     fn resolve(mut self, text: &str, path: &Path) -> Result<Topology, Error> {
         let folder = path.parent().unwrap_or(Path::new(""));
         if let Some(mesh) = &self.mesh {
-            nodes::check_name("mesh", mesh)?;
+            check_name("mesh", mesh)?;
         }
         if self.nodes.value.is_empty() {
             return Err(self.nodes.error("`nodes` needs at least one node"));
@@ -105,43 +123,4 @@ fn digest(text: &str) -> u64 {
         hash.update(b"\n");
     }
     u64::from_be_bytes(*hash.finish().as_ref().first_chunk().expect("SHA-256 has 32 bytes"))
-}
-
-pub(super) fn resolve_path(path: &Spanned<String>, folder: &Path) -> Result<PathBuf, Error> {
-    if path.value.trim().is_empty() || path.value.contains(char::is_control) {
-        return Err(path.error("a path cannot be empty or hold a control character"));
-    }
-    if Path::new(&path.value).components().next() == Some(Component::Normal("~".as_ref())) {
-        return Err(path.error("`~` is not expanded; write ${HOME}"));
-    }
-    Ok(folder.join(&path.value))
-}
-
-/// The keys of logins, access rules and TLS for which any word will do.
-const SECURITY_KEYS: &str = "name groups read write file users_file subjects_file groups_file audit keystore cert key \
-    alias truststore ca revoked password key_password truststore_password bind_password group_attribute";
-
-struct Placeholders {
-    made: u16,
-}
-
-impl Variables for Placeholders {
-    /// Each is different, so that none clashes with another.
-    fn placeholder(&mut self, key: &str) -> Option<String> {
-        self.made = self.made.checked_add(1)?;
-        let number = self.made;
-        match key {
-            "address" | "bind" | "dial" => Some(format!("unset-{number}.invalid:7400")),
-            "listen" | "admin" => Some(format!("127.0.0.1:{number}")),
-            "mesh" | "certs" | "path" | "archive" => Some(format!("unset-{number}")),
-            "url" => Some(format!("postgres://unset@unset-{number}.invalid/unset")),
-            "table_prefix" => Some(format!("unset_{number}")),
-            _ if SECURITY_KEYS.split(' ').any(|known| known == key) => Some(format!("unset-{number}")),
-            "subject" | "bind_dn" | "user_base" | "group_base" => Some(format!("CN=unset-{number}")),
-            "servers" => Some("ldaps://unset.invalid".to_owned()),
-            "user_filter" | "group_filter" => Some("(uid={user})".to_owned()),
-            "anonymous" | "start_tls" => Some("true".to_owned()),
-            _ => None,
-        }
-    }
 }

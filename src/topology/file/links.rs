@@ -6,9 +6,9 @@ use std::ops::RangeInclusive;
 use serde::Deserialize;
 
 use super::nodes::Nodes;
-use super::{Address, Filter, Link};
 use crate::identity::NodeName;
 use crate::message::Pattern;
+use crate::topology::{Address, Filter, Link};
 use crate::yaml::{Error, OneOrMany, Parsed, Place, Spanned, did_you_mean};
 
 /// A free link would let a least-cost route go round in circles. The upper end keeps a route's sum within 32 bits.

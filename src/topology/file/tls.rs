@@ -4,9 +4,8 @@ use std::path::Path;
 
 use serde::Deserialize;
 
-use super::load::resolve_path;
-use super::users::{SecretEntry, optional_path, resolve_secret};
-use super::{KeyFiles, TlsSettings, TrustFiles};
+use super::values::{SecretEntry, optional_path, resolve_path, resolve_secret};
+use crate::topology::{KeyFiles, TlsSettings, TrustFiles};
 use crate::yaml::{Error, Place, Spanned};
 
 #[derive(Default, Deserialize)]

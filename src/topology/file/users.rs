@@ -1,28 +1,19 @@
 //! The `users`, `logins` and `access` of a file.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use serde::{Deserialize, Deserializer};
 use smol_str::SmolStr;
 
 use super::ldap::LdapEntry;
-use super::load::resolve_path;
-use super::{AccessRule, Logins, SecretSource, SecuritySettings, Subject, User, check_user_name};
+use super::values::{SecretEntry, optional_path, resolve_secret};
 use crate::message::Pattern;
-use crate::password::{Password, Secret};
+use crate::password::Password;
+use crate::topology::{AccessRule, Logins, SecuritySettings, Subject, User, check_user_name};
 use crate::yaml::{Error, OneOrMany, Parsed, ShortOrLong, Spanned};
 
-/// The secret itself, or `{file: PATH}`.
-pub(super) type SecretEntry = Spanned<ShortOrLong<Secret, SecretFile>>;
-
 type Groups = Option<OneOrMany<Spanned<String>>>;
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct SecretFile {
-    file: Spanned<String>,
-}
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -123,16 +114,4 @@ fn resolve_groups(groups: &Groups) -> Result<Vec<SmolStr>, Error> {
     names
         .map(|(text, name)| if name.is_empty() { Err(text.error("a group needs a name")) } else { Ok(name.into()) })
         .collect()
-}
-
-pub(super) fn resolve_secret(entry: Option<&SecretEntry>, folder: &Path) -> Result<Option<SecretSource>, Error> {
-    let source = entry.map(|entry| match &entry.value {
-        ShortOrLong::Short(secret) => Ok(SecretSource::Text(secret.clone())),
-        ShortOrLong::Long(SecretFile { file }) => resolve_path(file, folder).map(SecretSource::File),
-    });
-    source.transpose()
-}
-
-pub(super) fn optional_path(path: &Option<Spanned<String>>, folder: &Path) -> Result<Option<PathBuf>, Error> {
-    path.as_ref().map(|path| resolve_path(path, folder)).transpose()
 }

@@ -7,10 +7,10 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use super::forwarding::{self, TargetEntry};
-use super::nodes::{LIMIT_SIZES, size_within};
-use super::{DeadLetter, HistoryRule, Policies, RedeliveryRule, Rule, SlowSubscribers};
+use super::values::{LIMIT_SIZES, size_within};
 use crate::identity::NodeName;
 use crate::message::{Kind, Pattern};
+use crate::topology::{DeadLetter, HistoryRule, Policies, RedeliveryRule, Rule, SlowSubscribers};
 use crate::yaml::{Error, Interval, OneOrMany, Parsed, ShortOrLong, Size, Spanned};
 
 /// What one topic's history may take if its rule gives no size.

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
-use super::users::{SecretEntry, optional_path, resolve_secret};
-use super::{Address, LdapSearch, LdapServer, LdapSettings, LdapTransport};
+use super::values::{SecretEntry, optional_path, resolve_secret};
+use crate::topology::{Address, LdapSearch, LdapServer, LdapSettings, LdapTransport};
 use crate::yaml::{Error, Interval, OneOrMany, Place, Spanned};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 
-use super::{Forwarding, Policies};
 use crate::message::{Destination, Pattern, VirtualQueue};
 use crate::selector::{Selector, Typing};
+use crate::topology::{Forwarding, Policies};
 use crate::yaml::{Error, OneOrMany, Parsed, Place, ShortOrLong, Spanned};
 
 pub(super) type TargetEntry = ShortOrLong<Parsed<Destination>, SelectiveTarget>;

@@ -1,0 +1,215 @@
+//! The `store` of a node.
+
+use std::ops::RangeInclusive;
+use std::path::Path;
+use std::str::FromStr;
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use super::journal::{self, Folders, JournalEntry};
+use super::sql::SqlEntry;
+use super::values::{resolve_path, size_within};
+use crate::topology::{Compression, JournalOptions, StoreSettings, SyncPolicy};
+use crate::yaml::{Error, Interval, Parsed, Place, Size, Spanned, did_you_mean};
+
+const SEGMENT_SIZES: RangeInclusive<u64> = 64 << 10..=1 << 30;
+const WRITE_BATCHES: RangeInclusive<u64> = 4 << 10..=1 << 30;
+const MIN_INDEX_CACHE: u64 = 1 << 10;
+/// The journal's clock ticks once a second.
+const INTERVALS: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(3600);
+const SYNC_INTERVALS: RangeInclusive<Duration> = Duration::from_millis(1)..=Duration::from_secs(3600);
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct StoreEntry {
+    kind: Option<Spanned<Parsed<StoreKind>>>,
+    path: Option<Spanned<String>>,
+    sync: Option<Spanned<Parsed<SyncPolicy>>>,
+    segment_size: Option<Spanned<Size>>,
+    write_batch: Option<Spanned<Size>>,
+    index_cache: Option<Spanned<Size>>,
+    checkpoint_interval: Option<Spanned<Interval>>,
+    cleanup_interval: Option<Spanned<Interval>>,
+    compression: Option<Spanned<Parsed<Compression>>>,
+    archive: Option<Spanned<String>>,
+    journals: Option<Spanned<Vec<Spanned<JournalEntry>>>>,
+    url: Option<Spanned<String>>,
+    password: Option<Spanned<String>>,
+    table_prefix: Option<Spanned<String>>,
+    lock_timeout: Option<Spanned<Interval>>,
+    max_outage: Option<Spanned<Interval>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum StoreKind {
+    Journal,
+    Sql,
+    Memory,
+}
+
+impl StoreSettings {
+    /// The built-in topology's path is empty.
+    pub(super) fn note_topology_file(&mut self, file: &Path) {
+        if let Self::Journal { options, .. } = self {
+            options.topology_file = (!file.as_os_str().is_empty()).then(|| file.to_owned());
+        }
+    }
+}
+
+/// A journal with every setting at its default.
+pub(super) fn default_journal(node: &str, memory: u64) -> StoreSettings {
+    let entry = StoreEntry::default();
+    entry.journal(&entry, node, Path::new(""), memory).expect("the defaults are valid")
+}
+
+impl StoreEntry {
+    pub(super) fn resolve(
+        &self,
+        defaults: &Self,
+        node: &str,
+        folder: &Path,
+        memory: u64,
+    ) -> Result<StoreSettings, Error> {
+        let refuse = |store: &str, key: Option<(&str, Place)>| {
+            key.map_or(Ok(()), |(key, place)| Err(place.error(format_args!("{store} store has no `{key}`"))))
+        };
+        // Another kind's defaults do not concern this node, but keys of its own would be ignored.
+        match self.kind.as_ref().or(defaults.kind.as_ref()).map(|kind| (kind.value.0, kind.place)) {
+            Some((StoreKind::Memory, _)) => {
+                refuse("a `memory`", self.journal_key().or(self.sql_entry().first_key()))?;
+                Ok(StoreSettings::Memory)
+            }
+            Some((StoreKind::Sql, place)) => {
+                refuse("an `sql`", self.journal_key())?;
+                let settings = self.sql_entry().or(defaults.sql_entry()).resolve(place, folder)?;
+                Ok(StoreSettings::Sql(Box::new(settings)))
+            }
+            Some((StoreKind::Journal, _)) | None => {
+                refuse("a `journal`", self.sql_entry().first_key())?;
+                self.journal(defaults, node, folder, memory)
+            }
+        }
+    }
+
+    /// A bad default is an error even while every node overrides it.
+    pub(super) fn check_as_defaults(&self, folder: &Path) -> Result<(), Error> {
+        match &self.kind {
+            // Each node may have a database of its own.
+            Some(kind) if kind.value.0 == StoreKind::Sql && self.url.is_none() => Ok(()),
+            _ => self.resolve(&Self::default(), "", folder, u64::MAX).map(drop),
+        }
+    }
+
+    /// The first key that only a journal has.
+    fn journal_key(&self) -> Option<(&'static str, Place)> {
+        fn key<T>(name: &'static str, value: &Option<Spanned<T>>) -> Option<(&'static str, Place)> {
+            value.as_ref().map(|value| (name, value.place))
+        }
+        key("path", &self.path)
+            .or(key("sync", &self.sync))
+            .or(key("segment_size", &self.segment_size))
+            .or(key("write_batch", &self.write_batch))
+            .or(key("index_cache", &self.index_cache))
+            .or(key("checkpoint_interval", &self.checkpoint_interval))
+            .or(key("cleanup_interval", &self.cleanup_interval))
+            .or(key("compression", &self.compression))
+            .or(key("archive", &self.archive))
+            .or(key("journals", &self.journals))
+    }
+
+    /// `memory` is the node's limit.
+    fn journal(&self, defaults: &Self, node: &str, folder: &Path, memory: u64) -> Result<StoreSettings, Error> {
+        macro_rules! given {
+            ($key:ident) => {
+                self.$key.as_ref().or(defaults.$key.as_ref())
+            };
+        }
+        let built_in = JournalOptions::default();
+        let path =
+            given!(path).map_or_else(|| Ok(folder.join("data").join(node)), |path| resolve_path(path, folder))?;
+        let mut folders = Folders::new(folder, &path);
+        let index_caches = MIN_INDEX_CACHE..=(memory / 2).max(MIN_INDEX_CACHE);
+        let options = JournalOptions {
+            segment_size: size_within("segment_size", given!(segment_size), SEGMENT_SIZES)?
+                .unwrap_or(built_in.segment_size),
+            write_batch: size_within("write_batch", given!(write_batch), WRITE_BATCHES)?
+                .unwrap_or(built_in.write_batch),
+            index_cache: size_within("index_cache", given!(index_cache), index_caches)?
+                .unwrap_or((memory / 16).clamp(MIN_INDEX_CACHE, built_in.index_cache)),
+            checkpoint_interval: interval("checkpoint_interval", given!(checkpoint_interval))?
+                .unwrap_or(built_in.checkpoint_interval),
+            cleanup_interval: interval("cleanup_interval", given!(cleanup_interval))?
+                .unwrap_or(built_in.cleanup_interval),
+            compression: given!(compression).map_or(built_in.compression, |compression| compression.value.0),
+            archive: given!(archive).map(|archive| folders.claim(archive)).transpose()?,
+            journals: journal::rules(given!(journals).map_or(&[], |journals| &journals.value), &mut folders)?,
+            topology_file: None,
+        };
+        let sync = given!(sync).map_or(SyncPolicy::Always, |sync| sync.value.0);
+        Ok(StoreSettings::Journal { path, sync, options: Box::new(options) })
+    }
+
+    fn sql_entry(&self) -> SqlEntry<'_> {
+        SqlEntry {
+            url: self.url.as_ref(),
+            password: self.password.as_ref(),
+            table_prefix: self.table_prefix.as_ref(),
+            lock_timeout: self.lock_timeout.as_ref(),
+            max_outage: self.max_outage.as_ref(),
+        }
+    }
+}
+
+fn interval(key: &str, given: Option<&Spanned<Interval>>) -> Result<Option<Duration>, Error> {
+    match given {
+        Some(given) if !INTERVALS.contains(&given.value.0) || given.value.0.subsec_nanos() > 0 => {
+            Err(given.error(format_args!("`{key}` must be whole seconds, from 1s to 1h")))
+        }
+        given => Ok(given.map(|given| given.value.0)),
+    }
+}
+
+impl FromStr for StoreKind {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.to_ascii_lowercase().as_str() {
+            "journal" => Ok(Self::Journal),
+            "memory" => Ok(Self::Memory),
+            "sql" => Ok(Self::Sql),
+            _ => {
+                let hint = did_you_mean(text, ["journal", "sql", "memory"]);
+                Err(format!("a store's `kind` is `journal`, `sql` or `memory`, not `{text}`{hint}"))
+            }
+        }
+    }
+}
+
+impl FromStr for SyncPolicy {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match (text.to_ascii_lowercase().as_str(), text.parse()) {
+            ("always", _) => Ok(Self::Always),
+            ("never", _) => Ok(Self::Never),
+            (_, Ok(Interval(interval))) if SYNC_INTERVALS.contains(&interval) => Ok(Self::Every(interval)),
+            _ => {
+                let hint = did_you_mean(text, ["always", "never"]);
+                Err(format!("`sync` is `always`, `never` or a duration from 1ms to 1h, not `{text}`{hint}"))
+            }
+        }
+    }
+}
+
+impl FromStr for Compression {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.to_ascii_lowercase().as_str() {
+            "none" => Ok(Self::None),
+            "lz4" => Ok(Self::Lz4),
+            _ => Err(format!("`compression` is `none` or `lz4`, not `{text}`{}", did_you_mean(text, ["none", "lz4"]))),
+        }
+    }
+}
