@@ -12,6 +12,8 @@ use self::node::Node;
 use crate::link::Deframer;
 use crate::message::Value;
 use crate::protocol::fuzz::{openwire_session, stomp_session};
+use crate::security::fuzz_jks;
+use crate::security::properties::{self, Property};
 use crate::selector::{Selector, Typing};
 
 /// A STOMP client's bytes, through to a broker and back. Returns the commands that they made.
@@ -62,4 +64,23 @@ pub fn link(input: &[u8]) -> usize {
     }
     node.hang_up();
     frames
+}
+
+/// A JKS store whose password is `changeit`. Returns the certificates and keys in it, if its digest holds.
+pub fn keystore(input: &[u8]) -> usize {
+    fuzz_jks(input, "changeit")
+}
+
+/// A `.properties` file. Returns its properties.
+pub fn properties(input: &[u8]) -> usize {
+    let pairs = |bytes: &[u8]| {
+        let found = properties::decode(bytes).ok()?;
+        Some(Vec::from_iter(found.into_iter().map(|Property { key, value, .. }| (key, value))))
+    };
+    let Some(found) = pairs(input) else { return 0 };
+    // Written back with every character escaped, they must read the same.
+    let escaped = |text: &str| text.encode_utf16().map(|unit| format!("\\u{unit:04x}")).collect::<String>();
+    let written: String = found.iter().map(|(key, value)| format!("{}={}\n", escaped(key), escaped(value))).collect();
+    assert_eq!(pairs(written.as_bytes()).as_ref(), Some(&found));
+    found.len()
 }

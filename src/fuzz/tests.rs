@@ -59,6 +59,16 @@ fn journal() {
 }
 
 #[test]
+fn keystore() {
+    smoke(super::keystore, &["fuzz/seeds/keystore"], 4);
+}
+
+#[test]
+fn properties() {
+    smoke(super::properties, &["fuzz/seeds/properties"], 8);
+}
+
+#[test]
 fn link() {
     if std::env::var_os("FERRYMQ_WRITE_SAMPLES").is_some() {
         fs::write(folder("fuzz/seeds/link/conversation"), conversation()).unwrap();

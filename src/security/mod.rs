@@ -19,3 +19,5 @@ pub(crate) use self::login::{Login, Peer, Realm, SACRIFICIAL_THREAD, properties}
 pub(crate) use self::mesh::{Credentials, certs, named_node, refusal_text};
 pub(crate) use self::principal::{Denial, Principal, Right};
 pub(crate) use self::tls::{client_config, handshake_fault};
+#[cfg(any(test, feature = "fuzz"))]
+pub(crate) use self::x509::fuzz_jks;

@@ -23,14 +23,17 @@ pub(crate) fn read_each<E: Display>(
 ) -> Result<(), SecurityError> {
     let Some(path) = path else { return Ok(()) };
     let at = |line, cause| SecurityError::Line { path: path.to_owned(), line, cause };
-    let bytes = read(path)?;
-    // Java reads Latin-1, and editors save Unicode.
-    let text = decode_text(&bytes).unwrap_or_else(|_| bytes.iter().copied().map(char::from).collect());
-    for property in parse(&text).map_err(|(line, cause)| at(line, cause))? {
+    for property in decode(&read(path)?).map_err(|(line, cause)| at(line, cause))? {
         let line = property.line;
         take(property).map_err(|cause| at(line, cause.to_string()))?;
     }
     Ok(())
+}
+
+/// An error is a line's number, and what is wrong there.
+pub(crate) fn decode(bytes: &[u8]) -> Result<Vec<Property>, (usize, String)> {
+    // Java reads Latin-1, and editors save Unicode.
+    parse(&decode_text(bytes).unwrap_or_else(|_| bytes.iter().copied().map(char::from).collect()))
 }
 
 /// As `java.util.Properties.load`, except that a repeated key is an error. Errors quote nothing.
@@ -73,7 +76,8 @@ fn unescape(text: &str) -> Option<String> {
     while let Some(character) = characters.next() {
         let character = match (character == '\\').then(|| characters.next()).flatten() {
             Some('u') => {
-                units.push(u16::from_str_radix(characters.as_str().get(..4)?, 16).ok()?);
+                let digits = characters.as_str().get(..4).filter(|digits| !digits.starts_with('+'))?;
+                units.push(u16::from_str_radix(digits, 16).ok()?);
                 characters.nth(3);
                 continue;
             }
@@ -106,5 +110,6 @@ mod tests {
     fn a_fault_gets_its_line() {
         assert_eq!(parse("a=1\n\na=2").unwrap_err(), (3, "this name is also on line 1".to_owned()));
         assert_eq!(parse("\na=C:\\users").unwrap_err().0, 2);
+        assert_eq!(parse("a=\\u+041").unwrap_err().0, 1);
     }
 }

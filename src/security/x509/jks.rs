@@ -85,3 +85,14 @@ fn sha1(parts: &[&[u8]]) -> Sha1 {
     parts.iter().for_each(|part| context.update(part));
     context.finish().as_ref().try_into().expect("SHA-1 has this length")
 }
+
+/// Opens any bytes with and without the store's password. Returns the certificates and the keys that could be read.
+#[cfg(any(test, feature = "fuzz"))]
+pub(crate) fn fuzz_jks(input: &[u8], password: &str) -> usize {
+    let [unchecked, checked] = [None, Some(password)].map(|store| {
+        let Bundle { keys, certificates, issuers, .. } = decode(input, Passwords { store, key: password })?;
+        Ok(keys.iter().filter(|stored| stored.key.is_ok()).count() + certificates.len() + issuers.len())
+    });
+    assert!(checked == unchecked || checked == Err(WRONG_PASSWORD), "the password decides only whether it opens");
+    checked.unwrap_or(0)
+}

@@ -17,6 +17,8 @@ use x509_parser::x509::{AttributeTypeAndValue, X509Name};
 
 pub(super) use self::anchors::{Anchors, Presented, Role};
 pub(super) use self::bundle::Bundle;
+#[cfg(any(test, feature = "fuzz"))]
+pub(crate) use self::jks::fuzz_jks;
 pub(super) use self::keys::{OwnKey, load_keys};
 pub(super) use self::verifier::{Clock, Verifier};
 use crate::status::CertificateStatus;
