@@ -7,14 +7,19 @@ use super::Failure;
 use crate::printable::Printable;
 pub(super) use crate::printable::shell_word;
 
-/// One long cell overflows its column, rather than pushing every row apart.
-const MAX_COLUMN_WIDTH: usize = 48;
+/// A cell this short never overflows its column.
+const ALWAYS_FITTING_WIDTH: usize = 48;
+const MAX_COLUMN_WIDTH: usize = 160;
 
 /// Lines of text, with control characters escaped.
 #[derive(Default)]
 pub(super) struct Report(String);
 
 impl Report {
+    pub(super) fn text(&self) -> &str {
+        &self.0
+    }
+
     pub(super) fn line(&mut self, line: impl Display) {
         self.0 += Printable(line).to_string().trim_end();
         self.0.push('\n');
@@ -48,16 +53,24 @@ pub(super) fn columns(head: Vec<String>, rows: impl IntoIterator<Item = Vec<Stri
     let rows: Vec<Vec<_>> = [head].into_iter().chain(rows).map(printable).collect();
     let columns: Vec<_> = (0..rows[0].len())
         .filter(|&column| rows[1..].iter().any(|row| !row[column].is_empty()))
-        .map(|column| (column, rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)))
+        .map(|column| (column, column_width(rows.iter().map(|row| &row[column]))))
         .collect();
     let render = |row: &Vec<String>| {
         let cell = |&(column, width): &(usize, usize)| {
             let text = if row[column].is_empty() { "-" } else { &row[column] };
-            format!("{text:0$}", width.min(MAX_COLUMN_WIDTH))
+            format!("{text:width$}")
         };
         joined(columns.iter().map(cell), "  ")
     };
     rows.iter().filter(|_| !columns.is_empty()).map(render).collect()
+}
+
+/// A cell that is much longer than most overflows its column, rather than pushing every row apart. The first is the head.
+fn column_width<'a>(cells: impl Iterator<Item = &'a String>) -> usize {
+    let mut widths: Vec<_> = cells.map(|cell| cell.chars().count()).collect();
+    widths[1..].sort_unstable();
+    let limit = (2 * widths[widths.len() / 2]).clamp(ALWAYS_FITTING_WIDTH, MAX_COLUMN_WIDTH);
+    widths.into_iter().max().unwrap_or(0).min(limit)
 }
 
 pub(super) fn say(line: impl Display) -> Result<(), Failure> {
@@ -87,12 +100,12 @@ pub(super) fn age(seconds: u64) -> String {
 }
 
 pub(super) fn print(report: &Report) -> Result<(), Failure> {
-    print_bytes(report.0.as_bytes())
+    print_bytes(report.text().as_bytes())
 }
 
 /// For what is no result, on standard error.
 pub(super) fn tell(report: &Report) {
-    let _ = io::stderr().write_all(report.0.as_bytes());
+    let _ = io::stderr().write_all(report.text().as_bytes());
 }
 
 /// A reader that has seen enough, as `head` has, is no failure.
@@ -117,4 +130,24 @@ pub(super) fn joined(items: impl IntoIterator<Item: Display>, separator: &str) -
 
 pub(super) fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Where the second column starts on each line, after cells of these widths.
+    fn offsets(widths: &[usize]) -> Vec<usize> {
+        let rows = widths.iter().map(|&width| vec!["x".repeat(width), "|".to_owned()]);
+        columns(vec!["HEAD".to_owned(), "|".to_owned()], rows).iter().map(|line| line.find('|').unwrap()).collect()
+    }
+
+    #[test]
+    fn a_column_is_as_wide_as_most_of_its_cells_need() {
+        assert_eq!(offsets(&[1]), [6, 6]);
+        assert_eq!(offsets(&[64]), [66, 66]);
+        assert_eq!(offsets(&[64, 21, 61]), [66; 4]);
+        assert_eq!(offsets(&[90, 5]), [50, 92, 50]);
+        assert_eq!(offsets(&[100_000]), [162, 100_002]);
+    }
 }

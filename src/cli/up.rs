@@ -76,8 +76,8 @@ fn welcome(report: &mut Report, topology: &Topology, program: &str, file: &str) 
     let rows = topology
         .nodes
         .iter()
-        .map(|(name, node)| [name.to_string(), joined(&node.listen, " "), joined(&node.admin, " ")]);
-    report.table("Nodes", ["NODE", "CLIENTS", "ADMIN"], rows);
+        .map(|(name, node)| [name.to_string(), joined(&node.listen, " "), console(node).unwrap_or_default()]);
+    report.table("Nodes", ["NODE", "CLIENTS", "CONSOLE"], rows);
 
     let mut commands = Vec::new();
     let mut title = "In another terminal, try:".to_owned();
@@ -93,8 +93,8 @@ fn welcome(report: &mut Report, topology: &Topology, program: &str, file: &str) 
             title = format!("In another terminal, send a message {}:", joined(&path, " > "));
         }
     }
-    let admin = path.iter().copied().chain(topology.nodes.keys()).find_map(|name| topology.nodes[name].admin.as_ref());
-    commands.extend(admin.map(|admin| format!("{program} status --admin {}", shell_word(to_connect_to(admin)))));
+    let admin = path.iter().copied().chain(topology.nodes.keys()).find_map(|name| admin_flag(&topology.nodes[name]));
+    commands.extend(admin.map(|admin| format!("{program} status --admin {}", shell_word(admin))));
     report.list(&title, commands);
 
     if topology.nodes.len() > 1 {
@@ -120,7 +120,35 @@ fn command_port(node: &NodeSettings) -> Option<&ClientUrl> {
     node.listen.iter().find(|url| url.websocket.is_none())
 }
 
+fn console(node: &NodeSettings) -> Option<String> {
+    let scheme = if node.admin_tls { "https" } else { "http" };
+    node.admin.as_ref().map(|admin| format!("{scheme}://{}/", to_connect_to(admin)))
+}
+
+/// The value of `--admin` that reaches the node.
+fn admin_flag(node: &NodeSettings) -> Option<String> {
+    let scheme = if node.admin_tls { "https://" } else { "" };
+    node.admin.as_ref().map(|admin| format!("{scheme}{}", to_connect_to(admin)))
+}
+
 fn to_connect_to(listener: &Address) -> Address {
     let loopback = if listener.host.contains(':') { "::1" } else { "127.0.0.1" };
     Address { host: if listener.is_unspecified() { loopback } else { &listener.host }.to_owned(), port: listener.port }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_console_and_the_commands_are_shown_as_a_client_reaches_them() {
+        let text =
+            "anonymous: true\nnodes: {a: {admin: 'https://0.0.0.0:1', tls: {keystore: a.ks}}, b: {admin: '[::]:2'}}";
+        let mut report = Report::default();
+        welcome(&mut report, &Topology::parse(text, Path::new("")).unwrap(), "ferrymq", "mesh.yaml");
+        for line in ["a     https://127.0.0.1:1/\n", "b     http://[::1]:2/\n", "status --admin https://127.0.0.1:1\n"]
+        {
+            assert!(report.text().contains(line), "{}", report.text());
+        }
+    }
 }
