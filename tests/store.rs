@@ -69,6 +69,21 @@ fn a_damaged_message_is_named_and_then_repaired_away() {
 }
 
 #[test]
+fn a_damaged_checkpoint_fails_verification_although_nothing_is_lost() {
+    let mut mesh = Mesh::running("a", "");
+    fill(&mut mesh);
+    damage(&mesh, "data/a/checkpoint", "orders");
+    let outcome = store(&mesh, "verify", &[]);
+    let verdict = outcome.stderr.lines().last().unwrap_or_default();
+    assert!(outcome.code == Some(1) && verdict.contains("the checkpoint is damaged at offset"), "{outcome:?}");
+    assert!(verdict.ends_with("run `ferrymq store repair mesh.yaml --node a`"), "{outcome:?}");
+
+    let report = store(&mesh, "repair", &[]).succeeded();
+    assert!(report.contains("holds 3 messages") && report.contains("no message"), "{report}");
+    assert!(store(&mesh, "verify", &[]).succeeded().contains("is sound: 3 messages"));
+}
+
+#[test]
 fn a_queue_whose_record_is_lost_gets_its_name_back() {
     let mut mesh = Mesh::running("a", "");
     fill(&mut mesh);

@@ -3,6 +3,7 @@
 pub mod common;
 
 use std::fs::{self, File};
+use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
 use common::{Mesh, Process, ferrymq, free_port, run, wait_until};
@@ -98,6 +99,18 @@ fn init_writes_a_file_once_and_the_schema_and_completions_are_printed() {
     assert_eq!(serde_json::from_str::<Value>(&ask(&["schema"]).succeeded()).unwrap()["required"], json!(["nodes"]));
     for shell in ["bash", "zsh", "fish"] {
         assert!(ask(&["completions", shell]).succeeded().contains("from-user"));
+    }
+}
+
+#[test]
+fn an_imported_file_is_its_owners_alone_even_if_it_replaces_another() {
+    let folder = TempDir::new().unwrap();
+    let (file, import) = (folder.path().join("mesh.yaml"), ["import", "a.xml", "--out", "mesh.yaml", "--force"]);
+    fs::write(folder.path().join("a.xml"), "<beans><broker brokerName='a'/></beans>").unwrap();
+    for _ in ["made", "replaced"] {
+        run(&mut ferrymq(folder.path(), &import)).succeeded();
+        assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+        fs::set_permissions(&file, fs::Permissions::from_mode(0o644)).unwrap();
     }
 }
 

@@ -1,8 +1,8 @@
 //! `ferrymq init`, `import`, `schema` and `completions`: the commands that write files for a new user.
 
-use std::fs::{self, OpenOptions};
+use std::fs::{self, OpenOptions, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use clap::{Args, Command, value_parser};
@@ -48,6 +48,12 @@ pub(super) struct ImportArguments {
     hosts: Vec<(String, String)>,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Readers {
+    Anyone,
+    Owner,
+}
+
 fn pair(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("expected NAME=VALUE")
 }
@@ -57,7 +63,7 @@ pub(super) fn init(InitArguments { file, nodes, first_port, force }: InitArgumen
     if file == Path::new("-") {
         return output::print_bytes(text.as_bytes());
     }
-    write_file(&file, &text, force, 0o666)?;
+    write_file(&file, &text, force, Readers::Anyone)?;
     let (mut report, file) = (Report::default(), shell_word(file.display()));
     report.line(format_args!("Wrote {file}, a mesh of {}. Start it with:", counted(nodes.len(), "node")));
     report.line(format_args!("  ferrymq up {file}"));
@@ -69,7 +75,7 @@ pub(super) fn import(ImportArguments { files, out, force, properties, hosts }: I
     let Imported { text, topology, notes } = imported.map_err(Failure::usage)?;
     match &out {
         // It holds the passwords that the brokers' files held.
-        Some(file) => write_file(file, &text, force, 0o600)?,
+        Some(file) => write_file(file, &text, force, Readers::Owner)?,
         None => output::print_bytes(text.as_bytes())?,
     }
     let mut report = Report::default();
@@ -91,12 +97,18 @@ pub(super) fn completions(shell: Shell, mut commands: Command) -> Result<(), Fai
     output::print_bytes(&script)
 }
 
-fn write_file(path: &Path, text: &str, replace: bool, mode: u32) -> Result<(), Failure> {
+fn write_file(path: &Path, text: &str, replace: bool, readers: Readers) -> Result<(), Failure> {
     let write = || {
         path.parent().map_or(Ok(()), fs::create_dir_all)?;
+        let mode = if readers == Readers::Owner { 0o600 } else { 0o666 };
         let mut options = OpenOptions::new();
         options.write(true).create(true).truncate(true).create_new(!replace).mode(mode);
-        options.open(path)?.write_all(text.as_bytes())
+        let mut file = options.open(path)?;
+        // A file that is replaced would keep its mode.
+        if replace && readers == Readers::Owner && file.metadata()?.is_file() {
+            file.set_permissions(Permissions::from_mode(mode))?;
+        }
+        file.write_all(text.as_bytes())
     };
     write().map_err(|error| match error.kind() {
         io::ErrorKind::AlreadyExists if path.exists() => {
