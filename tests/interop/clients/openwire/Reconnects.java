@@ -45,6 +45,18 @@ public class Reconnects extends Case {
         expectNothing(consumer);
     }
 
+    public void deadLettersThatShareAnIdAllComeWithoutTheCheckForDuplicates() throws Exception {
+        App app = app(TRANSACTED, "jms.redeliveryPolicy.maximumRedeliveries=0");
+        app.send(app.session.createQueue(name + ".a," + name + ".b"), app.text("x", "origin", name)).commit();
+        for (String part : new String[] {".a", ".b"}) {
+            next(app.consumer(queue(part)));
+            app.session.rollback();
+        }
+        App reader = appAt(failover(cable().url()) + "&jms.checkForDuplicates=false", AUTO);
+        MessageConsumer dead = reader.consumer(DEAD_LETTERS, "origin = '" + name + "'");
+        equal(next(dead).getJMSMessageID(), next(dead).getJMSMessageID());
+    }
+
     public void aConsumerWhoseConfirmationWasLostWorks() throws Exception {
         Cable cable = cable();
         App app = appAt(failover(cable.url()), AUTO);
