@@ -212,13 +212,14 @@ class Row:
     shown: tuple[str, ...] = ("rate", "cpu", "rss")
     repeated: bool = True
     on_request: bool = False
+    stomp_only: bool = False
 
     @property
     def persistent(self) -> bool:
         return self.options.get("kind") == "durable"
 
     def suits(self, broker: type[Chain]) -> bool:
-        speaks = self.trial is not java or broker.protocol == "stomp"
+        speaks = broker.protocol == "stomp" or not (self.stomp_only or self.trial is java)
         return speaks and (broker.can_persist() or not self.persistent)
 
 
