@@ -217,6 +217,13 @@ class Mesh:
     def log(self, name: str) -> str:
         return (self.dir / f"{name}.log").read_text(errors="replace")
 
+    def await_log(self, name: str, *phrases: str, seconds: float = 40) -> None:
+        """A node may log an event after its effect shows."""
+        deadline = time.monotonic() + seconds
+        while missing := [phrase for phrase in phrases if phrase not in self.log(name)]:
+            assert time.monotonic() < deadline, f"node {name} has not logged {missing}:\n{self.log(name)[-3000:]}"
+            time.sleep(0.05)
+
     def disk_bytes(self, name: str) -> int:
         total = 0
         for path in (self.dir / "data" / name).rglob("*"):

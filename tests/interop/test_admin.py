@@ -85,7 +85,7 @@ def test_a_purge_says_how_much_and_asks(chain):
 
     assert "has a consumer on a" in operator.attempt("delete", "queue://archive", "--yes").stderr
     assert operator.run("delete", ORDERS, "--yes").startswith("Removed 1")
-    assert operator.get("destinations", match=ORDERS)["rows"] == []
+    wait_until(lambda: not operator.get("destinations", match=ORDERS)["rows"], PATIENCE, "the queue is gone")
 
 
 def test_a_dead_letter_is_browsed_as_text_and_retried(chain):
@@ -163,9 +163,14 @@ def test_the_alert_rules_use_only_metrics_that_exist_and_labels_are_bounded(chai
 def test_logs_are_json_on_request(monkeypatch):
     monkeypatch.setenv("FERRYMQ_LOG_FORMAT", "json")
     with DrivenMesh("a b", "a-b") as mesh:
-        Operator(mesh).await_mesh()
+        mesh.await_log("a", "the link to b is up")
+        mesh.kill("a", signal.SIGTERM)
         lines = [json.loads(line) for line in mesh.log("a").splitlines()]
         assert any((it["level"], it["node"], it["message"]) == ("INFO", "a", "the link to b is up") for it in lines)
+
+
+def nodes_where(operator, field):
+    return [row["node"] for row in operator.get("nodes")["rows"] if row[field]]
 
 
 def rewrite(mesh):
@@ -178,8 +183,8 @@ def test_a_reload_that_needs_a_restart_changes_nothing_and_the_nodes_say_that_th
     rewrite(mesh)
     result = operator.attempt("reload")
     assert result.returncode == 1 and "node b must be restarted for a change of `listen`" in result.stderr
-    wait_until(lambda: "differs from that of b" in mesh.log("a"), PATIENCE, "a says so")
-    assert [node["topology_differs"] for node in operator.get("nodes")["rows"]] == [False, True, False]
+    mesh.await_log("a", "differs from that of b")
+    wait_until(lambda: nodes_where(operator, "topology_differs") == ["b"], PATIENCE, "only b differs")
 
 
 def test_a_loaded_mesh_gains_a_node_by_reload_and_loses_another_by_drain():
@@ -211,7 +216,7 @@ def test_a_loaded_mesh_gains_a_node_by_reload_and_loses_another_by_drain():
             wait_until(lambda: operator.attempt("forget", "b", "--yes").returncode == 0, PATIENCE, "b is forgotten")
             orders.await_deliveries()
 
-        assert [node["node"] for node in operator.get("nodes")["rows"]] == ["a", "c", "d"]
+        wait_until(lambda: nodes_where(operator, "node") == ["a", "c", "d"], PATIENCE, "b is listed no more")
         mesh.send("a", "/topic/news", ["after"])
         expect(numbered(500), mesh.consumer("d", "/queue/parked"))
         expect(["before", "during", "after"], mesh.consumer("d", "/topic/news", durable="reader"))

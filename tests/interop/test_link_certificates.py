@@ -33,7 +33,7 @@ def test_a_nodes_certificate_and_the_ca_are_renewed_under_load():
             certs(mesh, step)
             wait_until(lambda was=before: all(mesh.log(n).count(RENEWED) > was[n] for n in "ab"), 30, step)
         # The connection that was made under the old CA has had to go.
-        wait_until(lambda: "was issued by another CA" in mesh.log("a"), 30, "the end of the old connection")
+        mesh.await_log("a", "was issued by another CA")
         orders.await_deliveries()
 
 
@@ -50,7 +50,7 @@ def test_a_revoked_node_is_shut_out_and_returns_with_a_key_that_never_leaves_it(
             orders.await_deliveries()
             certs(mesh, "--revoke", "b")
             wait_until(lambda: "cannot link to b" in mesh.log("a").partition("is revoked")[2], 30, "a refused redial")
-            assert not is_up(mesh, "a")
+            wait_until(lambda: not is_up(mesh, "a"), 30, "the link's end")
 
             (own / "nodes" / "b.key").unlink()
             certs(mesh, "--request", "b", file=file)
@@ -74,4 +74,4 @@ def test_links_use_the_operators_own_ca_and_its_revocation_list(tmp_path):
         pki.revoke("b")
         shutil.copy(pki / "crl.pem", folder / "revoked.pem")
         wait_until(lambda: not is_up(mesh, "a"), 30, "the link's end")
-        wait_until(lambda: "the certificate of `b` is revoked" in mesh.log("a"), 30, "the cause")
+        mesh.await_log("a", "the certificate of `b` is revoked")

@@ -128,7 +128,8 @@ def test_a_directory_gives_logins_and_groups(pki, urls, scheme):
             depot.send("/queue/q", "x")
         for user, password in (("shop", ""), ("shop", "x"), ("sh*", "s3cret-shop"), ("x)(uid=shop", "s3cret-shop")):
             assert "password is wrong" in refusal(mesh, user, password)
-        assert "the directory refuses the password" in mesh.log("a") and "s3cret" not in mesh.log("a")
+        mesh.await_log("a", "the directory refuses the password")
+        assert "s3cret" not in mesh.log("a")
 
 
 def test_a_directory_that_is_set_up_wrongly_is_named_with_the_cause(pki, urls, tmp_path):
@@ -138,7 +139,7 @@ def test_a_directory_that_is_set_up_wrongly_is_named_with_the_cause(pki, urls, t
     ):
         with with_directory(pki, urls["ldaps"], **fault) as mesh:
             assert "cannot be checked now" in refusal(mesh, "shop")
-            assert urls["ldaps"] in mesh.log("a") and cause in mesh.log("a")
+            mesh.await_log("a", urls["ldaps"], cause)
 
 
 def test_a_silent_directory_refuses_logins_and_stalls_nobody_else(pki):
@@ -150,7 +151,7 @@ def test_a_silent_directory_refuses_logins_and_stalls_nobody_else(pki):
                 local.send("/queue/q", "x")
                 assert not any(waiting.done() for waiting in refusals)
                 assert all("cannot be checked now" in waiting.result() for waiting in refusals)
-            assert "no answer within 8s" in mesh.log("a")
+            mesh.await_log("a", "no answer within 8s")
 
 
 def test_a_directory_that_talks_nonsense_ends_only_the_login(pki):

@@ -178,6 +178,6 @@ def test_a_bad_frame_closes_its_connection_with_a_logged_cause(single, name, sen
         connection.shutdown(socket.SHUT_WR)
         while connection.recv(65536):
             pass
-    assert cause in single.log("a")
+    single.await_log("a", cause)
     with Client(node.stomp) as client:
         client.send(f"/queue/{name}", "the node goes on")

@@ -145,8 +145,9 @@ def test_status_follows_the_link_and_the_backlog():
         assert {entry["name"]: entry["depth"] for entry in status["destinations"]}["queue://orders"] == 7
 
         expect(numbered(7), mesh.consumer("b", "/queue/orders"))
-        assert (link_of(a)["peer"], link_of(a)["state"], link_of(a)["in_doubt"]) == ("b", "up", 0)
-        assert link_of(a)["sent"] == link_of(b)["received"] == 7
+        wait_until(lambda: link_of(a)["sent"] == link_of(b)["received"] == 7, PATIENCE, "both ends count them")
+        settled = {"peer": "b", "state": "up", "in_doubt": 0}
+        wait_until(lambda: settled.items() <= link_of(a).items(), PATIENCE, "the link is settled")
 
         mesh.link("a", "b").cut()
         wait_until(lambda: link_of(a)["state"] == "down", PATIENCE, "the cut shows")
@@ -181,6 +182,7 @@ def test_a_reload_applies_a_new_rule_and_an_invalid_file_changes_nothing():
 
         mesh.file.write_text("nodez: [")
         process.send_signal(signal.SIGHUP)
+        mesh.await_log("a", "the topology in force stays")
         expect([], billing)
         mesh.send("a", "/queue/events", ["after"])
         expect(["after"], billing)

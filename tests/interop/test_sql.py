@@ -11,7 +11,7 @@ from urllib.parse import quote
 import pytest
 
 import databases
-from client import Client, texts, wait_until
+from client import Client, texts
 from databases import PASSWORD, TABLES
 from mesh import FERRYMQ, HOST, free_port
 from relay import TcpRelay
@@ -157,7 +157,7 @@ def test_nothing_is_confirmed_while_the_database_is_away_and_all_goes_on_after(d
         client.send("/queue/work", "before")
         with database.down(crash=crash):
             sending = pool.submit(client.send, "/queue/work", "during", seconds=120)
-            wait_until(lambda: AWAY in mesh.log("a"), PATIENCE, "the node notices")
+            mesh.await_log("a", AWAY)
             with pytest.raises(TimeoutError):
                 sending.result(2)
         sending.result()
@@ -179,7 +179,7 @@ def test_a_node_stops_cleanly_gives_up_or_starts_late_without_its_database(datab
             client.connection.send("/queue/work", "unconfirmed", persistent="true")
             assert patient.kill("a", signal.SIGTERM) == 0
             starting = pool.submit(patient.start, "a")
-            wait_until(lambda: "waiting to start" in patient.log("a"), PATIENCE, "it waits for the database")
+            patient.await_log("a", "waiting to start")
         starting.result()
 
 

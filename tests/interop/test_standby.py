@@ -73,7 +73,7 @@ def test_a_master_whose_lock_file_is_removed_makes_way():
 def test_a_neighbour_reports_two_processes_that_share_a_name_and_no_store():
     with TwinMesh(link="a-b", shared_store=False) as mesh:
         mesh.start("twin")
-        wait_until(lambda: "two processes are running as node a" in mesh.log("b"), PATIENCE, "b reports the clash")
+        mesh.await_log("b", "two processes are running as node a")
 
 
 @pytest.fixture(scope="module")

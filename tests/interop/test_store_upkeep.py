@@ -142,7 +142,7 @@ def test_a_damaged_checkpoint_loses_nothing():
         checkpoint = mesh.dir / "data" / "a" / "checkpoint"
         flip(checkpoint, checkpoint.stat().st_size // 2)
         mesh.start("a")
-        assert "the checkpoint is damaged at offset" in mesh.log("a")
+        mesh.await_log("a", "the checkpoint is damaged at offset")
         assert consume_all(mesh, "/queue/work") == bodies
 
 

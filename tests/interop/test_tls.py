@@ -167,7 +167,7 @@ def test_a_certificate_rotates_under_an_open_connection_and_a_bad_one_is_refused
         wire.connect().send_bytes("/queue/q", b"before")
         wait_until(lambda: re.search("in [89] days", mesh.log("a")), 30, "a warning of the expiry")
         install("dead")
-        wait_until(lambda: "stay in force" in mesh.log("a"), 30, "the refusal")
+        mesh.await_log("a", "stay in force")
         assert shown() == der(pki / "brief.pem")
         install("node")
         wait_until(lambda: shown() == der(pki / "node.pem"), 30, "the new certificate")

@@ -11,7 +11,7 @@ import pytest
 import websocket
 from websocket import ABNF
 
-from client import Client, wait_until
+from client import Client
 from mesh import HOST, Mesh, free_port
 from pki import Pki
 
@@ -88,6 +88,6 @@ def test_a_strange_page_cannot_use_a_node_that_takes_any_login(open_node):
     for url, origin in (plain, "https://app.example"), (listing, "https://other.example"):
         with pytest.raises(websocket.WebSocketBadStatusException, match="403"):
             connect(url, origin=origin)
-    wait_until(lambda: "https://other.example" in mesh.log("a"), 30, "the refusal is logged")
+    mesh.await_log("a", "https://other.example")
     with connect(plain, origin="http://localhost:3000"), connect(listing, origin="https://app.example"):
         pass
