@@ -170,6 +170,32 @@ fn a_client_command_names_a_node_that_is_down_or_a_wrong_port() {
 }
 
 #[test]
+fn a_node_logs_where_it_serves_and_that_it_has_stopped() {
+    let mut mesh = Mesh::running("a", "");
+    let node = mesh.take("a");
+    node.signal("TERM");
+    node.finish().succeeded();
+    let (log, console) = (mesh.log("a"), format!("http://{}/", mesh.admin("a")));
+    let start = log.lines().find(|line| line.contains("is serving")).unwrap_or_default();
+    assert!([&mesh.url("a"), &console, "data/a"].iter().all(|part| start.contains(part)), "{log}");
+    assert!(log.ends_with("stopped\n"), "{log}");
+}
+
+#[test]
+fn a_client_command_without_a_user_is_told_that_it_needs_one() {
+    let mesh = Mesh::new("a", "");
+    mesh.edit(|file| file["users"] = serde_json::json!([{"name": "app", "password": "pw"}]));
+    let _node = Process::spawn(&mut mesh.node_command("a"));
+    let send = |flags: &[&str]| {
+        let mut command = client(&mesh, &[&["send", "queue://q", "x"], flags].concat());
+        run(command.env_remove("FERRYMQ_USER").env("FERRYMQ_PASSWORD", "other"))
+    };
+    wait_until("the node answers", || send(&[]).stderr.contains("cannot log in"));
+    send(&[]).failed(1, &["needs a login; see --user"]);
+    send(&["--user", "app"]).failed(1, &["password is wrong"]);
+}
+
+#[test]
 fn a_signal_stops_a_node_cleanly_and_what_was_sent_stays() {
     let mut mesh = Mesh::running("a", "");
     run(&mut client(&mesh, &["send", "queue://q", "grüß dich", "--count", "3000"])).succeeded();

@@ -14,10 +14,7 @@ fn store(mesh: &Mesh, verb: &str, flags: &[&str]) -> Outcome {
 }
 
 fn configure(mesh: &Mesh, store: Value) {
-    let path = mesh.folder().join("mesh.yaml");
-    let mut file: Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
-    file["nodes"]["a"]["store"] = store;
-    fs::write(path, file.to_string()).unwrap();
+    mesh.edit(|file| file["nodes"]["a"]["store"] = store);
 }
 
 fn stop(mesh: &mut Mesh) {

@@ -73,12 +73,14 @@ fn files_and_records_go_through_a_queue_unchanged() {
 fn flags_that_cannot_work_are_refused_before_anything_connects() {
     let (folder, url) = (TempDir::new().unwrap(), format!("tcp://127.0.0.1:{}", free_port()));
     let websocket = url.replace("tcp", "ws");
+    let nowhere = format!("tcp://127.0.0.1:{}", free_port());
     for (arguments, cause) in [
         (&["send", "queue://q", "x", "--url", &url, "-H", "receipt:1"][..], "this command's own"),
         (&["send", "queue://q", "x", "--url", &url, "-H", "bare"], "NAME:VALUE"),
         (&["send", "queue://q", "x", "--url", &websocket], "is for browsers"),
         (&["receive", "queue://q", "--url", &url, "--selector", "a = "], "--selector"),
         (&["bridge", "topic://t", "--from", &url, "--to", &url], "not of topics"),
+        (&["bridge", "queue://q", "--from", &nowhere, "--to", &nowhere, "--to-ca", "x"], "--to-ca needs an ssl://"),
         (&["import", "absent.xml"], "absent.xml"),
     ] {
         let outcome = run(&mut ferrymq(folder.path(), arguments));

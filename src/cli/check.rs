@@ -7,7 +7,7 @@ use super::output::{self, Report, counted, joined};
 use super::{Failure, find_node};
 use crate::identity::NodeName;
 use crate::topology::analysis::{Analysis, Detours, Gap, Route};
-use crate::topology::{Filter, NodeSettings, StoreSettings, SyncPolicy, Topology};
+use crate::topology::{Filter, NodeSettings, Topology};
 use crate::yaml::Size;
 
 /// Routes grow with the square of the nodes. A larger mesh shows one for each node.
@@ -48,22 +48,13 @@ fn describe(topology: &Topology, source: Option<&NodeName>) -> Report {
 
 fn node_row(name: &NodeName, node: &NodeSettings) -> [String; 6] {
     let bind = node.bind.as_ref().map(|bind| format!(" (binds {bind})")).unwrap_or_default();
-    let store = match &node.store {
-        StoreSettings::Memory => "memory".to_owned(),
-        StoreSettings::Sql(settings) => settings.to_string(),
-        StoreSettings::Journal { path, sync, .. } => match sync {
-            SyncPolicy::Always => path.display().to_string(),
-            SyncPolicy::Every(interval) => format!("{} (sync {interval:?})", path.display()),
-            SyncPolicy::Never => format!("{} (sync never)", path.display()),
-        },
-    };
     let [memory, disk, message] = [node.limits.memory, node.limits.store, node.limits.message_size].map(Size);
     let limits = match node.limits == Default::default() {
         true => String::new(),
         false => format!("memory {memory}, store {disk}, message {message}"),
     };
     let address = joined(&node.address, " ") + &bind;
-    [name.to_string(), address, joined(&node.listen, " "), joined(&node.admin, " "), store, limits]
+    [name.to_string(), address, joined(&node.listen, " "), joined(&node.admin, " "), node.store.to_string(), limits]
 }
 
 fn describe_filter(filter: &Filter) -> String {

@@ -13,7 +13,7 @@ use super::Failure;
 use super::identity::Identity;
 use crate::env::Stream;
 use crate::protocol::stomp::client::{Client, ClientError, Verb};
-use crate::security::handshake_fault;
+use crate::security::{Denial, handshake_fault};
 use crate::topology::{Address, ClientUrl};
 
 /// For what a healthy node does at once: to accept a connection, to answer a login, to report its status.
@@ -40,10 +40,20 @@ pub(super) async fn open(address: &Address, tls: bool, identity: &Identity) -> R
     let handshake = TlsConnector::from(Arc::new(config)).connect(host, tcp(address).await?);
     let cause = match timeout(ANSWER_TIME_LIMIT, handshake).await {
         Ok(Ok(stream)) => return Ok(Box::new(stream)),
-        Ok(Err(error)) => handshake_fault(&error).unwrap_or_else(|| error.to_string()),
+        Ok(Err(error)) => describe_handshake(&error, identity),
         Err(_) => format!("no answer within {ANSWER_TIME_LIMIT:?}"),
     };
     Err(Failure::failed(format_args!("TLS with {address} failed: {cause}")))
+}
+
+fn describe_handshake(error: &io::Error, identity: &Identity) -> String {
+    let cause = handshake_fault(error).unwrap_or_else(|| error.to_string());
+    match error.get_ref().and_then(|inner| inner.downcast_ref()) {
+        Some(rustls::Error::InvalidCertificate(_)) if identity.ca.is_none() => {
+            format!("{cause}; without {}, only the system's CAs are trusted", identity.flag("ca"))
+        }
+        _ => cause,
+    }
 }
 
 pub(super) fn refuse_websocket(url: &ClientUrl) -> Result<(), Failure> {
@@ -62,6 +72,9 @@ pub(super) async fn stomp(url: &ClientUrl, identity: &Identity) -> Result<Client
         Ok(Ok(client)) => return Ok(client),
         // In TLS 1.3, a client hears only now that its certificate is refused.
         Ok(Err(ClientError::Io(error))) if let Some(cause) = handshake_fault(&error) => cause,
+        Ok(Err(ClientError::Refused(cause))) if login.is_none() && cause.contains(&Denial::Login.to_string()) => {
+            "the node needs a login; see --user".to_owned()
+        }
         Ok(Err(error @ ClientError::Refused(_))) => error.to_string(),
         Ok(Err(error)) => format!("{error}; is this a node's `listen` port, and is its scheme right?"),
         Err(_) => format!("no answer within {ANSWER_TIME_LIMIT:?}"),

@@ -48,20 +48,24 @@ impl Identity {
         std::env::var(format!("{}_{name}", self.variables)).ok().filter(|value| !value.is_empty())
     }
 
+    /// One of its flags as this command spells it: `ca` is `--from-ca` at a bridge's source.
+    pub(super) fn flag(&self, name: &str) -> String {
+        let side = self.variables.split_once('_').map(|(_, side)| side.to_lowercase() + "-");
+        format!("--{}{name}", side.unwrap_or_default())
+    }
+
     /// The user's name and password, if there is a user.
     pub(super) fn login(&self) -> Result<Option<(String, Secret)>, Failure> {
         let user = self.user.clone().or_else(|| self.variable("USER"));
+        let file_flag = self.flag("password-file");
         let password = match (&user, &self.password_file, self.variable("PASSWORD")) {
-            (None, Some(_), _) => return Err(Failure::usage("--password-file needs --user")),
+            (None, Some(_), _) => return Err(Failure::usage(format_args!("{file_flag} needs {}", self.flag("user")))),
             (None, None, _) => return Ok(None),
             (_, Some(file), _) => read_secret(&SecretSource::File(file.clone()))?,
             (_, None, Some(password)) => Secret::new(password),
             (Some(user), ..) if io::stderr().is_terminal() => ask_for_secret(&format!("Password of {user}: "))?,
             _ => {
-                return Err(Failure::usage(format_args!(
-                    "a user needs ${}_PASSWORD or --password-file",
-                    self.variables
-                )));
+                return Err(Failure::usage(format_args!("a user needs ${}_PASSWORD or {file_flag}", self.variables)));
             }
         };
         Ok(user.map(|user| (user, password)))
@@ -76,12 +80,10 @@ impl Identity {
     /// `wanted` is whether the address asks for TLS.
     pub(super) fn tls(&self, wanted: bool) -> Result<Option<ClientConfig>, Failure> {
         if !wanted {
-            let unused = self.ca.is_some() || self.cert.is_some();
-            return if unused {
-                Err(Failure::usage("--ca and --cert need an ssl:// or https:// address"))
-            } else {
-                Ok(None)
-            };
+            let unused = [("ca", &self.ca), ("cert", &self.cert)].into_iter().find(|(_, file)| file.is_some());
+            let refusal =
+                |name| Failure::usage(format_args!("{} needs an ssl:// or https:// address", self.flag(name)));
+            return unused.map_or(Ok(None), |(name, _)| Err(refusal(name)));
         }
         let password = || self.variable("STORE_PASSWORD").map(|password| SecretSource::Text(Secret::new(password)));
         let trust = self.ca.clone().map(|ca| TrustFiles { password: password(), ..TrustFiles::new(ca) });

@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use tokio::signal::unix::{Signal, SignalKind};
 use tokio::task::JoinSet;
-use tracing::Instrument;
+use tracing::{Instrument, info};
 
 use super::flags::Serving;
+use super::output::joined;
 use super::process::{self, Stop};
 use super::{Failure, find_node};
 use crate::admin::Switchboard;
@@ -16,7 +17,7 @@ use crate::env::real::Real;
 use crate::identity::NodeName;
 use crate::node::{Node, NodeConfig, Source};
 use crate::operations::Request;
-use crate::topology::Topology;
+use crate::topology::{NodeSettings, Topology};
 
 /// Less than the 30 seconds after which service managers commonly kill.
 const STOP_TIME_LIMIT: Duration = Duration::from_secs(25);
@@ -70,14 +71,24 @@ async fn start(
         // Before the start, which may take long: a signal meanwhile must not end the process, or be missed.
         let hang_ups = process::listen(SignalKind::hangup())?;
         let span = tracing::error_span!("node", %name);
-        let name = name.clone();
-        let failure = move |error| Failure::failed(format_args!("node {name}: {error}"));
+        let failure = {
+            let name = name.clone();
+            move |error| Failure::failed(format_args!("node {name}: {error}"))
+        };
         let node = Node::start(env.clone(), config).instrument(span.clone()).await.map_err(&failure)?;
         tokio::spawn(reload_on(hang_ups, node.switchboard()));
+        span.in_scope(|| announce(&topology.nodes[name]));
         let stop = stop.clone();
-        running.spawn(async move { node.run(stop.requested()).await.map_err(failure) }.instrument(span));
+        let life = async move { node.run(stop.requested()).await.inspect(|()| info!("stopped")).map_err(failure) };
+        running.spawn(life.instrument(span));
     }
     Ok(())
+}
+
+fn announce(node: &NodeSettings) {
+    let clients = (!node.listen.is_empty()).then(|| joined(&node.listen, " "));
+    let (version, store) = (env!("CARGO_PKG_VERSION"), node.store.to_string());
+    info!(clients, console = node.console_url(), store, "FerryMQ {version} is serving");
 }
 
 async fn reload_on(mut signal: Signal, node: Switchboard) {

@@ -76,7 +76,7 @@ fn welcome(report: &mut Report, topology: &Topology, program: &str, file: &str) 
     let rows = topology
         .nodes
         .iter()
-        .map(|(name, node)| [name.to_string(), joined(&node.listen, " "), console(node).unwrap_or_default()]);
+        .map(|(name, node)| [name.to_string(), joined(&node.listen, " "), node.console_url().unwrap_or_default()]);
     report.table("Nodes", ["NODE", "CLIENTS", "CONSOLE"], rows);
 
     let mut commands = Vec::new();
@@ -85,7 +85,7 @@ fn welcome(report: &mut Report, topology: &Topology, program: &str, file: &str) 
     if let (Some(first), Some(last)) = (path.first(), path.last()) {
         let url = |name| {
             let url = command_port(&topology.nodes[name]).expect("a trip is between nodes that have one");
-            shell_word(ClientUrl { address: to_connect_to(&url.address), ..url.clone() })
+            shell_word(ClientUrl { address: url.address.for_local_client(), ..url.clone() })
         };
         commands.push(format!("{program} send queue://hello 'Hello, mesh' --url {}", url(*first)));
         commands.push(format!("{program} receive queue://hello --count 1 --url {}", url(*last)));
@@ -120,20 +120,10 @@ fn command_port(node: &NodeSettings) -> Option<&ClientUrl> {
     node.listen.iter().find(|url| url.websocket.is_none())
 }
 
-fn console(node: &NodeSettings) -> Option<String> {
-    let scheme = if node.admin_tls { "https" } else { "http" };
-    node.admin.as_ref().map(|admin| format!("{scheme}://{}/", to_connect_to(admin)))
-}
-
 /// The value of `--admin` that reaches the node.
 fn admin_flag(node: &NodeSettings) -> Option<String> {
     let scheme = if node.admin_tls { "https://" } else { "" };
-    node.admin.as_ref().map(|admin| format!("{scheme}{}", to_connect_to(admin)))
-}
-
-fn to_connect_to(listener: &Address) -> Address {
-    let loopback = if listener.host.contains(':') { "::1" } else { "127.0.0.1" };
-    Address { host: if listener.is_unspecified() { loopback } else { &listener.host }.to_owned(), port: listener.port }
+    node.admin.as_ref().map(|admin| format!("{scheme}{}", admin.for_local_client()))
 }
 
 #[cfg(test)]

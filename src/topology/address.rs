@@ -25,6 +25,12 @@ impl Address {
         self.ip().is_some_and(|ip| ip.is_unspecified())
     }
 
+    /// Where a client on the same machine reaches a listener that has this address.
+    pub(crate) fn for_local_client(&self) -> Self {
+        let loopback = if self.host.contains(':') { "::1" } else { "127.0.0.1" };
+        Self { host: if self.is_unspecified() { loopback } else { &self.host }.to_owned(), port: self.port }
+    }
+
     fn ip(&self) -> Option<IpAddr> {
         self.host.parse().ok()
     }

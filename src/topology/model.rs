@@ -86,6 +86,14 @@ pub(crate) struct NodeSettings {
     pub(crate) limits: Limits,
 }
 
+impl NodeSettings {
+    /// For a browser on the node's own machine.
+    pub(crate) fn console_url(&self) -> Option<String> {
+        let scheme = if self.admin_tls { "https" } else { "http" };
+        self.admin.as_ref().map(|admin| format!("{scheme}://{}/", admin.for_local_client()))
+    }
+}
+
 /// Sizes are in bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Limits {
@@ -107,7 +115,7 @@ pub(crate) struct ClientLimits {
     pub(crate) connections_per_address: usize,
     pub(crate) subscriptions: usize,
     pub(crate) destinations: usize,
-    /// In a row, for one name from one address.
+    /// At once, for one name from one address.
     pub(crate) failed_logins: u32,
     /// In bytes, for what is on its way between sockets and queues.
     pub(crate) buffers: u64,

@@ -100,7 +100,7 @@ fn limits() -> Value {
             ("connections_per_address", "Of the clients at one address.", count()),
             ("subscriptions", "Of all clients.", count()),
             ("destinations", "That clients may make.", count()),
-            ("failed_logins", "In a row, for one name from one address.", count()),
+            ("failed_logins", "At once, for one name from one address.", count()),
             ("buffers", "For what is on its way between sockets and queues.", size()),
         ],
     )

@@ -1,5 +1,6 @@
 //! The settings of a node's store.
 
+use std::fmt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -84,5 +85,20 @@ impl JournalOptions {
             JournalChoice::Named { name, path } => Some((name.as_str(), path.as_deref())),
             JournalChoice::PerDestination => None,
         })
+    }
+}
+
+/// Without a password.
+impl fmt::Display for StoreSettings {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Memory => formatter.write_str("memory"),
+            Self::Sql(settings) => write!(formatter, "{settings}"),
+            Self::Journal { path, sync, .. } => match sync {
+                SyncPolicy::Always => write!(formatter, "{}", path.display()),
+                SyncPolicy::Every(interval) => write!(formatter, "{} (sync {interval:?})", path.display()),
+                SyncPolicy::Never => write!(formatter, "{} (sync never)", path.display()),
+            },
+        }
     }
 }

@@ -63,6 +63,14 @@ impl Mesh {
         self.folder.path()
     }
 
+    /// Changes `mesh.yaml`.
+    pub fn edit(&self, change: impl FnOnce(&mut Value)) {
+        let path = self.folder().join("mesh.yaml");
+        let mut file = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
+        change(&mut file);
+        fs::write(path, format!("{file:#}")).unwrap();
+    }
+
     pub fn ports(&self, node: &str) -> Ports {
         self.ports[node]
     }

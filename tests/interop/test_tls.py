@@ -139,7 +139,7 @@ def test_clients_certificates_are_checked_and_name_their_users(pki, tmp_path):
 
         send = ("send", "queue://q", "x", "--url", f"ssl://{HOST}:{port}")
         assert ferrymq(*send, "--ca", pki / "ca.pem", "--cert", pki / "v1.pem", "--key", pki / "v1.key").returncode == 0
-        assert "was issued by another CA" in ferrymq(*send).stderr
+        assert re.search("was issued by another CA.*without --ca", ferrymq(*send).stderr)
         said = ferrymq(*send, "--ca", pki / "ca.pem", "--cert", pki / "lost.pem", "--key", pki / "lost.key").stderr
         assert "does not trust our certificate" in said
 

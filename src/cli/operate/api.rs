@@ -87,8 +87,9 @@ impl Api {
     }
 
     fn not_admin(&self) -> Failure {
-        let address = &self.arguments.admin.address;
-        Failure::failed(format_args!("{address} did not answer as a node does; is this its `admin` port?"))
+        let AdminUrl { address, tls } = &self.arguments.admin;
+        let scheme = if *tls { "" } else { ", and does it need https://" };
+        Failure::failed(format_args!("{address} did not answer as a node does; is this its `admin` port{scheme}?"))
     }
 }
 

@@ -105,7 +105,8 @@ pub(super) fn browse(api: &Api, destination: &Destination, choice: &Choice, json
     output::columns(head, rows).into_iter().for_each(|line| report.line(line));
     output::print(&report)?;
     if shown == 0 {
-        output::complain(format_args!("no such message waits in {destination}"));
+        let such = if choice.id.is_some() || choice.selector.is_some() { " such" } else { "" };
+        output::complain(format_args!("no{such} message waits in {destination}"));
     } else if shown == limit && choice.limit.is_none() {
         output::complain(format_args!("these are the first {limit}; --limit shows more"));
     }

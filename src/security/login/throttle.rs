@@ -13,7 +13,7 @@ use tokio::time::Instant;
 /// What a failure costs its name at its address. A client that waits for each refusal never gets into debt.
 const NAME_COST: Duration = Duration::from_millis(250);
 
-/// An address may fail this many times as often, and as much in a row, over all names.
+/// An address may fail this many times as often, and as much at once, over all names.
 const ADDRESS_FACTOR: u32 = 5;
 
 /// Beyond this, debts are forgotten in an order that strangers cannot steer toward their own address's.
@@ -40,7 +40,7 @@ impl Throttle {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// `limit` is the number of failures in a row.
+    /// `limit` is the number of failures at once.
     pub(super) fn admit(&self, address: IpAddr, user: &str, limit: u32) -> Option<Attempt> {
         // A directory ignores case and spaces.
         let name: SmolStr =
