@@ -49,6 +49,9 @@ pub(crate) struct NodeStatus {
     pub(crate) draining: bool,
     /// It runs on another topology file than this node does.
     pub(crate) topology_differs: bool,
+    /// This node's topology file does not have it.
+    #[serde(default)]
+    pub(crate) unlisted: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

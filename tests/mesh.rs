@@ -128,6 +128,25 @@ fn the_commands_that_up_prints_carry_a_message_over_two_hops() {
 }
 
 #[test]
+fn a_reload_misses_a_stopped_node_only_while_the_file_has_it() {
+    let mut mesh = Mesh::running("a b", "a-b");
+    wait_until("a has heard of b", || mesh.status("a")["nodes"][1]["reachable"] == true);
+    let retired = mesh.take("b");
+    retired.signal("TERM");
+    retired.finish().succeeded();
+    wait_until("b is missed", || mesh.status("a")["nodes"][1]["reachable"] == false);
+    let reload = || run(&mut mesh.command(&["reload", "--admin", &mesh.admin("a")]));
+    let outcome = reload();
+    assert!(outcome.code == Some(1) && outcome.stderr.contains("b is out of reach"), "{outcome:?}");
+
+    mesh.edit(|file| {
+        file["nodes"].as_object_mut().unwrap().remove("b");
+        file["links"].as_array_mut().unwrap().clear();
+    });
+    assert_eq!(reload().succeeded(), "a has reloaded its topology.\n");
+}
+
+#[test]
 fn killing_each_node_of_a_chain_under_traffic_loses_and_doubles_nothing() {
     let mut mesh = Mesh::running("a b c", "a-b b-c");
     let traffic = Traffic::start(&mesh, "a", "c");

@@ -11,6 +11,7 @@ use super::switchboard::Switchboard;
 use super::views::{Reply, Where, Which};
 use crate::identity::NodeName;
 use crate::operations::Request;
+use crate::status::Status;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -108,14 +109,19 @@ pub(super) async fn forget(
     order(&mesh, &caller, None, Request::Forget(NodeName::new(&node))).await
 }
 
-/// Each node reads its own file.
+/// Each node reads its own file. One that has left both the mesh and the file is not missed.
 pub(super) async fn reload(
     State(mesh): State<Switchboard>,
     caller: Caller,
     Body(Where { node }): Body<Where>,
 ) -> Reply {
     require_all(&caller)?;
-    let poll = mesh.poll::<()>(node.as_deref(), Request::Reload).await?;
+    let mut poll = mesh.poll::<()>(node.as_deref(), Request::Reload).await?;
+    if !poll.missing.is_empty() {
+        let known = mesh.ask::<Status>(Request::Summary).await?.nodes;
+        let has_left = |name: &str| known.iter().any(|node| node.name == name && node.unlisted && !node.reachable);
+        poll.missing.retain(|missing| !has_left(&missing.node));
+    }
     let nodes = poll.answers.into_iter().map(|(node, ())| node);
     Ok(Json(json!({ "nodes": nodes.collect::<Vec<_>>(), "missing": poll.missing })))
 }

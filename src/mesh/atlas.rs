@@ -214,6 +214,7 @@ impl Atlas {
                 via,
                 draining: self.is_draining(node),
                 topology_differs: dissenters.contains(node),
+                unlisted: !self.declared_nodes.contains(node),
             }
         });
         status.collect()

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::api::{Api, report_missing};
+use super::api::Api;
 use super::arguments::Consent;
 use super::list::Rows;
 use crate::admin::Missing;
@@ -107,6 +107,6 @@ pub(super) fn reload(api: &Api, node: Option<String>) -> Result<(), Failure> {
     let mut report = Report::default();
     nodes.iter().for_each(|node| report.line(format_args!("{node} has reloaded its topology.")));
     output::print(&report)?;
-    report_missing(&missing);
+    missing.iter().for_each(|Missing { node, error }| output::complain(format_args!("{node}: {error}")));
     if missing.is_empty() { Ok(()) } else { Err(Failure::failed("not every node has reloaded")) }
 }
