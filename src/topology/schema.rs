@@ -79,7 +79,7 @@ fn store() -> Value {
             ("archive", "The folder that spent journal files are moved to.", text()),
             ("journals", "Further journals, for some destinations.", list(journal)),
             ("url", "The database of an sql store, such as postgres://mq@db/mq.", text()),
-            ("password", "The database user's password.", text()),
+            ("password", "The database user's password.", secret()),
             ("table_prefix", "How the names of its tables start.", text()),
             ("lock_timeout", "How long the database keeps the lock of a silent node.", duration()),
             ("max_outage", "How long the node waits for its database before it stops.", duration()),

@@ -4,8 +4,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::Address;
-use crate::password::Secret;
+use super::{Address, SecretSource};
 use crate::printable::Printable;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -27,7 +26,7 @@ pub(crate) struct Database {
     pub(crate) socket: Option<PathBuf>,
     pub(crate) name: String,
     pub(crate) user: String,
-    pub(crate) password: Option<Secret>,
+    pub(crate) password: Option<SecretSource>,
     pub(crate) tls: Option<Tls>,
 }
 

@@ -137,6 +137,14 @@ def test_a_password_of_its_own_and_a_unix_socket(database):
     round_trip(database.store(url=f"{database.scheme}://mq@/mq?socket={database.socket}", password=PASSWORD))
 
 
+def test_a_password_in_a_file(database, tmp_path):
+    file = tmp_path / "password"
+    store = database.store(url=f"{database.scheme}://mq@{HOST}:{database.port}/mq", password={"file": str(file)})
+    assert f"cannot read {file}" in refusal(store)
+    file.write_text(f"{PASSWORD}\n")
+    round_trip(store)
+
+
 def test_tls_verifies_the_server_and_proves_the_node(database):
     def store(options, **login):
         return database.store(url=database.url(options.replace("=./", f"={database.dir}/"), **login))

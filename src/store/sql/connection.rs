@@ -5,7 +5,10 @@ use std::time::Duration;
 
 use tokio::runtime::{Builder, Runtime};
 
+use crate::password::Secret;
 use crate::printable::Printable;
+use crate::security::read_secret;
+use crate::topology::sql::Database;
 
 /// No statement carries more than a few MiB. This is below the time that a node has to stop in.
 const STATEMENT_LIMIT: Duration = Duration::from_secs(15);
@@ -51,6 +54,11 @@ impl Fault {
     pub(super) fn damaged(what: impl Display) -> Self {
         Self::Final(format!("the store is damaged: {what}"))
     }
+}
+
+/// Read for each connection, so that a new one needs no restart.
+pub(super) fn password(database: &Database) -> Result<Option<Secret>, Fault> {
+    database.password.as_ref().map(read_secret).transpose().map_err(|error| Fault::Denied(error.to_string()))
 }
 
 pub(super) enum Cell {

@@ -5,9 +5,10 @@ use mysql_async::{ClientIdentity, Conn, DriverError, Error, IoError, OptsBuilder
 use rustls::RootCertStore;
 use rustls::crypto::CryptoProvider;
 
-use super::connection::{Cell, Connection, Fault, Reactor, Row};
+use super::connection::{Cell, Connection, Fault, Reactor, Row, password};
 use super::{Dialect, tls};
 use crate::env::ring_provider;
+use crate::password::Secret;
 use crate::topology::sql::{Database, SqlSettings, Tls};
 
 pub(super) const DIALECT: Dialect = Dialect {
@@ -35,7 +36,7 @@ struct Mysql {
 }
 
 fn connect(settings: &SqlSettings) -> Result<Box<dyn Connection>, Fault> {
-    let Database { address, socket, name, user, password, tls, .. } = &settings.database;
+    let Database { address, socket, name, user, tls, .. } = &settings.database;
     let options = OptsBuilder::default()
         .ip_or_hostname(&address.host)
         .tcp_port(address.port)
@@ -43,7 +44,7 @@ fn connect(settings: &SqlSettings) -> Result<Box<dyn Connection>, Fault> {
         .prefer_socket(false)
         .db_name(Some(name))
         .user(Some(user))
-        .pass(password.as_ref().map(|password| password.expose()))
+        .pass(password(&settings.database)?.as_ref().map(Secret::expose))
         .ssl_opts(tls.as_ref().map(tls_options).transpose()?);
     let reactor = Reactor::new()?;
     let conn = reactor.run(async { Ok(Conn::new(options).await?) })?;

@@ -11,7 +11,7 @@ use tokio_postgres::config::SslMode;
 use tokio_postgres::{Client, Config, NoTls};
 use tokio_rustls::TlsConnector;
 
-use super::connection::{Cell, Connection, Fault, Reactor, Row};
+use super::connection::{Cell, Connection, Fault, Reactor, Row, password};
 use super::{Dialect, tls};
 use crate::env::Stream;
 use crate::topology::sql::{Database, SqlSettings};
@@ -36,11 +36,11 @@ struct Postgres {
 }
 
 fn connect(settings: &SqlSettings) -> Result<Box<dyn Connection>, Fault> {
-    let Database { name, user, password, .. } = &settings.database;
+    let Database { name, user, .. } = &settings.database;
     let mut config = Config::new();
     // The driver is handed a stream that is already secure.
     config.dbname(name).user(user).application_name("ferrymq").ssl_mode(SslMode::Disable);
-    if let Some(password) = password {
+    if let Some(password) = password(&settings.database)? {
         config.password(password.expose());
     }
     let reactor = Reactor::new()?;

@@ -10,7 +10,7 @@ use crate::topology::sql::Tls;
 use crate::topology::{KeyFiles, TrustFiles};
 
 pub(super) fn config(tls: &Tls) -> Result<ClientConfig, Fault> {
-    let keys = |(certificate, key)| KeyFiles { certificate, key, password: None, key_password: None, alias: None };
+    let keys = |(certificate, key)| KeyFiles::new(certificate, key);
     let (trust, keys) = (tls.authorities.clone().map(TrustFiles::new), tls.identity.clone().map(keys));
     client_config(trust.as_ref(), keys.as_ref()).map_err(|error| Fault::Denied(error.to_string()))
 }

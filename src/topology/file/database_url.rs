@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use crate::password::Secret;
-use crate::topology::Address;
 use crate::topology::sql::{Database, Product, Tls};
+use crate::topology::{Address, SecretSource};
 
 pub(super) fn parse(url: &str, folder: &Path) -> Result<Database, &'static str> {
     let (scheme, rest) = url.strip_prefix("jdbc:").unwrap_or(url).split_once("://").unwrap_or_default();
@@ -31,7 +31,7 @@ pub(super) fn parse(url: &str, folder: &Path) -> Result<Database, &'static str> 
         return Err("the `url` needs the name of a database, as in postgres://mq@db/mq");
     }
     let tls = options.tls(&address)?;
-    let password = password.map(decode).transpose()?.or(options.password).map(Secret::new);
+    let password = password.map(decode).transpose()?.or(options.password).map(Secret::new).map(SecretSource::Text);
     Ok(Database { product, address, socket: options.socket, name: decode(name)?, user, password, tls })
 }
 

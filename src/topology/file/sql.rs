@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::database_url;
-use crate::password::Secret;
+use super::values::{SecretEntry, key, resolve_secret};
 use crate::topology::sql::SqlSettings;
 use crate::yaml::{Error, Interval, Place, Spanned};
 
@@ -19,7 +19,7 @@ const LOCK_TIMEOUTS: RangeInclusive<Duration> = Duration::from_secs(3)..=Duratio
 #[derive(Clone, Copy)]
 pub(super) struct SqlEntry<'a> {
     pub(super) url: Option<&'a Spanned<String>>,
-    pub(super) password: Option<&'a Spanned<String>>,
+    pub(super) password: Option<&'a SecretEntry>,
     pub(super) table_prefix: Option<&'a Spanned<String>>,
     pub(super) lock_timeout: Option<&'a Spanned<Interval>>,
     pub(super) max_outage: Option<&'a Spanned<Interval>>,
@@ -27,10 +27,11 @@ pub(super) struct SqlEntry<'a> {
 
 impl SqlEntry<'_> {
     pub(super) fn first_key(self) -> Option<(&'static str, Place)> {
-        let texts = [("url", self.url), ("password", self.password), ("table_prefix", self.table_prefix)];
-        let times = [("lock_timeout", self.lock_timeout), ("max_outage", self.max_outage)];
-        let text = texts.into_iter().find_map(|(key, value)| Some((key, value?.place)));
-        text.or_else(|| times.into_iter().find_map(|(key, value)| Some((key, value?.place))))
+        key("url", self.url)
+            .or(key("password", self.password))
+            .or(key("table_prefix", self.table_prefix))
+            .or(key("lock_timeout", self.lock_timeout))
+            .or(key("max_outage", self.max_outage))
     }
 
     pub(super) fn or(self, defaults: Self) -> Self {
@@ -47,7 +48,7 @@ impl SqlEntry<'_> {
     pub(super) fn resolve(self, kind: Place, folder: &Path) -> Result<SqlSettings, Error> {
         let url = self.url.ok_or_else(|| kind.error("an `sql` store needs a `url`"))?;
         let mut database = database_url::parse(url.value.trim(), folder).map_err(|cause| url.error(cause))?;
-        database.password = database.password.or(self.password.map(|password| Secret::new(&password.value)));
+        database.password = database.password.or(resolve_secret(self.password, folder)?);
         if let Some(prefix) = self.table_prefix.filter(|prefix| !is_prefix(&prefix.value)) {
             return Err(prefix.error(format_args!(
                 "a `table_prefix` is up to {MAX_PREFIX_BYTES} lower-case letters, digits and `_`, and starts with a letter"
@@ -73,8 +74,9 @@ fn is_prefix(text: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::password::Secret;
     use crate::topology::sql::Tls;
-    use crate::topology::{StoreSettings, Topology};
+    use crate::topology::{SecretSource, StoreSettings, Topology};
 
     fn load(text: &str) -> Result<SqlSettings, String> {
         let topology = Topology::parse(text, Path::new("etc/mesh.yaml")).map_err(|error| error.to_string())?;
@@ -103,8 +105,14 @@ mod tests {
             let settings = url(text).unwrap();
             assert_eq!(settings.to_string(), format!("{shown} (ferrymq_*)"));
             assert!(!format!("{settings:?}").contains("s3cret"));
-            assert_eq!(settings.database.password.unwrap().expose(), password);
+            assert_eq!(settings.database.password, Some(SecretSource::Text(Secret::new(password))));
         }
+    }
+
+    #[test]
+    fn a_password_may_lie_in_a_file_that_only_its_node_has() {
+        let settings = store("url: 'mysql://u@h/d', password: {file: db.secret}").unwrap();
+        assert_eq!(settings.database.password, Some(SecretSource::File("etc/db.secret".into())));
     }
 
     #[test]
@@ -159,7 +167,7 @@ mod tests {
         let text = "defaults: {store: {kind: sql, password: p, table_prefix: mq_, max_outage: 1m}}\n\
                     nodes: {a: {store: {url: 'mysql://u@h/d'}}}";
         let SqlSettings { database, table_prefix, max_outage, .. } = load(text).unwrap();
-        assert_eq!((database.password, &*table_prefix), (Some(Secret::new("p")), "mq_"));
+        assert_eq!((database.password, &*table_prefix), (Some(SecretSource::Text(Secret::new("p"))), "mq_"));
         assert_eq!(max_outage, Some(Duration::from_secs(60)));
     }
 

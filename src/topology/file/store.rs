@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 use super::journal::{self, Folders, JournalEntry};
 use super::sql::SqlEntry;
-use super::values::{resolve_path, size_within};
+use super::values::{SecretEntry, key, resolve_path, size_within};
 use crate::topology::{Compression, JournalOptions, StoreSettings, SyncPolicy};
 use crate::yaml::{Error, Interval, Parsed, Place, Size, Spanned, did_you_mean};
 
@@ -35,7 +35,7 @@ pub(super) struct StoreEntry {
     archive: Option<Spanned<String>>,
     journals: Option<Spanned<Vec<Spanned<JournalEntry>>>>,
     url: Option<Spanned<String>>,
-    password: Option<Spanned<String>>,
+    password: Option<SecretEntry>,
     table_prefix: Option<Spanned<String>>,
     lock_timeout: Option<Spanned<Interval>>,
     max_outage: Option<Spanned<Interval>>,
@@ -103,19 +103,16 @@ impl StoreEntry {
 
     /// The first key that only a journal has.
     fn journal_key(&self) -> Option<(&'static str, Place)> {
-        fn key<T>(name: &'static str, value: &Option<Spanned<T>>) -> Option<(&'static str, Place)> {
-            value.as_ref().map(|value| (name, value.place))
-        }
-        key("path", &self.path)
-            .or(key("sync", &self.sync))
-            .or(key("segment_size", &self.segment_size))
-            .or(key("write_batch", &self.write_batch))
-            .or(key("index_cache", &self.index_cache))
-            .or(key("checkpoint_interval", &self.checkpoint_interval))
-            .or(key("cleanup_interval", &self.cleanup_interval))
-            .or(key("compression", &self.compression))
-            .or(key("archive", &self.archive))
-            .or(key("journals", &self.journals))
+        key("path", self.path.as_ref())
+            .or(key("sync", self.sync.as_ref()))
+            .or(key("segment_size", self.segment_size.as_ref()))
+            .or(key("write_batch", self.write_batch.as_ref()))
+            .or(key("index_cache", self.index_cache.as_ref()))
+            .or(key("checkpoint_interval", self.checkpoint_interval.as_ref()))
+            .or(key("cleanup_interval", self.cleanup_interval.as_ref()))
+            .or(key("compression", self.compression.as_ref()))
+            .or(key("archive", self.archive.as_ref()))
+            .or(key("journals", self.journals.as_ref()))
     }
 
     /// `memory` is the node's limit.

@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use crate::password::Secret;
 use crate::topology::SecretSource;
-use crate::yaml::{Error, ShortOrLong, Size, Spanned};
+use crate::yaml::{Error, Place, ShortOrLong, Size, Spanned};
 
 /// A name goes into file names and certificates, where this is the longest label.
 const MAX_NAME_BYTES: usize = 63;
@@ -71,4 +71,9 @@ pub(super) fn resolve_secret(entry: Option<&SecretEntry>, folder: &Path) -> Resu
         ShortOrLong::Long(SecretFile { file }) => resolve_path(file, folder).map(SecretSource::File),
     });
     source.transpose()
+}
+
+/// A key's name and place, if the file gives it.
+pub(super) fn key<T>(name: &'static str, value: Option<&Spanned<T>>) -> Option<(&'static str, Place)> {
+    value.map(|value| (name, value.place))
 }
