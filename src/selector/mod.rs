@@ -8,8 +8,6 @@ mod like;
 mod operand;
 mod parser;
 #[cfg(test)]
-mod properties;
-#[cfg(test)]
 mod tests;
 
 use std::cmp::Ordering;

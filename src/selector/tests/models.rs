@@ -4,9 +4,9 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 
-use super::tests::{head_with, outcome, text};
-use super::{Selector, Typing};
+use super::{head_with, outcome, text};
 use crate::message::Value;
+use crate::selector::{Selector, Typing};
 
 /// Kleene's logic as numbers: AND is the least, OR the greatest, and NOT the negative.
 fn truth(level: i8) -> Option<bool> {

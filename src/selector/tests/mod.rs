@@ -1,3 +1,5 @@
+mod models;
+
 use std::collections::{BTreeSet, HashSet};
 
 use super::Typing::{Lenient, Strict};
@@ -10,7 +12,7 @@ const TRUE: Option<bool> = Some(true);
 const FALSE: Option<bool> = Some(false);
 const UNKNOWN: Option<bool> = None;
 
-pub(super) fn head_with<'a>(properties: impl IntoIterator<Item = (&'a str, Value)>) -> Head {
+fn head_with<'a>(properties: impl IntoIterator<Item = (&'a str, Value)>) -> Head {
     let mut head = Message::sample("queue://orders", 7, b"").head;
     for (name, value) in properties {
         head.set_property(name, value);
@@ -18,12 +20,12 @@ pub(super) fn head_with<'a>(properties: impl IntoIterator<Item = (&'a str, Value
     head
 }
 
-pub(super) fn text(text: &str) -> Value {
+fn text(text: &str) -> Value {
     Value::String(text.into())
 }
 
 /// A condition is unknown if neither it nor its negation selects the message.
-pub(super) fn outcome(condition: &str, typing: Typing, head: &Head) -> Option<bool> {
+fn outcome(condition: &str, typing: Typing, head: &Head) -> Option<bool> {
     let selects =
         |text: &str| Selector::parse(text, typing).unwrap_or_else(|error| panic!("{text}: {error}")).matches(head);
     match (selects(condition), selects(&format!("NOT ({condition})"))) {
