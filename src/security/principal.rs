@@ -43,6 +43,7 @@ pub(super) enum Proof {
     Password,
     Certificate(Subject),
     /// With the groups that the directory gave.
+    #[cfg_attr(not(feature = "ldap"), expect(dead_code, reason = "a directory makes it"))]
     Directory(BTreeSet<SmolStr>),
 }
 

@@ -7,8 +7,9 @@ mod ldap;
 mod limits;
 mod links;
 mod nodes;
-mod placeholders;
 mod rules;
+#[cfg(any(test, feature = "sim"))]
+mod simulation;
 mod sql;
 mod store;
 mod tls;
@@ -22,12 +23,11 @@ use serde::Deserialize;
 
 use self::links::LinkEntry;
 use self::nodes::NodeEntry;
-use self::placeholders::Placeholders;
 use self::rules::RuleEntry;
 use self::users::{AccessEntry, LoginsEntry, UserEntry};
 pub(super) use self::values::check_name;
 use self::values::resolve_path;
-use super::{StoreSettings, Topology};
+use super::Topology;
 use crate::yaml::{self, Error, FileError, Spanned};
 
 /// What `ferrymq run` runs when it is given no file.
@@ -68,20 +68,6 @@ impl Topology {
     /// `path` names the file in errors, and paths in `text` are relative to it.
     pub(crate) fn parse(text: &str, path: &Path) -> Result<Self, FileError> {
         yaml::parse::<File>(text, path)?.resolve(text, path).map_err(|error| error.in_file(path))
-    }
-
-    /// Loads a production file with none of its secrets at hand. An address, a path or a part of a login that needs
-    /// an unset variable becomes a placeholder. A journal, which makes the same promises, stands in for a database.
-    pub(crate) fn load_for_simulation(path: &Path) -> Result<Self, FileError> {
-        let text = yaml::read_text(path)?;
-        let file = yaml::parse_with::<File>(&text, &mut Placeholders::default());
-        let mut topology = file.and_then(|file| file.resolve(&text, path)).map_err(|error| error.in_file(path))?;
-        for (name, node) in &mut topology.nodes {
-            if matches!(node.store, StoreSettings::Sql(_)) {
-                node.store = store::default_journal(name.as_str(), node.limits.memory);
-            }
-        }
-        Ok(topology)
     }
 
     /// One node on ActiveMQ's ports, on loopback, with its journal in `./data`.

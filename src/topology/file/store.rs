@@ -57,12 +57,6 @@ impl StoreSettings {
     }
 }
 
-/// A journal with every setting at its default.
-pub(super) fn default_journal(node: &str, memory: u64) -> StoreSettings {
-    let entry = StoreEntry::default();
-    entry.journal(&entry, node, Path::new(""), memory).expect("the defaults are valid")
-}
-
 impl StoreEntry {
     pub(super) fn resolve(
         &self,

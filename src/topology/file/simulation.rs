@@ -1,13 +1,39 @@
-//! What stands in for unset variables when the simulator reads a production file.
+//! Reads a production file for the simulator.
 
-use crate::yaml::Variables;
+use std::path::Path;
+
+use super::File;
+use super::store::StoreEntry;
+use crate::topology::{StoreSettings, Topology};
+use crate::yaml::{self, FileError, Variables};
 
 /// The keys of logins, access rules and TLS for which any word will do.
 const SECURITY_KEYS: &str = "name groups read write file users_file subjects_file groups_file audit keystore cert key \
     alias truststore ca revoked password key_password truststore_password bind_password group_attribute";
 
+impl Topology {
+    /// Loads a production file with none of its secrets at hand. An address, a path or a part of a login that needs
+    /// an unset variable becomes a placeholder. A journal, which makes the same promises, stands in for a database.
+    pub(crate) fn load_for_simulation(path: &Path) -> Result<Self, FileError> {
+        let text = yaml::read_text(path)?;
+        let file = yaml::parse_with::<File>(&text, &mut Placeholders::default());
+        let mut topology = file.and_then(|file| file.resolve(&text, path)).map_err(|error| error.in_file(path))?;
+        for (name, node) in &mut topology.nodes {
+            if matches!(node.store, StoreSettings::Sql(_)) {
+                node.store = default_journal(name.as_str(), node.limits.memory);
+            }
+        }
+        Ok(topology)
+    }
+}
+
+fn default_journal(node: &str, memory: u64) -> StoreSettings {
+    let entry = StoreEntry::default();
+    entry.resolve(&entry, node, Path::new(""), memory).expect("the defaults are valid")
+}
+
 #[derive(Default)]
-pub(super) struct Placeholders {
+struct Placeholders {
     made: u16,
 }
 
