@@ -61,7 +61,8 @@ class Samples:
 
     def _phases(self, node: str, gauge: Gauge) -> list[list[float]]:
         count = len(self._rounds)
-        warm_up = max(WARM_UP_ROUNDS, count // 4)
+        # Memory levels off only after some 200,000 messages, which take a third of half an hour.
+        warm_up = max(WARM_UP_ROUNDS, count // 2)
         phases: list[list[float]] = [[] for _ in PHASES]
         for index, samples in enumerate(self._rounds):
             phases[0 if index < warm_up else 1 + (index - warm_up) * 3 // (count - warm_up)] += samples[node, gauge]

@@ -56,9 +56,11 @@ class Soak:
             print(
                 f"{healed - began:5.0f} s  {fault}; caught up in {recovery:.1f} s; {self.samples.latest()}", flush=True
             )
+        # Judged under load: the drain would lower the last round's values.
+        table, complaints = self.samples.table(), self.samples.complaints()
         self._drain()
-        print("", *self._totals(), "", *self.samples.table(), sep="\n")
-        if complaints := self.samples.complaints():
+        print("", *self._totals(), "", *table, sep="\n")
+        if complaints:
             raise Broken("; ".join(complaints))
 
     def _faults(self) -> Iterator[Callable[[], str]]:

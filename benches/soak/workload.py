@@ -153,7 +153,7 @@ class Workload:
                 account.deliver(number, got.headers.get("redelivered") == "true")
                 wire.write(frame("ACK", f"id:{got.headers['ack']}", f"receipt:{number}"))
                 quota -= 1
-        time.sleep(dice.uniform(0, 2))
+        time.sleep(dice.uniform(0, 8 * PAUSE))
 
     def _visit(self, node: str, dice: random.Random) -> None:
         """Asks some node's service for a reply on a temporary queue, beside a topic that is never used again."""
