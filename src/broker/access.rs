@@ -83,7 +83,7 @@ impl Broker {
             return;
         };
         let Some(principal) = realm.review(&pass.principal) else {
-            session.notify(Output::Refused(None, Denial::Revoked.into()));
+            session.notify(Output::refused(None, Denial::Revoked.into()));
             return self.supersede(id);
         };
         let denied = session.consumers.iter().filter_map(|(&consumer, state)| {
@@ -113,6 +113,7 @@ impl Broker {
         self.sessions[&id].pass.as_ref().map(|pass| &*pass.principal).filter(|principal| principal.is_restricted())
     }
 
+    #[inline]
     pub(super) fn authorize(&mut self, id: SessionId, action: &Action) -> Result<(), Refusal> {
         let Some(principal) = self.restricted(id) else { return Ok(()) };
         // Subscribing anew under a subscription's name deletes what it holds, just as removing it does.

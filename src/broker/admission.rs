@@ -12,7 +12,7 @@ use super::crowd::Share;
 use super::demand::Elsewhere;
 use super::routing::{Outgoing, Posting, Postings};
 use super::transaction::Transaction;
-use crate::message::Kind;
+use crate::message::{Kind, Message};
 use crate::queues::DestinationId;
 use crate::time::Moment;
 
@@ -54,6 +54,38 @@ impl Work {
 }
 
 impl Broker {
+    /// Takes a send in if it is of the usual kind, and otherwise hands it back for [`Self::submit`]: nothing waits
+    /// on this node, and the send is for one destination, which is open and has room.
+    #[inline]
+    pub(super) fn admit_at_once(
+        &mut self,
+        session: SessionId,
+        send: Outgoing,
+        elsewhere: &mut impl Elsewhere,
+    ) -> Option<Outgoing> {
+        let destination = self.sole_destination(&send).filter(|_| !self.has_parked());
+        let Some(destination) = destination.filter(|&id| self.lacks_room(id, &send.message).is_none()) else {
+            return Some(send);
+        };
+        let persistent = send.message.head.persistent;
+        if self.is_fresh(&send) {
+            self.publish(destination, send.message, elsewhere);
+        }
+        if persistent {
+            self.note_write(session);
+        }
+        None
+    }
+
+    /// False for a resend, which is confirmed like the first, once that is safe.
+    #[inline]
+    fn is_fresh(&mut self, send: &Outgoing) -> bool {
+        match send.bridged {
+            Some(arrival) => self.resends.accept_bridged(&send.message.head, arrival, &mut self.queues.ledger),
+            None => self.resends.accept(&send.message.head, &mut self.queues.ledger),
+        }
+    }
+
     pub(super) fn submit(&mut self, parked: Parked, elsewhere: &mut impl Elsewhere) {
         let session = parked.session;
         let state = self.session(session);
@@ -121,11 +153,7 @@ impl Broker {
             let (mut postings, mut start) = (postings.into_iter(), 0);
             for (send, end) in work.sends().iter().zip(ends) {
                 let copies = postings.by_ref().take(end - mem::replace(&mut start, end));
-                // A resend is confirmed like the first, once that is safe.
-                let fresh = match send.bridged {
-                    Some(arrival) => self.resends.accept_bridged(&send.message.head, arrival, &mut self.queues.ledger),
-                    None => self.resends.accept(&send.message.head, &mut self.queues.ledger),
-                };
+                let fresh = self.is_fresh(send);
                 copies.filter(|_| fresh).for_each(|posting| self.post(posting, elsewhere));
                 if send.message.head.persistent {
                     self.note_write(session);
@@ -145,7 +173,7 @@ impl Broker {
     }
 
     fn find_full(&self, work: &Work, postings: &[Posting]) -> Option<DestinationId> {
-        let mut full = postings.iter().filter_map(|posting| self.lacks_room(posting));
+        let mut full = postings.iter().filter_map(|posting| self.lacks_room(posting.destination, &posting.message));
         match work {
             Work::Send(_) => full.next(),
             // Its own settlements may be what would make the room.
@@ -157,18 +185,18 @@ impl Broker {
         }
     }
 
-    /// The destination, or a durable subscription to it, that has no room for the posting.
-    pub(super) fn lacks_room(&self, posting: &Posting) -> Option<DestinationId> {
-        let head = &posting.message.head;
-        let kind = head.destination.kind();
-        let stored = head.persistent && !kind.is_temporary();
+    /// The destination, or a durable subscription to it, that has no room for the message.
+    #[inline]
+    pub(super) fn lacks_room(&self, destination: DestinationId, message: &Message) -> Option<DestinationId> {
+        let kind = message.head.destination.kind();
+        let stored = message.head.persistent && !kind.is_temporary();
         let lacks = |&id: &DestinationId| {
             ((!stored || kind == Kind::Topic) && !self.queues.admits_to_memory(id))
-                || (stored && !self.queues.admits_to_store(id, posting.message.cost()))
+                || (stored && !self.queues.admits_to_store(id, message.cost()))
         };
-        let audience = if kind == Kind::Topic { self.audiences.get(&posting.destination) } else { None };
-        let hidden = audience.into_iter().flat_map(|audience| &audience.collectors).map(|collector| collector.hidden);
-        hidden.chain([posting.destination]).find(lacks)
+        let audience = if kind == Kind::Topic { self.audiences.get(&destination) } else { None };
+        let hidden = audience.and_then(|audience| audience.collectors.iter().map(|it| it.hidden).find(lacks));
+        hidden.or(Some(destination).filter(lacks))
     }
 
     pub(super) fn post(&mut self, Posting { destination, message, due }: Posting, elsewhere: &mut impl Elsewhere) {

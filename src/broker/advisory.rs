@@ -242,7 +242,7 @@ impl Broker {
             let own = attachments.find(|attachment| (attachment.session, attachment.consumer) == (session, id));
             if let Some(own) = own.filter(|own| super::demand::selects(own.selector.as_ref(), &message.head)) {
                 self.queues.insert(
-                    &Arc::new(message),
+                    Arc::new(message),
                     &[own.queue],
                     History::default(),
                     Travel::default(),

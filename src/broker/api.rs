@@ -209,10 +209,10 @@ pub(crate) struct Acknowledgement {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Delivered {
-    /// None if the client got it on an earlier session.
-    pub(crate) tag: Option<Tag>,
-    pub(crate) id: MessageId,
+pub(crate) enum Delivered {
+    Here(Tag),
+    /// The client got it on an earlier session.
+    Earlier(Box<MessageId>),
 }
 
 /// Stored with prepared branches: add new kinds at the end.
@@ -233,13 +233,14 @@ pub(crate) enum Answer {
     Prepared(Vec<Xid>),
 }
 
+/// The rare kinds are boxed, since every delivery is moved as one of these.
 #[derive(Debug)]
 pub(crate) enum Output {
     Confirmed(Token),
     /// A confirmation that has more to say.
-    Answered(Token, Answer),
+    Answered(Box<(Token, Answer)>),
     /// The action had no effect, or the node has ended a consumer. The session goes on, unless its protocol ends it.
-    Refused(Option<Token>, Refusal),
+    Refused(Box<(Option<Token>, Refusal)>),
     Deliver(Delivery),
     /// A browser has seen all that there is, or a pull has found nothing.
     Browsed(ConsumerId),
@@ -311,6 +312,12 @@ pub(crate) enum Refusal {
     Schedule { header: &'static str, cause: String },
 }
 
+impl Output {
+    pub(crate) fn refused(token: Option<Token>, refusal: Refusal) -> Self {
+        Self::Refused(Box::new((token, refusal)))
+    }
+}
+
 impl Command {
     /// Whether it is of a kind that clients write one by one, without waiting.
     pub(crate) fn is_streamed(&self) -> bool {
@@ -318,6 +325,7 @@ impl Command {
     }
 
     /// What the command takes of the [`COMMAND_WINDOW`].
+    #[inline]
     pub(crate) fn cost(&self) -> u64 {
         let token = self.confirm.as_ref().map_or(0, |token| size_of::<Self>() + token.0.len()) as u64;
         match &self.action {

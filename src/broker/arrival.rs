@@ -67,6 +67,7 @@ impl Broker {
         name.kind() == Kind::Topic || (name.kind() == Kind::TempTopic && self.temporaries.is_owned_here(name))
     }
 
+    #[inline]
     pub(crate) fn arrive(&mut self, mut arrival: Arrival) {
         let (destination, now) = (arrival.destination, self.now.moment);
         let state = &mut self.queues[destination];
@@ -77,15 +78,16 @@ impl Broker {
         } else if arrival.here {
             arrival.onward.push(self.queues.main(destination));
         }
-        self.queues.insert(&arrival.message, &arrival.onward, arrival.history, arrival.travel, now);
+        self.queues.touch(destination);
+        self.queues.insert(arrival.message, &arrival.onward, arrival.history, arrival.travel, now);
         // Served at once, so that a subscriber to several topics gets them in the order of publication.
-        for index in ready {
+        for &index in &ready {
             self.serve(Scene { destination, remote: &[], exclusive: false }, index);
         }
-        self.queues.touch(destination);
     }
 
     /// Delivers to the subscribers that need no copy kept. Adds the others' queues, and names those that are idle.
+    #[inline(never)]
     fn fan_out(&mut self, arrival: &mut Arrival, ready: &mut SmallVec<[usize; 4]>) {
         let Arrival { destination, ref message, history, .. } = *arrival;
         let head = &message.head;
@@ -135,7 +137,7 @@ impl Broker {
             } else if arrival.by_link {
                 // The other home may have been sent a copy too.
                 let history = History { deliveries: arrival.history.deliveries.max(1), ..arrival.history };
-                self.queues.insert(&arrival.message, &[queue], history, Travel::default(), self.now.moment);
+                self.queues.insert(Arc::clone(&arrival.message), &[queue], history, Travel::default(), self.now.moment);
             }
         }
     }

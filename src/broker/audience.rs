@@ -48,6 +48,10 @@ pub(super) enum Mode {
 }
 
 impl Attachment {
+    fn is_special(&self) -> bool {
+        self.exclusive.is_some() || self.priority != 0 || self.is_browser()
+    }
+
     pub(super) fn is_browser(&self) -> bool {
         matches!(self.mode, Mode::Browsing(_) | Mode::Browsed)
     }
@@ -56,6 +60,7 @@ impl Attachment {
         matches!(self.mode, Mode::Browsing(_) | Mode::CatchingUp(_))
     }
 
+    #[inline]
     pub(super) fn is_own(&self, head: &Head) -> bool {
         let rest = self.no_local.as_ref().and_then(|connection| head.id.producer.strip_prefix(connection.as_str()));
         rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(':'))
@@ -76,6 +81,8 @@ pub(super) struct Collector {
 #[derive(Default)]
 pub(super) struct Audience {
     pub(super) attachments: Vec<Attachment>,
+    /// How many of them are exclusive, have a priority, or browse.
+    special: usize,
     /// The index of the attachment that is served first.
     pub(super) turn: usize,
     pub(super) groups: BTreeMap<SmolStr, u64>,
@@ -118,6 +125,26 @@ pub(crate) struct Rivals<'a> {
 }
 
 impl Audience {
+    pub(super) fn attach(&mut self, attachment: Attachment) {
+        self.special += usize::from(attachment.is_special());
+        // Most destinations have one.
+        self.attachments.reserve_exact(usize::from(self.attachments.is_empty()));
+        self.attachments.push(attachment);
+    }
+
+    pub(super) fn detach(&mut self, serial: u64) -> Attachment {
+        let index = self.attachments.iter().position(|attachment| attachment.serial == serial);
+        let attachment = self.attachments.remove(index.expect("the consumer is attached"));
+        self.special -= usize::from(attachment.is_special());
+        self.groups.retain(|_, owner| *owner != serial);
+        attachment
+    }
+
+    /// Whether its consumers simply take turns.
+    pub(super) fn is_plain(&self) -> bool {
+        self.special == 0
+    }
+
     pub(super) fn consumers(&self) -> impl Iterator<Item = &Attachment> {
         self.attachments.iter().filter(|attachment| !attachment.is_browser())
     }
@@ -127,7 +154,7 @@ impl Audience {
     }
 
     pub(super) fn has_exclusive(&self, remote: &[RemoteDemand]) -> bool {
-        self.attachments.iter().any(|local| local.exclusive.is_some())
+        (!self.is_plain() && self.attachments.iter().any(|local| local.exclusive.is_some()))
             || remote.iter().any(|remote| remote.exclusive.is_some())
     }
 
@@ -135,6 +162,7 @@ impl Audience {
         Rivals { name, local: &self.attachments, groups: &self.groups, remote, exclusive }
     }
 
+    #[inline]
     pub(super) fn note_group(&mut self, head: &Head, serial: u64) -> Option<GroupChange> {
         let extras = head.extras.as_ref()?;
         let group = extras.group.as_ref()?;
@@ -157,7 +185,11 @@ impl Rivals<'_> {
         self.remote.iter().filter(|remote| selects(remote.target.selector.as_ref(), head))
     }
 
+    #[inline]
     fn owner<'a>(&'a self, head: &'a Head) -> Owner<'a> {
+        if !self.exclusive && head.extras.is_none() {
+            return Owner::Anyone;
+        }
         let exclusive = self.exclusive.then(|| self.eldest(self.local_matches(head), self.remote_matches(head)));
         exclusive.flatten().or_else(|| self.group_owner(head)).unwrap_or(Owner::Anyone)
     }
@@ -203,6 +235,7 @@ impl Rivals<'_> {
         self.exclusive && self.monopoly().is_some_and(|first| exclusive.is_none_or(|own| (own, node) > first))
     }
 
+    #[inline]
     pub(super) fn judge_local(&self, attachment: &Attachment, head: &Head) -> Verdict {
         if !selects(attachment.selector.as_ref(), head) {
             return Verdict::Never;

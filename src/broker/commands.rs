@@ -103,7 +103,7 @@ impl Broker {
                 }
                 Ok(Step::Answer(answer)) if let Some(token) = confirm => {
                     let after = self.queues.ledger.hurry(self.queues.ledger.latest());
-                    self.session(id).answer(Output::Answered(token, answer), after, None);
+                    self.session(id).answer(Output::Answered(Box::new((token, answer))), after, None);
                     self.session(id).owe(charge);
                 }
                 done => self.answer(id, done.map(drop), confirm, None, charge),
@@ -112,13 +112,17 @@ impl Broker {
         self.attend(id);
     }
 
+    #[inline]
     fn perform(&mut self, id: SessionId, action: Action, elsewhere: &mut impl Elsewhere) -> Result<Step, Refusal> {
         self.authorize(id, &action)?;
         match action {
             Action::Send(message, options) => {
                 self.check_temporaries(id, &message.head, options.declared_temporaries)?;
                 let send = Outgoing { message, also: options.also, bridged: options.bridged };
-                let Some(open) = options.transaction else { return Ok(Step::Admit(Work::Send(send))) };
+                let Some(open) = options.transaction else {
+                    let left = self.admit_at_once(id, send, elsewhere);
+                    return Ok(left.map_or(Step::Done, |send| Step::Admit(Work::Send(send))));
+                };
                 let staged = self.stage_send(id, open, send);
                 if staged.is_err() && options.unattended {
                     self.session(id).spoil(open);
@@ -199,6 +203,7 @@ impl Broker {
     }
 
     /// Answers a command, unless its session has ended, and frees what it took of the command window.
+    #[inline]
     pub(super) fn answer(
         &mut self,
         id: SessionId,
@@ -211,7 +216,7 @@ impl Broker {
         let ledger = &mut self.queues.ledger;
         match result {
             Ok(()) => session.confirm(confirm, round, ledger),
-            Err(refusal) => session.answer(Output::Refused(confirm, refusal), ledger.hurry(session.written), None),
+            Err(refusal) => session.answer(Output::refused(confirm, refusal), ledger.hurry(session.written), None),
         }
         session.owe(charge);
     }

@@ -131,7 +131,7 @@ impl Broker {
         consumer.browsing += usize::from(consumer.subscription.browse);
         let published = topic || name.kind() == Kind::Subscription;
         self.crowd.attachments += 1;
-        self.audiences.entry(destination).or_default().attachments.push(Attachment {
+        self.audiences.entry(destination).or_default().attach(Attachment {
             session,
             consumer: id,
             serial: consumer.serial,
@@ -175,16 +175,14 @@ impl Broker {
     /// Ends a consumer, and tells its client why.
     pub(super) fn dismiss(&mut self, session: SessionId, id: ConsumerId, cause: Refusal) {
         self.unsubscribe(session, id);
-        self.session(session).notify(Output::Refused(None, cause));
+        self.session(session).notify(Output::refused(None, cause));
         self.attend(session);
     }
 
     pub(super) fn detach(&mut self, destination: DestinationId, serial: u64) {
         let audience = self.audiences.get_mut(&destination).expect("an attached destination has an audience");
-        let index = audience.attachments.iter().position(|attachment| attachment.serial == serial);
-        let Attachment { queue, session, .. } = audience.attachments.remove(index.expect("the consumer is attached"));
+        let Attachment { queue, session, .. } = audience.detach(serial);
         self.crowd.attachments -= 1;
-        audience.groups.retain(|_, owner| *owner != serial);
         let state = &mut self.queues[destination];
         state.last_active = self.now.moment;
         for shared in state.main.into_iter().chain(state.history) {

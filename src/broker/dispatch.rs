@@ -1,24 +1,26 @@
 //! Hands waiting messages to local consumers, in turn.
 
 use std::cmp::Reverse;
-use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::Broker;
-use super::api::{AckMode, Hints};
+use super::api::{AckMode, Delivery, Hints, Output};
 use super::audience::{GroupChange, Mode, Rivals};
 use super::demand::{Appetite, RemoteDemand};
 use super::ranges::Sight;
 use super::resend::AuditKey;
 use super::settlement::{Held, Lease};
 use crate::ledger::Ticket;
-use crate::message::Message;
+use crate::message::{Message, Resend};
 use crate::queues::{DestinationId, Next, Queues, Role, Taker, Verdict};
 use crate::selector::Selector;
 use crate::topology::SlowSubscribers;
 
 /// The deliveries that one destination makes before the others get their turn.
 pub(super) const QUANTUM: usize = 512;
+
+/// A topic's subscribers take nothing from each other, so each is given this many in a row, for one write to carry.
+const SUBSCRIBER_RUN: usize = 32;
 
 /// What a look at one destination knows of the rest of the mesh.
 #[derive(Clone, Copy)]
@@ -30,35 +32,50 @@ pub(super) struct Scene<'a> {
 
 impl Broker {
     /// Returns false if local consumers may want still more, in which case the destination is touched again.
-    pub(crate) fn dispatch(&mut self, destination: DestinationId, remote: &[RemoteDemand]) -> bool {
+    /// `invited` says that other nodes send to it, so that its [`Self::appetite`] will be asked for.
+    pub(crate) fn dispatch(&mut self, destination: DestinationId, remote: &[RemoteDemand], invited: bool) -> bool {
         self.queues.reap(destination, self.now);
         self.trim_history(destination);
+        let state = &self.queues[destination];
         let audience = self.audiences.entry(destination).or_default();
         audience.wanted_elsewhere = !remote.is_empty();
         let scene = Scene { destination, remote, exclusive: audience.has_exclusive(remote) };
-        let count = audience.attachments.len();
-        let mut turns: VecDeque<usize> = (0..count).map(|offset| (audience.turn + offset) % count).collect();
-        let ranked = audience.attachments.iter().any(|attachment| attachment.priority != 0);
+        let (topic, count) = (state.name.kind().is_any_topic(), audience.attachments.len());
+        // Once this is empty, the remaining consumers need not be asked.
+        let source = state.main.filter(|_| !topic && !invited && audience.is_plain());
+        let mut first_lap = (audience.turn.min(count)..count).chain(0..audience.turn.min(count));
+        let mut turns = std::mem::take(&mut self.turns);
+        turns.clear();
+        let ranked = !audience.is_plain() && audience.attachments.iter().any(|attachment| attachment.priority != 0);
         if ranked {
+            turns.extend(&mut first_lap);
             turns.make_contiguous().sort_by_key(|&index| Reverse(audience.attachments[index].priority));
         }
-        for _ in 0..QUANTUM + count {
-            let Some(index) = turns.pop_front() else {
-                self.release_delivered_copies(destination);
-                self.deal_with_laggards(destination);
-                return true;
+        let run = if topic { SUBSCRIBER_RUN } else { 1 };
+        let (mut left, mut finished) = (QUANTUM + count * run, false);
+        while left > 0 {
+            let drained = source.is_some_and(|main| self.queues[main].is_empty());
+            let Some(index) = first_lap.next().or_else(|| turns.pop_front()).filter(|_| !drained) else {
+                finished = true;
+                break;
             };
-            if !self.serve(scene, index) {
-                continue;
-            } else if ranked {
+            let served = (0..run).take_while(|_| self.serve(scene, index)).count();
+            left = left.saturating_sub(served.max(1));
+            if served == run && ranked {
                 let priority = |index: usize| self.audiences[&destination].attachments[index].priority;
                 turns.insert(turns.partition_point(|&other| priority(other) >= priority(index)), index);
-            } else {
+            } else if served == run {
                 turns.push_back(index);
             }
         }
-        self.queues.touch(destination);
-        false
+        self.turns = turns;
+        if !finished {
+            self.queues.touch(destination);
+        } else if topic {
+            self.release_delivered_copies(destination);
+            self.deal_with_laggards(destination);
+        }
+        finished
     }
 
     /// Deals with one attachment's next message, if it has room and there is one.
@@ -85,7 +102,8 @@ impl Broker {
         };
         let (claim, queued) = self.queues.take(queue, position, self.now.moment);
         let head = &queued.message.head;
-        let audit = if shared { AuditKey::of_message(&self.queues[destination].name, head) } else { None };
+        let audited = shared && head.resend != Resend::Unknown;
+        let audit = if audited { AuditKey::of_message(&self.queues[destination].name, head) } else { None };
         if attachment.is_own(head) || audit.is_some_and(|key| !self.resends.begin_delivery(key)) {
             self.queues.remove(claim);
             return true;
@@ -107,6 +125,7 @@ impl Broker {
     }
 
     /// If the attachment has no room, arranges for the destination to be touched when it has.
+    #[inline]
     fn has_room(&mut self, destination: DestinationId, index: usize) -> bool {
         let attachment = &mut self.audiences.get_mut(&destination).expect("it has an attachment").attachments[index];
         let session = self.sessions.get_mut(&attachment.session).expect("an attachment's session is live");
@@ -126,6 +145,7 @@ impl Broker {
     }
 
     /// Without a lease, nothing is kept that could be delivered again.
+    #[inline(always)]
     pub(super) fn deliver(
         &mut self,
         destination: DestinationId,
@@ -148,16 +168,16 @@ impl Broker {
         let ledger = &mut self.queues.ledger;
         let after = if message.head.persistent { ledger.hurry(ledger.latest()) } else { Ticket::default() };
 
-        let id = attachment.consumer;
-        let auto = session.consumers[&id].subscription.mode == AckMode::Auto;
-        let message_id = (!auto).then(|| message.head.id.clone());
-        let tag = session.deliver(id, message, redeliveries, hints, after);
+        let (id, tag) = (attachment.consumer, session.next_tag());
         let consumer = session.consumers.get_mut(&id).expect("an attachment's consumer is live");
+        let auto = consumer.subscription.mode == AckMode::Auto;
         consumer.outstanding += 1;
         self.pulls.cancel(attachment.session, id, &mut consumer.pull);
-        if let Some(id) = message_id {
-            consumer.held.push_back(Held { tag, id, lease: lease.take(), sight: Sight::Unknown });
+        if !auto {
+            let (id, lease) = (message.head.id.clone(), lease.take());
+            consumer.held.push_back(Held { tag, id, lease, sight: Sight::Unknown });
         }
+        session.say(Output::Deliver(Delivery { consumer: id, tag, message, redeliveries, hints }), after);
         // A subscriber's queue may be gone before the flush, and nobody else would want its copy back.
         if let Some(lease) = lease.take_if(|lease| self.queues[lease.claim.queue].role == Role::Subscriber) {
             self.queues.remove(lease.claim);

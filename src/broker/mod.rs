@@ -85,6 +85,8 @@ pub(crate) struct Broker {
     speaking: Vec<SessionId>,
     subscribers: PatternMap<BTreeSet<(SessionId, ConsumerId)>>,
     audiences: FxHashMap<DestinationId, Audience>,
+    /// Only its room is kept, for the next dispatch.
+    turns: VecDeque<usize>,
     adverts: Tally,
     announced: Round,
 
@@ -130,6 +132,7 @@ impl Broker {
             speaking: Vec::new(),
             subscribers: PatternMap::default(),
             audiences: FxHashMap::default(),
+            turns: VecDeque::new(),
             adverts: Tally::default(),
             announced: Round::default(),
             parked: BTreeMap::new(),

@@ -43,7 +43,7 @@ impl Broker {
         (message.head.id, message.head.timestamp) = (id.clone(), self.now.wall);
         let mut postings = Postings::new();
         self.route(&Outgoing { message: Arc::new(message), also: Vec::new(), bridged: None }, &mut postings)?;
-        if let Some(full) = postings.iter().find_map(|posting| self.lacks_room(posting)) {
+        if let Some(full) = postings.iter().find_map(|posting| self.lacks_room(posting.destination, &posting.message)) {
             return Err(RejectionKind::Conflict.because(format_args!("{} has no room", self.queues[full].name)));
         }
         postings.into_iter().for_each(|posting| self.post(posting, elsewhere));

@@ -22,10 +22,10 @@ pub(super) enum Sight {
 }
 
 fn index_of(held: &VecDeque<Held>, delivered: &Delivered) -> Option<usize> {
-    match delivered.tag {
-        Some(tag) if held.front().is_some_and(|first| first.tag == tag) => Some(0),
-        Some(tag) => held.binary_search_by_key(&tag, |held| held.tag).ok(),
-        None => held.iter().position(|held| held.id == delivered.id),
+    match delivered {
+        Delivered::Here(tag) if held.front().is_some_and(|first| first.tag == *tag) => Some(0),
+        Delivered::Here(tag) => held.binary_search_by_key(tag, |held| held.tag).ok(),
+        Delivered::Earlier(id) => held.iter().position(|held| held.id == **id),
     }
 }
 
@@ -35,7 +35,7 @@ fn index_of(held: &VecDeque<Held>, delivered: &Delivered) -> Option<usize> {
 /// sorts by priority. The count shows that, unless it is `rough`.
 fn named(held: &VecDeque<Held>, acknowledgement: &Acknowledgement, rough: bool) -> SmallVec<[Range<usize>; 2]> {
     let &Acknowledgement { ref first, ref last, count, .. } = acknowledgement;
-    let here = last.tag.is_some();
+    let here = matches!(last, Delivered::Here(_));
     let Some(last) = index_of(held, last) else { return SmallVec::new() };
     let first = first.as_ref().and_then(|first| index_of(held, first));
     let start = first.unwrap_or(0);
@@ -69,7 +69,8 @@ impl Broker {
             named(&consumer.held, acknowledgement, subscriber)
         });
         // The work was done for messages that will be delivered again, so it must not be committed.
-        if acknowledgement.last.tag.is_none() && runs.iter().map(Range::len).sum::<usize>() != count {
+        if matches!(acknowledgement.last, Delivered::Earlier(_)) && runs.iter().map(Range::len).sum::<usize>() != count
+        {
             transaction.into_iter().for_each(|transaction| state.spoil(transaction));
         }
         let (Some(latest), Some(consumer)) = (runs.first(), state.consumers.get_mut(&id)) else {
@@ -143,7 +144,7 @@ mod tests {
     /// What is named among the messages 1 to 5, whose tags are their numbers.
     fn range(first: Option<u64>, last: u64, count: usize, this_connection: bool) -> Vec<usize> {
         let held = (1..=5).map(|n| Held { tag: Tag(n), id: id(n), lease: None, sight: Sight::Unknown }).collect();
-        let delivered = |n| Delivered { tag: this_connection.then_some(Tag(n)), id: id(n) };
+        let delivered = |n| if this_connection { Delivered::Here(Tag(n)) } else { Delivered::Earlier(Box::new(id(n))) };
         let (consumer, first, last) = (ConsumerId(1), first.map(delivered), delivered(last));
         let ack = Acknowledgement { consumer, first, last, count, outcome: None, cause: None, transaction: None };
         named(&held, &ack, false).into_iter().rev().flatten().map(|index| index + 1).collect()

@@ -144,7 +144,11 @@ impl Resends {
     }
 
     /// Whether a producer's message is new to this node. The entry goes in the same batch as the message.
+    #[inline]
     pub(super) fn accept(&mut self, head: &Head, ledger: &mut Ledger) -> bool {
+        if head.resend == Resend::Unknown {
+            return true;
+        }
         let sequence = sequence(head);
         let Some(key) = AuditKey::new(&head.destination, head, sequence / BLOCK) else { return true };
         let bit = u64::from(head.resend == Resend::ById) << (sequence % BLOCK);

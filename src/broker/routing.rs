@@ -62,17 +62,23 @@ impl VirtualQueues {
 }
 
 impl Broker {
+    /// The destination that a send names, if that is open, and is where the message goes: now, and nowhere else.
+    #[inline]
+    pub(super) fn sole_destination(&self, Outgoing { message, also, .. }: &Outgoing) -> Option<DestinationId> {
+        let head = &message.head;
+        if !also.is_empty() || VirtualQueue::is_virtual(&head.destination) || schedule::is_job(head) {
+            return None;
+        }
+        self.queues.find(&head.destination).filter(|&id| self.queues[id].policy.forwarding.is_none())
+    }
+
     pub(super) fn route(&mut self, send: &Outgoing, postings: &mut Postings) -> Result<(), Refusal> {
         let Outgoing { message, also, .. } = send;
-        let first = &message.head.destination;
-        let scheduled = schedule::hold(message, self.now.wall)?;
-        let destination = self.open_for_client(first)?;
-        let routed = self.queues[destination].policy.forwarding.is_some() || VirtualQueue::is_virtual(first);
-        if also.is_empty() && !routed && scheduled.is_none() {
+        if let Some(destination) = self.sole_destination(send) {
             postings.push(Posting { destination, message: Arc::clone(message), due: None });
             return Ok(());
         }
-
+        let (first, scheduled) = (&message.head.destination, schedule::hold(message, self.now.wall)?);
         let (message, due) = scheduled.map_or((Arc::clone(message), None), |(held, due)| (Arc::new(held), Some(due)));
         let mut waiting: Vec<_> = also.iter().rev().chain([first]).cloned().collect();
         let mut reached = BTreeSet::new();

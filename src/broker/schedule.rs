@@ -14,7 +14,7 @@ use super::Broker;
 use super::api::Refusal;
 use super::demand::Elsewhere;
 use super::dispatch::QUANTUM;
-use super::routing::{Outgoing, Postings};
+use super::routing::{Outgoing, Posting, Postings};
 use crate::message::{Head, Message, MessageId, Resend, Value};
 use crate::queues::{DestinationId, LATEST_SCHEDULE, Next, Taker, Verdict, scheduled_time};
 use crate::time::Timestamp;
@@ -78,9 +78,14 @@ fn parse_cron(line: &str) -> Result<Cron, Refusal> {
     })
 }
 
+#[inline]
+pub(super) fn is_job(head: &Head) -> bool {
+    head.properties.iter().any(|(name, _)| [DELAY, PERIOD, REPEAT, CRON].contains(&name.as_str()))
+}
+
 impl Job {
     fn of(head: &Head) -> Result<Option<Self>, Refusal> {
-        if !head.properties.iter().any(|(name, _)| [DELAY, PERIOD, REPEAT, CRON].contains(&name.as_str())) {
+        if !is_job(head) {
             return Ok(None);
         }
         let cron = head.property(CRON).map(Value::to_string).filter(|line| !line.trim().is_empty());
@@ -194,7 +199,9 @@ impl Broker {
                 Ok(again)
             });
             // A last firing only moves what was admitted long ago. Any other adds to it.
-            let must_wait = |posting| self.lacks_room(posting).is_some_and(|full| self.can_drain(full));
+            let must_wait = |posting: &Posting| {
+                self.lacks_room(posting.destination, &posting.message).is_some_and(|full| self.can_drain(full))
+            };
             let adds = |again: &Option<_>| again.is_some() && postings.iter().any(must_wait);
             let Some(again) = fired.ok().filter(|again| !adds(again)) else {
                 return self.queues.touch_at(destination, now.moment + RETRY);

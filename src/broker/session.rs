@@ -1,21 +1,19 @@
 //! One client connection's state, and the order in which it hears things.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use smol_str::SmolStr;
 
 use super::access::Pass;
 use super::admission::Parked;
-use super::api::{COMMAND_WINDOW, ConsumerId, Delivery, Hints, Output, SessionId, Tag, Token, TransactionId};
+use super::api::{COMMAND_WINDOW, ConsumerId, Output, SessionId, Tag, Token, TransactionId};
 use super::consumer::Consumer;
 use super::crowd::Crowd;
 use super::demand::Round;
 use super::settlement::Lease;
 use super::transaction::Transaction;
 use crate::ledger::{Ledger, Ticket};
-use crate::message::Message;
 use crate::queues::{DestinationId, Queues};
 
 #[derive(Default)]
@@ -41,7 +39,10 @@ pub(super) struct Session {
     last_tag: u64,
     /// Answers that wait for the mesh, and those behind them. Deliveries pass them by.
     announcing: VecDeque<(Round, Ticket, Output)>,
-    outputs: VecDeque<(Ticket, Output)>,
+    /// Outputs that wait for the store, and those behind them.
+    held_back: VecDeque<(Ticket, Output)>,
+    /// These come before all the others.
+    ready: Vec<Output>,
     /// Command cost to be reported as taken.
     owed: u64,
     listed: bool,
@@ -79,6 +80,7 @@ impl WaitList {
         }
     }
 
+    #[inline]
     pub(super) fn wake(&mut self, queues: &mut Queues) {
         if !self.destinations.is_empty() {
             self.epoch += 1;
@@ -94,30 +96,33 @@ impl Session {
         self.unflushed_cost < crowd.delivery_window()
     }
 
-    pub(super) fn deliver(
-        &mut self,
-        consumer: ConsumerId,
-        message: Arc<Message>,
-        redeliveries: u16,
-        hints: Hints,
-        after: Ticket,
-    ) -> Tag {
+    #[inline]
+    pub(super) fn next_tag(&mut self) -> Tag {
         self.last_tag += 1;
-        let tag = Tag(self.last_tag);
-        self.outputs.push_back((after, Output::Deliver(Delivery { consumer, tag, message, redeliveries, hints })));
-        tag
+        Tag(self.last_tag)
     }
 
     /// In order with the deliveries.
     pub(super) fn notify(&mut self, output: Output) {
-        self.outputs.push_back((Ticket::default(), output));
+        self.say(output, Ticket::default());
     }
 
+    #[inline]
+    pub(super) fn say(&mut self, output: Output, after: Ticket) {
+        if after == Ticket::default() && self.held_back.is_empty() {
+            self.ready.push(output);
+        } else {
+            self.held_back.push_back((after, output));
+        }
+    }
+
+    #[inline]
     pub(super) fn await_flush(&mut self, tag: Tag, cost: u64, auto: Option<ConsumerId>, lease: Option<Lease>) {
         self.unflushed_cost += cost;
         self.unflushed.push_back(Unflushed { tag, cost, auto, lease });
     }
 
+    #[inline]
     pub(super) fn pop_flushed(&mut self, through: Tag, crowd: &mut Crowd) -> Option<Unflushed> {
         let flushed = self.unflushed.pop_front_if(|unflushed| unflushed.tag <= through)?;
         self.unflushed_cost -= flushed.cost;
@@ -137,10 +142,11 @@ impl Session {
     pub(super) fn answer(&mut self, output: Output, after: Ticket, round: Option<Round>) {
         match round.or(self.announcing.back().map(|(round, ..)| *round)) {
             Some(round) => self.announcing.push_back((round, after, output)),
-            None => self.outputs.push_back((after, output)),
+            None => self.say(output, after),
         }
     }
 
+    #[inline]
     pub(super) fn confirm(&mut self, token: Option<Token>, round: Option<Round>, ledger: &mut Ledger) {
         if let Some(token) = token {
             self.answer(Output::Confirmed(token), ledger.hurry(self.written), round);
@@ -148,6 +154,7 @@ impl Session {
     }
 
     /// Reported behind the answers, so that the command window bounds those too.
+    #[inline]
     pub(super) fn owe(&mut self, cost: u64) {
         self.owed += cost;
         if self.owed >= COMMAND_WINDOW / 4 {
@@ -157,9 +164,10 @@ impl Session {
     }
 
     /// Puts the session on the list of those with output, unless it is there or has none.
+    #[inline]
     pub(super) fn list(&mut self, id: SessionId, list: &mut Vec<SessionId>) {
-        let pending = !self.outputs.is_empty() || !self.announcing.is_empty();
-        if pending && !std::mem::replace(&mut self.listed, true) {
+        if !self.listed && !(self.ready.is_empty() && self.held_back.is_empty() && self.announcing.is_empty()) {
+            self.listed = true;
             list.push(id);
         }
     }
@@ -168,16 +176,19 @@ impl Session {
     pub(super) fn release(&mut self, announced: Round, ledger: &Ledger) -> Vec<Output> {
         self.listed = false;
         while let Some((_, after, output)) = self.announcing.pop_front_if(|(round, ..)| *round <= announced) {
-            self.outputs.push_back((after, output));
+            self.say(output, after);
         }
-        let ready = self.outputs.iter().take_while(|(after, _)| ledger.is_done(*after)).count();
-        self.outputs.drain(..ready).map(|(_, output)| output).collect()
+        let done = self.held_back.iter().take_while(|(after, _)| ledger.is_done(*after)).count();
+        self.ready.extend(self.held_back.drain(..done).map(|(_, output)| output));
+        let room = Vec::with_capacity(self.ready.len());
+        std::mem::replace(&mut self.ready, room)
     }
 
     /// Gives back the room that a burst took.
     pub(super) fn shrink(&mut self) {
-        if self.outputs.is_empty() && self.unflushed.is_empty() {
-            self.outputs.shrink_to_fit();
+        self.ready.shrink_to_fit();
+        if self.held_back.is_empty() && self.unflushed.is_empty() {
+            self.held_back.shrink_to_fit();
             self.unflushed.shrink_to_fit();
         }
     }

@@ -77,6 +77,7 @@ impl Broker {
         Ok(())
     }
 
+    #[inline]
     pub(super) fn end_lease(&mut self, session: SessionId, Lease { claim, audit }: Lease, outcome: Outcome) {
         let stored = claim.entry.stored;
         if let Some(key) = audit {

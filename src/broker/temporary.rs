@@ -80,6 +80,7 @@ impl Broker {
     }
 
     /// Deals with the temporary destinations that a send names.
+    #[inline]
     pub(super) fn check_temporaries(&mut self, session: SessionId, head: &Head, declared: bool) -> Result<(), Refusal> {
         if !declared {
             let named = head.extras.iter().flat_map(|extras| &extras.reply_to).chain([&head.destination]);

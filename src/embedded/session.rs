@@ -100,11 +100,13 @@ impl Session {
             match output {
                 Output::Deliver(delivery) => self.deliveries.push_back(delivery),
                 Output::Confirmed(_) => self.unanswered -= 1,
-                Output::Refused(Some(_), refusal) => {
-                    self.unanswered -= 1;
-                    self.refusal.get_or_insert(Error::Refused(refusal.to_string()));
-                }
-                Output::Refused(None, refusal) => self.dismissal = Some(Error::Refused(refusal.to_string())),
+                Output::Refused(refused) => match *refused {
+                    (Some(_), refusal) => {
+                        self.unanswered -= 1;
+                        self.refusal.get_or_insert(Error::Refused(refusal.to_string()));
+                    }
+                    (None, refusal) => self.dismissal = Some(Error::Refused(refusal.to_string())),
+                },
                 // The others answer what only a socket's session asks.
                 _ => {}
             }

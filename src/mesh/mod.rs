@@ -324,7 +324,8 @@ impl Mesh {
     pub(crate) fn look_at(&mut self, destination: DestinationId, broker: &mut Broker, now: Now) {
         broker.release_due(destination, &mut self.atlas);
         let remote = self.atlas.demand(destination, &broker.queues[destination].name);
-        let mut saturated = broker.dispatch(destination, &remote);
+        let invited = self.traffic.get(&destination).is_some_and(|traffic| !traffic.intakes.is_empty());
+        let mut saturated = broker.dispatch(destination, &remote, invited);
         if let Some(heir) = self.bequest(destination, broker) {
             let remote = [heir];
             let (rivals, queues) = broker.rivals(destination, &remote);
@@ -342,7 +343,9 @@ impl Mesh {
             }
             self.traffic.entry(destination).or_default().outboxes_first = if outboxes_first { !led } else { followed };
         }
-        self.invite(destination, &remote, broker, now.moment);
+        if invited {
+            self.invite(destination, &remote, broker, now.moment);
+        }
     }
 
     fn note_departure(&mut self, destination: DestinationId, target: &Target, cost: u64) {

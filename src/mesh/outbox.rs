@@ -195,7 +195,7 @@ fn release(offer: Offer<'_>, outbox: QueueId, queues: &mut Queues) {
     for _ in 0..QUANTUM {
         let Some((claim, queued)) = queues.take_first(outbox, offer.now) else { return };
         let (history, travel) = come_to_rest(queued.entry.history, now);
-        queues.insert(&queued.message, &[main], history, travel, now);
+        queues.insert(queued.message, &[main], history, travel, now);
         queues.remove(claim);
     }
 }

@@ -89,15 +89,22 @@ pub(super) fn check_name(name: &str) -> Result<(), NameError> {
     }
 }
 
+/// Whether the name is sound at a glance, as most are.
+fn is_plain(name: &str) -> bool {
+    (1..=MAX_NAME_BYTES).contains(&name.len()) && name.bytes().all(|byte| matches!(byte, b'-'..=b'~') && byte != b'>')
+}
+
 pub(super) fn has_wildcard(name: &str) -> bool {
     name.split('.').any(|part| part == "*" || part == ">")
 }
 
 impl Destination {
     pub(crate) fn new(kind: Kind, name: &str) -> Result<Self, NameError> {
-        check_name(name)?;
-        if has_wildcard(name) {
-            return Err(NameError::Wildcard);
+        if !is_plain(name) {
+            check_name(name)?;
+            if has_wildcard(name) {
+                return Err(NameError::Wildcard);
+            }
         }
         Ok(Self { kind, name: name.into() })
     }

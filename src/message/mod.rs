@@ -39,7 +39,7 @@ const EXTRAS_COST: usize = 144;
 const FORMAT: u8 = 1;
 
 /// A shorter body is copied out of the buffer that it was read in, or it would keep all of that alive.
-const SHARED_BODY_BYTES: usize = 128 << 10;
+pub(crate) const SHARED_BODY_BYTES: usize = 128 << 10;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Message {
@@ -163,6 +163,7 @@ impl Head {
 
 impl Message {
     /// What the message counts for against limits and credit. Both ends of a link must get the same number.
+    #[inline]
     pub(crate) fn cost(&self) -> u64 {
         let head = &self.head;
         let property = |(name, value): &(SmolStr, Value)| {

@@ -89,6 +89,7 @@ impl Outbox {
         self.put(itoa::Buffer::new().format(number).as_bytes());
     }
 
+    #[inline]
     pub(super) fn put_body(&mut self, body: &Bytes) {
         if body.len() < UNCOPIED_BODY_BYTES {
             return self.put(body);
@@ -105,6 +106,10 @@ impl Outbox {
         self.tail.len()
     }
 
+    pub(super) fn since(&self, mark: usize) -> &[u8] {
+        &self.tail[mark..]
+    }
+
     /// Ends a message of a WebSocket: the text since `mark`, then `body` and `end`.
     pub(super) fn end_message(&mut self, mark: usize, body: &Bytes, end: &[u8]) {
         let envelope = websocket::envelope(self.tail.len() - mark + body.len() + end.len(), body);
@@ -118,6 +123,7 @@ impl Outbox {
     }
 
     /// The bytes that wait.
+    #[inline]
     pub(super) fn len(&self) -> usize {
         self.chunk_bytes + self.tail().len()
     }

@@ -159,6 +159,7 @@ impl<D: Dialect> Connection<D> {
         }
     }
 
+    #[inline]
     fn take(&mut self, mut command: Command, now: Instant) {
         match &mut command.action {
             Action::Connect { .. } => return self.unproven = Some(command),
@@ -173,10 +174,16 @@ impl<D: Dialect> Connection<D> {
         self.pass_on(command);
     }
 
+    #[inline]
     fn pass_on(&mut self, command: Command) {
         self.untaken += command.cost();
         self.unanswered += usize::from(command.confirm.is_some());
         self.commands.push(command);
+    }
+
+    pub(super) fn take_commands(&mut self) -> Vec<Command> {
+        let room = Vec::with_capacity(self.commands.len());
+        mem::replace(&mut self.commands, room)
     }
 
     /// Passes the `Connect` on, or refuses it and ends the connection: one socket gets one guess.
@@ -269,6 +276,7 @@ impl<D: Dialect> Connection<D> {
         }
     }
 
+    #[inline]
     pub(super) fn handle(&mut self, output: Output, now: Instant) {
         self.last_busy = Some(now);
         match output {
@@ -276,11 +284,13 @@ impl<D: Dialect> Connection<D> {
                 self.unanswered = self.unanswered.saturating_sub(1);
                 self.dialect.confirmed(&token, &mut self.outbox);
             }
-            Output::Answered(token, answer) => {
+            Output::Answered(answered) => {
+                let (token, answer) = *answered;
                 self.unanswered = self.unanswered.saturating_sub(1);
                 self.dialect.answered(&token, answer, &mut self.outbox);
             }
-            Output::Refused(token, refusal) => {
+            Output::Refused(refused) => {
+                let (token, refusal) = *refused;
                 self.unanswered = self.unanswered.saturating_sub(token.is_some().into());
                 self.caller.note(&refusal);
                 if let Err(fault) = self.dialect.refused(token, &refusal, &mut self.outbox) {
@@ -352,6 +362,7 @@ impl<D: Dialect> Connection<D> {
         self.inbox.shrink();
         self.outbox.shrink();
         self.deliveries.shrink_to_fit();
+        self.commands.shrink_to_fit();
         // An outbox cannot shrink until it is empty.
         self.last_busy = (!self.outbox.is_flushed()).then_some(now);
     }

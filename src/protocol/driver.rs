@@ -11,7 +11,7 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::ClientEvent;
-use super::buffers::Inbox;
+use super::buffers::{Inbox, MAX_READ_BYTES};
 use super::caller::Caller;
 use super::connection::{CLOSE_TIMEOUT, Connection, LOGIN_TIMEOUT};
 use super::dialect::Dialect;
@@ -73,6 +73,8 @@ async fn converse(
 ) {
     let mut now = Instant::now();
     let mut timer = pin!(sleep_until(now + LOGIN_TIMEOUT));
+    // More input is waiting. What has been read goes all its way first, while it is in the processor's cache.
+    let mut brimming = false;
     while connection.advance(env, now) {
         if let Some(connect) = connection.unproven.take() {
             // Boxed, since a connection needs it once and is kept for long.
@@ -93,7 +95,7 @@ async fn converse(
             biased;
             permit = events.reserve(), if !connection.commands.is_empty() => {
                 let Ok(permit) = permit else { return };
-                permit.send(ClientEvent::Commands { session, commands: mem::take(&mut connection.commands) });
+                permit.send(ClientEvent::Commands { session, commands: connection.take_commands() });
                 Step::Passed
             }
             result = connection.outbox.write_to(&mut socket.writer), if writing => Step::Wrote(result),
@@ -107,15 +109,20 @@ async fn converse(
             connection.excuse_silence(now - before);
         }
         match step {
+            Step::Passed if mem::take(&mut brimming) => tokio::task::yield_now().await,
             Step::Passed => {}
             Step::Wrote(result) => connection.wrote(result, now),
             Step::Outputs(Some(batch)) => {
                 let waiting = outputs.len();
-                let others = std::iter::from_fn(|| outputs.try_recv().ok()).take(waiting).flatten();
-                batch.into_iter().chain(others).for_each(|output| connection.handle(output, now));
+                for batch in [batch].into_iter().chain(std::iter::from_fn(|| outputs.try_recv().ok()).take(waiting)) {
+                    batch.into_iter().for_each(|output| connection.handle(output, now));
+                }
             }
             Step::Outputs(None) => return connection.dismiss(),
-            Step::Read(result) => connection.read(result, now),
+            Step::Read(result) => {
+                brimming = matches!(result, Ok(MAX_READ_BYTES));
+                connection.read(result, now);
+            }
             Step::Timer => connection.check_silence(now),
         }
     }

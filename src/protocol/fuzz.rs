@@ -54,8 +54,8 @@ fn play(mut dialect: impl Dialect, input: &[u8], mut broker: impl FnMut(Command)
 fn answer(dialect: &mut impl Dialect, output: Output, outbox: &mut Outbox) -> Result<Option<Command>, Fault> {
     match output {
         Output::Confirmed(token) => dialect.confirmed(&token, outbox),
-        Output::Answered(token, answer) => dialect.answered(&token, answer, outbox),
-        Output::Refused(token, refusal) => dialect.refused(token, &refusal, outbox)?,
+        Output::Answered(answered) => dialect.answered(&answered.0, answered.1, outbox),
+        Output::Refused(refused) => dialect.refused(refused.0, &refused.1, outbox)?,
         Output::Browsed(consumer) => dialect.browsed(consumer, outbox),
         Output::Deliver(delivery) => {
             dialect.deliver(&delivery, outbox);

@@ -3,40 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
 use super::Target;
+use super::entry::{Entry, Queued, Travel};
 use super::positions::{Positions, band_start};
-use crate::message::Message;
-use crate::store::{History, Loaded, Position};
-use crate::time::Moment;
+use super::resident::Resident;
+use crate::store::{Loaded, Position};
 
 /// How many unwanted messages one search passes before it lets other work run.
 const SCAN_STEP: usize = 1024;
-
-/// All that is needed to account for a queued message, and to find it in the store.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Entry {
-    pub(crate) position: Position,
-    pub(crate) cost: u64,
-    pub(crate) stored: bool,
-    pub(crate) history: History,
-}
-
-/// What the mesh remembers of a message's way here. It is forgotten when the message is paged out.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Travel {
-    pub(crate) hops: u8,
-    /// It does not move on before this.
-    pub(crate) stay_until: Moment,
-}
-
-#[derive(Debug)]
-pub(crate) struct Queued {
-    pub(crate) entry: Entry,
-    pub(crate) travel: Travel,
-    pub(crate) message: Arc<Message>,
-}
 
 /// Whoever looks through a backlog.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -79,7 +53,7 @@ struct Cursor {
 
 #[derive(Default)]
 pub(super) struct Backlog {
-    resident: BTreeMap<Position, Queued>,
+    resident: Resident,
     paged: Positions,
     /// Only for takers that have turned something down.
     cursors: BTreeMap<Taker, Cursor>,
@@ -102,15 +76,16 @@ impl Backlog {
     }
 
     pub(super) fn first(&self) -> Option<Position> {
-        self.resident.keys().next().copied().into_iter().chain(self.paged.first_from(0)).min()
+        let resident = self.resident.first_in(0..Position::MAX).map(|queued| queued.entry.position);
+        resident.into_iter().chain(self.paged.first_from(0)).min()
     }
 
     pub(super) fn last_before(&self, end: Position) -> Option<Position> {
-        self.resident.range(..end).next_back().map(|(&position, _)| position).max(self.paged.last_before(end))
+        self.resident.last_before(end).max(self.paged.last_before(end))
     }
 
     pub(super) fn holds(&self, position: Position) -> bool {
-        self.resident.contains_key(&position) || self.paged.contains(position)
+        self.resident.get(position).is_some() || self.paged.contains(position)
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -138,9 +113,10 @@ impl Backlog {
     }
 
     pub(super) fn get(&self, position: Position) -> Option<&Queued> {
-        self.resident.get(&position)
+        self.resident.get(position)
     }
 
+    #[inline]
     pub(super) fn insert(&mut self, queued: Queued) {
         self.note_arrival(&queued.entry);
         self.keep(queued);
@@ -151,19 +127,21 @@ impl Backlog {
         self.page_out(entry.position);
     }
 
+    #[inline]
     fn note_arrival(&mut self, entry: &Entry) {
         self.cost += entry.cost;
         self.count += 1;
-        for cursor in self.cursors.values_mut() {
-            cursor.passed.remove(entry.position);
+        if !self.cursors.is_empty() {
+            self.cursors.values_mut().for_each(|cursor| _ = cursor.passed.remove(entry.position));
         }
     }
 
+    #[inline]
     fn keep(&mut self, queued: Queued) {
         if queued.entry.stored {
             self.cached += queued.entry.cost;
         }
-        self.resident.insert(queued.entry.position, queued);
+        self.resident.insert(queued);
     }
 
     fn page_out(&mut self, position: Position) {
@@ -173,8 +151,9 @@ impl Backlog {
         }
     }
 
+    #[inline]
     pub(super) fn take(&mut self, position: Position) -> Option<Queued> {
-        let queued = self.resident.remove(&position)?;
+        let queued = self.resident.remove(position)?;
         self.cost = self.cost.saturating_sub(queued.entry.cost);
         self.count -= 1;
         if queued.entry.stored {
@@ -195,11 +174,14 @@ impl Backlog {
 
     /// Pages out whatever the store has.
     pub(super) fn evict(&mut self) {
-        let stored: Vec<_> = self.resident.extract_if(.., |_, queued| queued.entry.stored).map(|(at, _)| at).collect();
-        for position in stored {
+        for position in self.resident.drop_stored() {
             self.page_out(position);
         }
         self.cached = 0;
+    }
+
+    pub(super) fn shrink(&mut self) {
+        self.resident.shrink();
     }
 
     /// False if a page is being read already.
@@ -220,17 +202,18 @@ impl Backlog {
     }
 
     /// Finds the first message that `judge` wants, of those that `taker` has not turned down before.
+    #[inline]
     pub(super) fn search(&mut self, taker: &Taker, mut judge: impl FnMut(&Queued) -> Verdict) -> Search {
         let mut from = 0;
         for _ in 0..SCAN_STEP {
             let gap = self.cursors.get(taker).map_or(from..Position::MAX, |cursor| cursor.passed.gap_from(from));
-            let resident = self.resident.range(gap.clone()).next();
+            let resident = self.resident.first_in(gap.clone()).map(|queued| (queued.entry.position, queued));
             let paged = self.paged.first_from(gap.start).filter(|position| gap.contains(position));
             let (passed, provisional) = match (resident, paged) {
-                (resident, Some(paged)) if resident.is_none_or(|(&position, _)| paged < position) => {
+                (resident, Some(paged)) if resident.is_none_or(|(position, _)| paged < position) => {
                     return Search::Load(paged);
                 }
-                (Some((&position, queued)), _) => match judge(queued) {
+                (Some((position, queued)), _) => match judge(queued) {
                     Verdict::Take => return Search::Found(position),
                     verdict => (gap.start.max(band_start(position))..position + 1, verdict == Verdict::NotNow),
                 },
@@ -274,14 +257,10 @@ impl Backlog {
 mod tests {
     use super::super::positions::Counter;
     use super::*;
+    use crate::message::Message;
+    use crate::store::History;
 
     const PICKY: Taker = Taker::Consumer(1);
-
-    fn queued(position: Position, body: &[u8]) -> Queued {
-        let message = Arc::new(Message::sample("queue://q", position, body));
-        let entry = Entry { position, cost: message.cost(), stored: true, history: History::default() };
-        Queued { entry, travel: Travel::default(), message }
-    }
 
     fn seek_red(backlog: &mut Backlog) -> (Search, usize) {
         let mut looked = 0;
@@ -296,11 +275,11 @@ mod tests {
     fn a_taker_looks_at_each_message_once_and_at_those_that_come_back() {
         let mut backlog = Backlog::default();
         for position in [0, 2, 3] {
-            backlog.insert(queued(position, b"blue"));
+            backlog.insert(Queued::sample(position, b"blue"));
         }
         assert_eq!(seek_red(&mut backlog), (Search::Nothing, 3));
         assert_eq!(seek_red(&mut backlog), (Search::Nothing, 0));
-        backlog.insert(queued(1, b"red"));
+        backlog.insert(Queued::sample(1, b"red"));
         assert_eq!(seek_red(&mut backlog), (Search::Found(1), 1));
         backlog.take(1);
         assert_eq!(seek_red(&mut backlog), (Search::Nothing, 0));
@@ -310,11 +289,11 @@ mod tests {
     fn a_new_urgent_message_is_found_before_what_was_passed() {
         let (mut backlog, mut counter) = (Backlog::default(), Counter::default());
         for priority in [9, 1] {
-            backlog.insert(queued(counter.next(priority), b"blue"));
+            backlog.insert(Queued::sample(counter.next(priority), b"blue"));
         }
         assert_eq!(seek_red(&mut backlog), (Search::Nothing, 2));
         let urgent = counter.next(9);
-        backlog.insert(queued(urgent, b"red"));
+        backlog.insert(Queued::sample(urgent, b"red"));
         assert_eq!(seek_red(&mut backlog), (Search::Found(urgent), 1));
     }
 
@@ -322,7 +301,7 @@ mod tests {
     fn a_long_search_pauses() {
         let mut backlog = Backlog::default();
         for position in 0..=SCAN_STEP as u64 {
-            backlog.insert(queued(position, b"blue"));
+            backlog.insert(Queued::sample(position, b"blue"));
         }
         assert_eq!(seek_red(&mut backlog), (Search::Paused, SCAN_STEP));
         assert_eq!(seek_red(&mut backlog), (Search::Nothing, 1));
@@ -331,10 +310,10 @@ mod tests {
     #[test]
     fn a_page_brings_back_only_what_was_paged_out_all_along() {
         let mut backlog = Backlog::default();
-        backlog.insert_paged(&queued(0, b"red").entry);
+        backlog.insert_paged(&Queued::sample(0, b"red").entry);
         assert_eq!(seek_red(&mut backlog).0, Search::Load(0));
         assert!(backlog.begin_load() && !backlog.begin_load());
-        backlog.insert_paged(&queued(1, b"red").entry);
+        backlog.insert_paged(&Queued::sample(1, b"red").entry);
         let loaded = |position| Loaded {
             position,
             history: History::default(),

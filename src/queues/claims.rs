@@ -38,6 +38,7 @@ impl Claim {
 
 impl Queues {
     /// Finds the first live message that `judge` wants, of those that `taker` has not turned down before.
+    #[inline]
     pub(crate) fn next(
         &mut self,
         id: QueueId,
@@ -74,16 +75,22 @@ impl Queues {
     }
 
     /// Claims the message that [`Next::Ready`] names.
+    #[inline]
     pub(crate) fn take(&mut self, id: QueueId, position: Position, now: Moment) -> (Claim, Queued) {
-        let queued = self.edit_backlog(id, |backlog| backlog.take(position)).expect("a ready message is in memory");
         let queue = &mut self[id];
+        let queued = queue.backlog.take(position).expect("a ready message is in memory");
         queue.claimed += 1;
         queue.last_used = now;
+        if queued.entry.stored {
+            let destination = queue.destination;
+            self.account(destination, |usage| usage.cached -= queued.entry.cost);
+        }
         let message = (!queued.entry.stored).then(|| Arc::clone(&queued.message));
         (Claim { queue: id, entry: queued.entry, expires: queued.message.head.expires, message }, queued)
     }
 
     /// Records that a consumer may have been given the message, or was not after all.
+    #[inline]
     pub(crate) fn count_deliveries(&mut self, claim: &mut Claim, change: i16) {
         let history = &mut claim.entry.history;
         history.deliveries = history.deliveries.saturating_add_signed(change);
@@ -92,12 +99,13 @@ impl Queues {
         }
     }
 
+    #[inline]
     pub(crate) fn remove(&mut self, claim: Claim) {
         let Entry { cost, stored, .. } = claim.entry;
         let queue = &mut self[claim.queue];
         queue.claimed -= 1;
         let destination = queue.destination;
-        self.account(destination, |usage| {
+        self.account_and_touch(destination, |usage| {
             usage.depth -= 1;
             let used = if stored { &mut usage.stored } else { &mut usage.pinned };
             *used = used.saturating_sub(cost);
@@ -105,7 +113,6 @@ impl Queues {
         if stored {
             self.ledger.push(Op::Remove { place: claim.place() });
         }
-        self.touch(destination);
     }
 
     /// Returns a message to its old place in the order.

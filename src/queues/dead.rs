@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
-use super::backlog::{Queued, Taker, Verdict};
-use super::{Claim, DestinationId, Next, QueueId, Queues};
+use super::{Claim, DestinationId, Next, QueueId, Queued, Queues, Taker, Verdict};
 use crate::store::Position;
 use crate::time::{Moment, Now, Timestamp};
 
@@ -69,6 +68,7 @@ impl Mortality {
         self.earliest = Some(self.earliest.map_or(expires, |earliest| earliest.min(expires)));
     }
 
+    #[inline]
     pub(super) fn cause(&self, queued: &Queued, now: Timestamp) -> Option<Cause> {
         let expired = queued.message.head.expires.is_some_and(|expires| expires <= now);
         let condemned = self.condemned.get(&queued.entry.position).copied();
@@ -144,6 +144,9 @@ impl Queues {
 
     /// One bounded step of finding a destination's dead messages.
     pub(crate) fn reap(&mut self, destination: DestinationId, now: Now) {
+        if self[destination].reaping.is_empty() {
+            return;
+        }
         for id in std::mem::take(&mut self[destination].reaping) {
             if self.queues.contains_key(&id) {
                 self.reap_condemned(id, now.moment);

@@ -43,14 +43,15 @@ impl Queues {
     /// Adds a message to the end of each of `queues`. If it is persistent, one write stores it for all of them.
     pub(crate) fn insert(
         &mut self,
-        message: &Arc<Message>,
+        message: Arc<Message>,
         queues: &[QueueId],
         history: History,
         travel: Travel,
         now: Moment,
     ) {
         let (cost, mut places, mut copy_position) = (message.cost(), SmallVec::new(), None);
-        for &id in queues {
+        let to_store = message.head.persistent.then(|| Arc::clone(&message));
+        for (&id, message) in queues.iter().zip(std::iter::repeat_n(message, queues.len())) {
             let queue = &self.queues[&id];
             let state = self.destinations.get_mut(&queue.destination).expect("a destination outlives its queues");
             let priority = if state.policy.prioritized { message.head.priority } else { DEFAULT_PRIORITY };
@@ -61,10 +62,13 @@ impl Queues {
                     *copy_position.get_or_insert_with(|| state.copy_counter.next(priority))
                 }
             };
-            places.extend(self.place(id, Entry { position, cost, stored: false, history }, travel, message, now));
+            let entry = Entry { position, cost, stored: false, history };
+            if let Some(place) = self.place(id, Queued { entry, travel, message }, now) {
+                places.push(place);
+            }
         }
-        if !places.is_empty() {
-            self.ledger.push(Op::Add { message: Arc::clone(message), history, places });
+        if let Some(message) = to_store.filter(|_| !places.is_empty()) {
+            self.ledger.push(Op::Add { message, history, places });
         }
     }
 
@@ -78,41 +82,38 @@ impl Queues {
             position += 1;
         }
         let entry = Entry { position, cost: message.cost(), stored: false, history: History::default() };
-        if let Some(place) = self.place(id, entry, Travel::default(), &message, now) {
+        if let Some(place) =
+            self.place(id, Queued { entry, travel: Travel::default(), message: Arc::clone(&message) }, now)
+        {
             self.ledger.push(Op::Add { message, history: entry.history, places: smallvec::smallvec![place] });
         }
     }
 
     /// Decides whether the entry is stored, and if so returns the place that the caller must write it to.
-    fn place(
-        &mut self,
-        id: QueueId,
-        mut entry: Entry,
-        travel: Travel,
-        message: &Arc<Message>,
-        now: Moment,
-    ) -> Option<Place> {
-        let (head, queue) = (&message.head, &mut self[id]);
-        let (destination, lasting) = (queue.destination, queue.role != Role::Subscriber);
+    #[inline]
+    fn place(&mut self, id: QueueId, mut queued: Queued, now: Moment) -> Option<Place> {
+        let (head, queue) = (&queued.message.head, &mut self[id]);
+        let (destination, Entry { position, cost, .. }) = (queue.destination, queued.entry);
         if queue.is_empty() {
             queue.last_used = now;
         }
         head.expires.into_iter().for_each(|expires| queue.mortality.watch(expires));
-        entry.stored = head.persistent && lasting && !head.destination.kind().is_temporary();
-        let Entry { position, cost, stored, .. } = entry;
+        let stored = head.persistent && queue.role != Role::Subscriber && !head.destination.kind().is_temporary();
+        queued.entry.stored = stored;
         if stored {
             self.declare(id, head.expires.is_some());
-        }
-        if stored && !self.may_cache(id, cost) {
-            self[id].backlog.insert_paged(&entry);
+            if self.may_cache(id, cost) {
+                self.edit_backlog(id, |backlog| backlog.insert(queued));
+            } else {
+                self[id].backlog.insert_paged(&queued.entry);
+            }
         } else {
-            self.edit_backlog(id, |backlog| backlog.insert(Queued { entry, travel, message: Arc::clone(message) }));
+            queue.backlog.insert(queued);
         }
-        self.account(destination, |usage| {
+        self.account_and_touch(destination, |usage| {
             usage.depth += 1;
             *if stored { &mut usage.stored } else { &mut usage.pinned } += cost;
         });
-        self.touch(destination);
         stored.then_some(Place { queue: id, position })
     }
 }

@@ -6,11 +6,13 @@
 mod backlog;
 mod claims;
 mod dead;
+mod entry;
 mod insert;
 mod mend;
 mod paging;
 mod positions;
 mod recovery;
+mod resident;
 mod usage;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
@@ -21,10 +23,11 @@ use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
 use self::backlog::{Backlog, Search};
-pub(crate) use self::backlog::{Entry, Queued, Taker, Travel, Verdict};
+pub(crate) use self::backlog::{Taker, Verdict};
 pub(crate) use self::claims::{Claim, Next};
 use self::dead::Mortality;
 pub(crate) use self::dead::{Cause, Dead};
+pub(crate) use self::entry::{Entry, Queued, Travel};
 pub(crate) use self::insert::{LATEST_SCHEDULE, scheduled_time};
 pub(crate) use self::mend::Catalogue;
 pub(crate) use self::positions::Counter;
@@ -120,6 +123,12 @@ pub(crate) struct Queues {
 }
 
 impl DestinationState {
+    fn touch(&mut self, id: DestinationId, touched: &mut VecDeque<DestinationId>) {
+        if !std::mem::replace(&mut self.touched, true) {
+            touched.push_back(id);
+        }
+    }
+
     /// Where the id of a queue is kept, if the destination can have just one in that role.
     fn slot(&mut self, role: &Role) -> Option<&mut Option<QueueId>> {
         match role {
@@ -280,7 +289,7 @@ impl Queues {
     }
 
     pub(crate) fn main(&mut self, id: DestinationId) -> QueueId {
-        self.queue(id, Role::Main)
+        self[id].main.unwrap_or_else(|| self.queue(id, Role::Main))
     }
 
     pub(crate) fn outbox(&mut self, id: DestinationId, target: &Target) -> QueueId {
@@ -334,10 +343,8 @@ impl Queues {
 
     /// Asks for a destination to be looked at: something in it may be able to move.
     pub(crate) fn touch(&mut self, id: DestinationId) {
-        if let Some(state) = self.destinations.get_mut(&id)
-            && !std::mem::replace(&mut state.touched, true)
-        {
-            self.touched.push_back(id);
+        if let Some(state) = self.destinations.get_mut(&id) {
+            state.touch(id, &mut self.touched);
         }
     }
 
@@ -380,6 +387,7 @@ impl Queues {
     pub(crate) fn tick(&mut self, now: Now) {
         self.evict_idle(now.moment);
         self.position_bytes = self.queues.values().map(|queue| queue.backlog.position_bytes()).sum();
+        self.queues.values_mut().for_each(|queue| queue.backlog.shrink());
         self.begin_sweeps(now);
         shrink(&mut self.ids);
         shrink(&mut self.destinations);
@@ -392,12 +400,14 @@ macro_rules! index_by {
         impl Index<$id> for Queues {
             type Output = $output;
 
+            #[inline]
             fn index(&self, id: $id) -> &$output {
                 &self.$map[&id]
             }
         }
 
         impl IndexMut<$id> for Queues {
+            #[inline]
             fn index_mut(&mut self, id: $id) -> &mut $output {
                 self.$map.get_mut(&id).expect("an id is dropped with what it names")
             }

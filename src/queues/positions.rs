@@ -69,7 +69,11 @@ impl Positions {
         self.run_holding(position).is_some()
     }
 
+    #[inline]
     pub(super) fn first_from(&self, from: Position) -> Option<Position> {
+        if self.is_empty() {
+            return None;
+        }
         if self.contains(from) { Some(from) } else { self.runs.range(from..).next().map(|(&start, _)| start) }
     }
 

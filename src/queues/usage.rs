@@ -59,6 +59,7 @@ impl Queues {
     }
 
     /// Whether a producer may add a message that stays in memory. One message may overshoot a limit.
+    #[inline]
     pub(crate) fn admits_to_memory(&self, id: DestinationId) -> bool {
         self[id].usage.pinned < self.memory_limit(id) && self.usage.memory() < self.for_producers(self.limits.memory)
     }
@@ -124,5 +125,14 @@ impl Queues {
     pub(super) fn account(&mut self, id: DestinationId, change: impl Fn(&mut Usage)) {
         change(&mut self.usage);
         change(&mut self[id].usage);
+    }
+
+    /// [`Self::account`] for a message that comes or goes, which also calls for a look.
+    #[inline]
+    pub(super) fn account_and_touch(&mut self, id: DestinationId, change: impl Fn(&mut Usage)) {
+        let state = self.destinations.get_mut(&id).expect("a destination outlives its messages");
+        change(&mut self.usage);
+        change(&mut state.usage);
+        state.touch(id, &mut self.touched);
     }
 }

@@ -165,12 +165,15 @@ impl Rig {
         for output in outputs {
             match output {
                 Output::Confirmed(token) => drop(state.answers.insert(token.0, Ok(()))),
-                Output::Answered(token, answer) => {
+                Output::Answered(answered) => {
+                    let (token, answer) = *answered;
                     state.answers.insert(token.0, Ok(()));
                     state.last_answer = Some(answer);
                 }
-                Output::Refused(Some(token), refusal) => drop(state.answers.insert(token.0, Err(refusal))),
-                Output::Refused(None, refusal) => state.dismissals.push(refusal),
+                Output::Refused(refused) => match *refused {
+                    (Some(token), refusal) => drop(state.answers.insert(token.0, Err(refusal))),
+                    (None, refusal) => state.dismissals.push(refusal),
+                },
                 Output::Deliver(delivery) => {
                     last = Some(delivery.tag);
                     state.deliveries.push(delivery);

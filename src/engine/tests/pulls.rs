@@ -9,7 +9,7 @@ use crate::message::{DEAD_LETTER_CAUSE, Kind};
 const QUEUE: &str = "queue://q";
 
 fn acknowledging(run: &[Delivery], outcome: Option<Outcome>) -> Action {
-    let end = |delivery: &Delivery| Delivered { tag: Some(delivery.tag), id: delivery.message.head.id.clone() };
+    let end = |delivery: &Delivery| Delivered::Here(delivery.tag);
     let (consumer, first, last) = (run[0].consumer, Some(end(&run[0])), end(&run[run.len() - 1]));
     let (count, cause) = (run.len(), Some("out of stock".into()));
     Action::Acknowledge(Box::new(Acknowledgement { consumer, first, last, count, outcome, cause, transaction: None }))

@@ -4,12 +4,12 @@
 use std::borrow::Cow;
 use std::io::Read;
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use flate2::bufread::ZlibDecoder;
 
 use super::codec::{Content, Malformed, text};
 use super::exception::{Class, Failure};
-use crate::message::{BodyKind, body_from};
+use crate::message::BodyKind;
 
 /// The length in front of a text, and of a bytes message's compressed content.
 const LENGTH_BYTES: usize = 4;
@@ -24,18 +24,22 @@ pub(super) fn from_content(
     if compressed && !content.is_empty() {
         content = inflate(kind, &content, limit)?;
     }
-    let body = match (kind, content.split_first_chunk::<LENGTH_BYTES>()) {
+    let text = match (kind, content.split_first_chunk::<LENGTH_BYTES>()) {
         (BodyKind::Text, Some((length, rest))) if let Ok(length) = usize::try_from(i32::from_be_bytes(*length)) => {
             text::from_java(rest.get(..length).ok_or(Malformed::Truncated)?)
         }
         (BodyKind::Text, None) if !content.is_empty() => return Err(Malformed::Truncated.into()),
         (BodyKind::Text, _) => return Ok((BodyKind::NoText, Bytes::new())),
-        _ => Cow::Borrowed(&content[..]),
+        _ if content.len() > limit => return Err(too_large(limit)),
+        _ => return Ok((kind, content)),
     };
-    match body {
-        body if body.len() > limit => Err(too_large(limit)),
-        Cow::Borrowed(part) => Ok((kind, body_from(&content, part))),
-        Cow::Owned(body) => Ok((kind, body.into_boxed_slice().into())),
+    match text {
+        text if text.len() > limit => Err(too_large(limit)),
+        Cow::Borrowed(all) if all.len() + LENGTH_BYTES == content.len() => {
+            content.advance(LENGTH_BYTES);
+            Ok((kind, content))
+        }
+        text => Ok((kind, Box::<[u8]>::from(text).into())),
     }
 }
 

@@ -172,8 +172,9 @@ impl Consumers {
         if self.is_watcher(consumer) {
             return Ok(Action::Nothing);
         }
-        let delivered = |id: &wire::MessageId| {
-            Some(Delivered { tag: self.tag(id.broker_sequence), id: self.outbound.recognize(id)? })
+        let delivered = |id: &wire::MessageId| match self.tag(id.broker_sequence) {
+            Some(tag) => Some(Delivered::Here(tag)),
+            None => Outbound::recognize(id).map(|id| Delivered::Earlier(Box::new(id))),
         };
         let last = required(ack.last.as_ref().and_then(delivered), "last message id")?;
         let (first, count) = match ack.kind {
@@ -191,18 +192,16 @@ impl Consumers {
             if *number == delivery.consumer && !watcher.note(&delivery.message.head) {
                 return;
             } else if let Some(advisory) = watcher.introduce(delivery) {
-                encoder.encode(&dispatch(&watcher.consumer, Some(advisory), 0), outbox);
+                encoder.encode(&dispatch(&watcher.consumer, Some(advisory)), outbox);
             }
         }
-        let mut message = self.outbound.message(&delivery.message, self.first_sequence + delivery.tag.0 as i64);
-        message.fields.first_of_group = delivery.hints.opens_group;
-        encoder.encode(&dispatch(&consumer.id, Some(message), delivery.redeliveries), outbox);
+        self.outbound.deliver(&consumer.id, delivery, self.first_sequence + delivery.tag.0 as i64, encoder, outbox);
     }
 
     /// Ends a browse, or a pull that found nothing.
     pub(super) fn deliver_nothing(&self, number: ConsumerId, encoder: &mut Encoder, outbox: &mut Outbox) {
         if let Some(consumer) = self.by_number.get(&number) {
-            encoder.encode(&dispatch(&consumer.id, None, 0), outbox);
+            encoder.encode(&dispatch(&consumer.id, None), outbox);
         }
     }
 }
@@ -212,12 +211,12 @@ fn prefetch(asked: i32, never_pulls: bool) -> u32 {
     asked.max(never_pulls.into()) as u32
 }
 
-fn dispatch(consumer: &wire::ConsumerId, message: Option<wire::Message>, redeliveries: u16) -> MessageDispatch {
+fn dispatch(consumer: &wire::ConsumerId, message: Option<wire::Message>) -> MessageDispatch {
     MessageDispatch {
         base: wire::Base::default(),
         consumer: Some(consumer.clone()),
         destination: message.as_ref().and_then(|message| message.fields.destination.clone()),
         message,
-        redeliveries: redeliveries.into(),
+        redeliveries: 0,
     }
 }

@@ -60,6 +60,10 @@ pub(super) fn spell(destination: &Destination) -> wire::Destination {
     wire::Destination { kind: destination.kind(), name: Some(destination.shared_name()) }
 }
 
+pub(super) fn is_spelling(spelt: &wire::Destination, destination: &Destination) -> bool {
+    spelt.kind == destination.kind() && spelt.name.as_deref() == Some(destination.name())
+}
+
 pub(super) fn producer_name(id: &ProducerId) -> SmolStr {
     id_text(id.connection.as_deref().unwrap_or_default(), id.session, id.value)
 }

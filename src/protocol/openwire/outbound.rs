@@ -2,10 +2,12 @@
 
 use smol_str::{SmolStr, format_smolstr};
 
-use super::codec::commands::{self as wire, MessageFields, ProducerId};
-use super::codec::values;
+use super::codec::commands::{self as wire, MessageDispatch, ProducerId};
+use super::codec::{Encoder, assign, values};
 use super::{advisories, body, names};
+use crate::broker::api::Delivery;
 use crate::message::{Message, MessageId};
+use crate::protocol::buffers::Outbox;
 
 /// Stands for the session and the number of a producer that has none, such as a STOMP client.
 const FOREIGN: i64 = i64::MIN;
@@ -14,32 +16,55 @@ const FOREIGN: i64 = i64::MIN;
 pub(super) struct Outbound {
     /// Most messages have the producer of the one before.
     last_producer: Option<(SmolStr, ProducerId)>,
+    /// The next is written over it, as they have most of their names in common.
+    last_dispatch: Option<Box<MessageDispatch>>,
+}
+
+fn producer_id<'a>(last: &'a mut Option<(SmolStr, ProducerId)>, name: &SmolStr) -> &'a ProducerId {
+    last.take_if(|(last, _)| last != name);
+    let (_, id) = last.get_or_insert_with(|| {
+        let foreign = || ProducerId { connection: Some(name.clone()), value: FOREIGN, session: FOREIGN };
+        (name.clone(), names::producer_id(name).filter(|id| id.session != FOREIGN).unwrap_or_else(foreign))
+    });
+    id
 }
 
 impl Outbound {
     /// The client hands `broker_sequence` back when it acknowledges the message, or closes after it.
-    pub(super) fn message(&mut self, Message { head, body }: &Message, broker_sequence: i64) -> wire::Message {
-        let producer = self.producer(&head.id.producer);
-        let id = wire::MessageId {
-            text_view: (producer.session == FOREIGN).then(|| format_smolstr!("{}", head.id)),
-            producer: Some(producer.clone()),
-            sequence: head.id.sequence as i64,
-            broker_sequence,
-        };
+    pub(super) fn deliver(
+        &mut self,
+        consumer: &wire::ConsumerId,
+        delivery: &Delivery,
+        broker_sequence: i64,
+        encoder: &mut Encoder,
+        outbox: &mut Outbox,
+    ) {
+        let Message { head, body } = &*delivery.message;
+        let producer = producer_id(&mut self.last_producer, &head.id.producer);
+        let dispatch = self.last_dispatch.get_or_insert_default();
+        assign(&mut dispatch.consumer, Some(consumer));
+        if !dispatch.destination.as_ref().is_some_and(|spelt| names::is_spelling(spelt, &head.destination)) {
+            dispatch.destination = Some(names::spell(&head.destination));
+        }
+        dispatch.redeliveries = delivery.redeliveries.into();
+
+        let blank = || wire::Message { kind: head.body_kind, fields: wire::MessageFields::default() };
+        let wire::Message { kind, fields } = dispatch.message.get_or_insert_with(blank);
+        *kind = head.body_kind;
+        let id = fields.id.get_or_insert_default();
+        id.text_view = (producer.session == FOREIGN).then(|| format_smolstr!("{}", head.id));
+        assign(&mut id.producer, Some(producer));
+        (id.sequence, id.broker_sequence) = (head.id.sequence as i64, broker_sequence);
+        assign(&mut fields.producer, Some(producer));
+        assign(&mut fields.destination, dispatch.destination.as_ref());
         let millis = |time: u64| time.try_into().unwrap_or(i64::MAX);
-        let mut fields = MessageFields {
-            producer: Some(producer),
-            destination: Some(names::spell(&head.destination)),
-            id: Some(id),
-            persistent: head.persistent,
-            expiration: head.expires.map_or(0, |time| millis(time.0)),
-            priority: head.priority as i8,
-            timestamp: millis(head.timestamp.0),
-            content: body::to_content(head.body_kind, body),
-            properties: (!head.properties.is_empty()).then(|| values::write_map(&head.properties)),
-            subject: advisories::subject(head),
-            ..MessageFields::default()
-        };
+        (fields.timestamp, fields.expiration) =
+            (millis(head.timestamp.0), head.expires.map_or(0, |time| millis(time.0)));
+        (fields.persistent, fields.priority) = (head.persistent, head.priority as i8);
+        fields.first_of_group = delivery.hints.opens_group;
+        fields.content = body::to_content(head.body_kind, body);
+        fields.properties = (!head.properties.is_empty()).then(|| values::write_map(&head.properties));
+        fields.subject = advisories::subject(head);
         if let Some(extras) = head.extras.as_deref() {
             fields.correlation_id.clone_from(&extras.correlation_id);
             fields.jms_type.clone_from(&extras.jms_type);
@@ -48,24 +73,22 @@ impl Outbound {
             fields.reply_to = extras.reply_to.as_ref().map(names::spell);
             fields.original_destination = extras.original_destination.as_ref().map(names::spell);
         }
-        wire::Message { kind: head.body_kind, fields }
-    }
+        encoder.encode(&**dispatch, outbox);
 
-    fn producer(&mut self, name: &SmolStr) -> ProducerId {
-        self.last_producer.take_if(|(last, _)| last != name);
-        let (_, id) = self.last_producer.get_or_insert_with(|| {
-            let foreign = || ProducerId { connection: Some(name.clone()), value: FOREIGN, session: FOREIGN };
-            (name.clone(), names::producer_id(name).filter(|id| id.session != FOREIGN).unwrap_or_else(foreign))
-        });
-        id.clone()
+        // An idle connection must keep nothing large alive, and the next message may have no extras.
+        let Some(wire::Message { fields, .. }) = &mut dispatch.message else { return };
+        (fields.content, fields.properties, fields.subject) = (None, None, None);
+        if head.extras.is_some() {
+            (fields.correlation_id, fields.jms_type, fields.group, fields.group_sequence) = (None, None, None, 0);
+            (fields.reply_to, fields.original_destination) = (None, None);
+        }
     }
 
     /// The id of a message that the client names.
-    pub(super) fn recognize(&self, id: &wire::MessageId) -> Option<MessageId> {
-        let producer = match (id.producer.as_ref()?, &self.last_producer) {
-            (producer, Some((name, last))) if producer == last => name.clone(),
-            (producer, _) if producer.session == FOREIGN => producer.connection.clone()?,
-            (producer, _) => names::producer_name(producer),
+    pub(super) fn recognize(id: &wire::MessageId) -> Option<MessageId> {
+        let producer = match id.producer.as_ref()? {
+            producer if producer.session == FOREIGN => producer.connection.clone()?,
+            producer => names::producer_name(producer),
         };
         Some(MessageId { producer, sequence: id.sequence as u64 })
     }

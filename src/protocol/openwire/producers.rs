@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 
 use smol_str::SmolStr;
 
@@ -47,8 +48,8 @@ impl Producers {
         if self.by_key.len() >= MAX_PRODUCERS {
             return Err(Failure::limit("producers on one connection", MAX_PRODUCERS));
         }
-        let (key, name) = ((id.session, id.value), self.name(id)?);
-        let parts = info.destination.map(|spelt| self.destination(spelt)).transpose()?;
+        let (key, name) = ((id.session, id.value), self.name(&id)?);
+        let parts = info.destination.as_ref().map(|spelt| self.destination(spelt)).transpose()?;
         self.by_key
             .insert(key, Producer { windowed: info.window > 0, declared: parts.is_some().then(|| name.clone()) });
         Ok(parts.map_or(Action::Nothing, |(first, others)| Action::AddProducer(name, [vec![first], others].concat())))
@@ -60,46 +61,40 @@ impl Producers {
     }
 
     /// What reopens the producer's window after this send, if it takes any of that.
-    pub(super) fn window_ack(&self, fields: &MessageFields) -> Option<ProducerAck> {
+    pub(super) fn window_ack(&self, fields: &MessageFields) -> Option<Box<ProducerAck>> {
         let id = fields.producer.as_ref().filter(|_| !fields.base.response_required)?;
         self.by_key.get(&(id.session, id.value)).filter(|producer| producer.windowed)?;
         let content = fields.content.as_ref().map_or(0, |content| content.bytes.len());
         let size = WINDOW_OVERHEAD + content + fields.properties.as_ref().map_or(0, Vec::len);
-        Some(ProducerAck { producer: Some(id.clone()), size: size as i32, ..ProducerAck::default() })
+        Some(Box::new(ProducerAck { producer: Some(id.clone()), size: size as i32, ..ProducerAck::default() }))
     }
 
     /// The message, and the other parts of its destination if that is a composite.
     pub(super) fn message(
         &mut self,
-        wire::Message { kind, fields }: wire::Message,
+        wire::Message { kind, fields }: &mut wire::Message,
         resend: Resend,
         max_body_bytes: usize,
-    ) -> Result<(Message, Vec<Destination>), Failure> {
-        let id = required(fields.id, "message id")?;
+    ) -> Result<(Arc<Message>, Vec<Destination>), Failure> {
+        let id = required(fields.id.as_ref(), "message id")?;
         let id = match id.text_view.as_deref().filter(|_| fields.received_by_bridge).and_then(original_id) {
             Some(original) => original,
             None => {
-                MessageId { producer: self.name(required(id.producer, "producer id")?)?, sequence: id.sequence as u64 }
+                let producer = self.name(required(id.producer.as_ref(), "producer id")?)?;
+                MessageId { producer, sequence: id.sequence as u64 }
             }
         };
-        let (destination, also) = self.destination(required(fields.destination, "destination")?)?;
-        let mut properties = match fields.properties {
+        let (destination, also) = self.destination(required(fields.destination.as_ref(), "destination")?)?;
+        let mut properties = match &fields.properties {
             Some(bytes) if bytes.len() > MAX_HEAD_BYTES => {
                 return Err(Class::Jms.because(format_args!("the properties exceed {MAX_HEAD_BYTES} bytes")));
             }
-            Some(bytes) => values::read_map(&bytes)?,
+            Some(bytes) => values::read_map(bytes)?,
             None => Vec::new(),
         };
         properties.shrink_to_fit();
-        let extras = Extras {
-            correlation_id: fields.correlation_id,
-            reply_to: fields.reply_to.as_ref().map(names::single).transpose()?,
-            jms_type: fields.jms_type,
-            group: fields.group,
-            group_sequence: fields.group_sequence,
-            original_destination: fields.original_destination.and_then(|original| names::single(&original).ok()),
-        };
-        let (body_kind, body) = body::from_content(kind, fields.content, fields.compressed, max_body_bytes)?;
+        let extras = extras(fields)?;
+        let (body_kind, body) = body::from_content(*kind, fields.content.take(), fields.compressed, max_body_bytes)?;
         let head = Head {
             id,
             destination,
@@ -115,34 +110,53 @@ impl Producers {
                 false => resend,
             },
             properties,
-            extras: (extras != Extras::default()).then(|| Box::new(extras)),
+            extras,
         };
-        Ok((Message { head, body }, also))
+        Ok((Arc::new(Message { head, body }), also))
     }
 
-    fn name(&mut self, id: ProducerId) -> Result<SmolStr, Failure> {
-        if let Some((_, name)) = self.last_producer.as_ref().filter(|(last, _)| *last == id) {
+    #[inline]
+    fn name(&mut self, id: &ProducerId) -> Result<SmolStr, Failure> {
+        if let Some((_, name)) = self.last_producer.as_ref().filter(|(last, _)| last == id) {
             return Ok(name.clone());
         }
-        let name = names::producer_name(&id);
+        let name = names::producer_name(id);
         if name.len() > MAX_ID_BYTES {
             return Err(Failure::limit("bytes in a producer's id", MAX_ID_BYTES));
         }
-        self.last_producer = Some((id, name.clone()));
+        self.last_producer = Some((id.clone(), name.clone()));
         Ok(name)
     }
 
-    fn destination(&mut self, spelt: wire::Destination) -> Result<(Destination, Vec<Destination>), Failure> {
-        if let Some((_, destination)) = self.last_destination.as_ref().filter(|(last, _)| *last == spelt) {
+    #[inline]
+    fn destination(&mut self, spelt: &wire::Destination) -> Result<(Destination, Vec<Destination>), Failure> {
+        if let Some((_, destination)) = self.last_destination.as_ref().filter(|(last, _)| last == spelt) {
             return Ok((destination.clone(), Vec::new()));
         }
-        let (first, others) = names::parts(&spelt, Destination::new)?;
+        let (first, others) = names::parts(spelt, Destination::new)?;
         if first.name() == SCHEDULER_MANAGEMENT {
             return Err(Class::Jms.because("listing or cancelling scheduled messages is not supported"));
         }
-        self.last_destination = others.is_empty().then(|| (spelt, first.clone()));
+        self.last_destination = others.is_empty().then(|| (spelt.clone(), first.clone()));
         Ok((first, others))
     }
+}
+
+fn extras(fields: &mut MessageFields) -> Result<Option<Box<Extras>>, Failure> {
+    let MessageFields { correlation_id, reply_to, jms_type, group, group_sequence, original_destination, .. } = fields;
+    if let (None, None, None, None, 0, None) =
+        (&correlation_id, &reply_to, &jms_type, &group, *group_sequence, &original_destination)
+    {
+        return Ok(None);
+    }
+    Ok(Some(Box::new(Extras {
+        correlation_id: correlation_id.take(),
+        reply_to: reply_to.as_ref().map(names::single).transpose()?,
+        jms_type: jms_type.take(),
+        group: group.take(),
+        group_sequence: *group_sequence,
+        original_destination: original_destination.as_ref().and_then(|original| names::single(original).ok()),
+    })))
 }
 
 /// The id that a bridged message had at its source. One of another form, such as AMQP gives, gets a sequence of 0.

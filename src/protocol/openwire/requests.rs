@@ -1,8 +1,8 @@
 //! Translates what a client asks for into the broker's actions.
 
 use std::collections::VecDeque;
+use std::mem::take;
 use std::num::NonZeroU64;
-use std::sync::Arc;
 
 use smol_str::SmolStr;
 
@@ -27,7 +27,7 @@ pub(super) enum Purpose {
     Return,
     Subscribe(ConsumerId),
     /// A send that has taken some of its producer's window.
-    Window(ProducerAck),
+    Window(Box<ProducerAck>),
     /// The steps of an XA branch. If either of the first two fails, the branch has been rolled back.
     Prepare,
     CommitAtOnce,
@@ -83,13 +83,14 @@ impl Client {
         self.transactions.clear();
     }
 
-    pub(super) fn translate(&mut self, request: Request) -> Result<(Action, Purpose), Failure> {
+    /// Takes out of the request what it has a use for.
+    pub(super) fn translate(&mut self, request: &mut Request) -> Result<(Action, Purpose), Failure> {
         let action = match request {
-            Request::Connection(info) => return self.connect(*info),
+            Request::Connection(info) => return self.connect(take(info)),
             Request::Shutdown(_) => return Ok((Action::Disconnect, Purpose::Farewell)),
             Request::Broker(_) => return Err(Failure::Violation("an ActiveMQ broker cannot join the mesh".into())),
             Request::Remove(_) if self.login.is_none() => Action::Nothing,
-            Request::Remove(info) => self.remove(info)?,
+            Request::Remove(info) => self.remove(take(info))?,
             // A failover client's replay includes its own placeholders for the responses that it awaits.
             Request::Response(_) | Request::KeepAlive(_) | Request::Flush(_) | Request::ConnectionControl(_) => {
                 Action::Nothing
@@ -99,7 +100,13 @@ impl Client {
                 let transaction = self.transactions.of(message.fields.transaction.as_ref())?;
                 let unattended = !message.fields.base.response_required;
                 let spoiled = transaction.filter(|_| unattended);
-                self.send(*message, transaction, unattended).inspect_err(|_| self.spoil(spoiled))?
+                match self.send(message, transaction, unattended) {
+                    Ok(action) => action,
+                    Err(failure) => {
+                        self.spoil(spoiled);
+                        return Err(failure);
+                    }
+                }
             }
             Request::Blob(message) => {
                 self.spoil(self.transactions.of(message.fields.transaction.as_ref())?);
@@ -109,22 +116,24 @@ impl Client {
                 // One that only says "seen" is no part of a transaction, and may name one that has ended.
                 let transaction =
                     if ack.kind == DELIVERED { None } else { self.transactions.of(ack.transaction.as_ref())? };
-                self.consumers.acknowledge(&ack, transaction)?
+                self.consumers.acknowledge(ack, transaction)?
             }
-            Request::Transaction(info) => return self.transactions.translate(&info),
-            Request::Pull(pull) => self.consumers.pull(&pull)?,
-            Request::ConsumerControl(control) => self.consumers.control(&control)?,
+            Request::Transaction(info) => return self.transactions.translate(info),
+            Request::Pull(pull) => self.consumers.pull(pull)?,
+            Request::ConsumerControl(control) => self.consumers.control(control)?,
             Request::Consumer(info) => match self
                 .consumers
-                .add(*info, &self.login.as_ref().expect("it was just checked").connection)?
+                .add(take(info), &self.login.as_ref().expect("it was just checked").connection)?
             {
                 Some((id, subscription)) => return Ok((Action::Subscribe(id, subscription), Purpose::Subscribe(id))),
                 None => Action::Nothing,
             },
-            Request::Producer(info) => self.producers.add(info)?,
+            Request::Producer(info) => self.producers.add(take(info))?,
             Request::Session(_) => Action::Nothing,
-            Request::Destination(info) => destination(info)?,
-            Request::Unsubscribe(info) => Action::RemoveDurable(required(info.subscription, "subscription")?, None),
+            Request::Destination(info) => destination(take(info))?,
+            Request::Unsubscribe(info) => {
+                Action::RemoveDurable(required(info.subscription.take(), "subscription")?, None)
+            }
         };
         Ok((action, Purpose::Plain))
     }
@@ -146,9 +155,10 @@ impl Client {
         Ok((action, if info.failover_reconnect { Purpose::Return } else { Purpose::Login }))
     }
 
+    #[inline]
     fn send(
         &mut self,
-        message: wire::Message,
+        message: &mut wire::Message,
         transaction: Option<TransactionId>,
         unattended: bool,
     ) -> Result<Action, Failure> {
@@ -158,10 +168,7 @@ impl Client {
         let arrival = NonZeroU64::new(message.fields.broker_in_time as u64);
         let bridged = arrival.filter(|_| message.fields.received_by_bridge);
         let (message, also) = self.producers.message(message, resend, self.max_body_bytes)?;
-        Ok(Action::Send(
-            Arc::new(message),
-            SendOptions { also, transaction, declared_temporaries: true, unattended, bridged },
-        ))
+        Ok(Action::Send(message, SendOptions { also, transaction, declared_temporaries: true, unattended, bridged }))
     }
 
     /// The client does not wait for a send in a transaction, so it is the commit that must fail.

@@ -24,6 +24,9 @@ use crate::time::Timestamp;
 /// A client that has not logged in gets room for a long password, and little more.
 const GREETING_FRAME_BYTES: usize = 128 << 10;
 
+/// The request of a frame up to this long is kept, for the next to be read over it.
+const KEPT_FRAME_BYTES: usize = 4 << 10;
+
 /// The votes of an XA branch.
 const XA_OK: i32 = 0;
 const XA_RDONLY: i32 = 3;
@@ -44,6 +47,7 @@ pub(in crate::protocol) struct Session {
     heart_beats: HeartBeats,
     decoder: Decoder,
     encoder: Encoder,
+    last_request: Option<Request>,
     client: Client,
     /// It follows the client's preludes.
     translated: Option<Command>,
@@ -66,6 +70,7 @@ impl Session {
             heart_beats: HeartBeats::default(),
             decoder: Decoder::default(),
             encoder: Encoder::default(),
+            last_request: None,
             translated: None,
             awaited: BTreeMap::new(),
             last_token: 0,
@@ -80,17 +85,43 @@ impl Session {
         fault
     }
 
-    /// Deals with the next frame. False if `input` holds no whole one.
-    fn take_frame(&mut self, input: &mut BytesMut, outbox: &mut Outbox) -> Result<bool, Fault> {
+    /// Deals with the next frame, and returns its command, if it has one. None if `input` holds no whole frame.
+    #[inline]
+    fn take_frame(&mut self, input: &mut BytesMut, outbox: &mut Outbox) -> Result<Option<Option<Command>>, Fault> {
         let limit = if self.client.is_logged_in() { self.host.max_frame_bytes() } else { GREETING_FRAME_BYTES };
-        let taken = if self.phase == Phase::Greeting {
+        if self.phase == Phase::Greeting {
             let offer = self.decoder.decode(input, limit).map_err(|cause| self.violation(cause))?;
-            offer.map(|offer| self.greet(&offer, outbox))
-        } else {
-            let request = self.decoder.decode(input, limit).map_err(|cause| self.violation(cause))?;
-            request.map(|request| self.translate(request, outbox))
+            return offer.map(|offer| self.greet(&offer, outbox).map(|()| None)).transpose();
+        }
+        let length = input.len();
+        let request = match self.decoder.decode_over(&mut self.last_request, input, limit) {
+            Ok(Some(request)) => request,
+            Ok(None) => return Ok(None),
+            Err(cause) => return Err(self.violation(cause)),
         };
-        taken.transpose().map(|taken| taken.is_some())
+        let &Base { id, response_required } = request.base();
+        let window = match &*request {
+            Request::Message(message) => self.client.producers.window_ack(&message.fields),
+            Request::Blob(message) => self.client.producers.window_ack(&message.fields),
+            // It asks for another keep-alive, not for a response.
+            Request::KeepAlive(_) if response_required => {
+                self.heart_beat(outbox);
+                return Ok(Some(None));
+            }
+            _ => None,
+        };
+        let (translated, request) = (self.client.translate(request), response_required.then_some(id));
+        if length - input.len() > KEPT_FRAME_BYTES {
+            self.last_request = None;
+        }
+        Ok(Some(match translated {
+            Ok((action, purpose)) => self.command(action, request, window.map_or(purpose, Purpose::Window), outbox),
+            Err(failure) => {
+                let purpose = window.map_or(Purpose::Plain, Purpose::Window);
+                self.fail(Awaited { request, purpose }, failure, outbox)?;
+                None
+            }
+        }))
     }
 
     fn greet(&mut self, offer: &WireFormatInfo, outbox: &mut Outbox) -> Result<(), Fault> {
@@ -103,46 +134,29 @@ impl Session {
         Ok(())
     }
 
-    fn translate(&mut self, request: Request, outbox: &mut Outbox) -> Result<(), Fault> {
-        let &Base { id, response_required } = request.base();
-        let window = match &request {
-            Request::Message(message) => self.client.producers.window_ack(&message.fields),
-            Request::Blob(message) => self.client.producers.window_ack(&message.fields),
-            // It asks for another keep-alive, not for a response.
-            Request::KeepAlive(_) if response_required => {
-                self.heart_beat(outbox);
-                return Ok(());
-            }
-            _ => None,
-        };
-        let (translated, request) = (self.client.translate(request), response_required.then_some(id));
-        let (action, purpose) = match translated {
-            Ok((action, purpose)) => (action, window.map_or(purpose, Purpose::Window)),
-            Err(failure) => {
-                return self.fail(
-                    Awaited { request, purpose: window.map_or(Purpose::Plain, Purpose::Window) },
-                    failure,
-                    outbox,
-                );
-            }
-        };
+    /// None if the broker need not hear of the request.
+    #[inline]
+    fn command(
+        &mut self,
+        action: Action,
+        request: Option<i32>,
+        purpose: Purpose,
+        outbox: &mut Outbox,
+    ) -> Option<Command> {
         if matches!(purpose, Purpose::Login | Purpose::Return) {
             self.phase = Phase::Admitting;
         } else if matches!(action, Action::Nothing) && !self.client.is_logged_in() {
             // The broker hears nothing of a client before its login.
             let response = request.map(|request| Response { base: Base::default(), request });
             response.iter().for_each(|response| self.encoder.encode(response, outbox));
-            return Ok(());
+            return None;
         }
         let confirm = (request.is_some() || !matches!(purpose, Purpose::Plain)).then(|| {
             self.last_token += 1;
             self.awaited.insert(self.last_token, Awaited { request, purpose });
             Token(itoa::Buffer::new().format(self.last_token).into())
         });
-        if confirm.is_some() || !matches!(action, Action::Nothing) {
-            self.translated = Some(Command { action, confirm });
-        }
-        Ok(())
+        (confirm.is_some() || !matches!(action, Action::Nothing)).then_some(Command { action, confirm })
     }
 
     fn take_awaited(&mut self, token: Option<&Token>) -> Awaited {
@@ -201,11 +215,15 @@ impl Dialect for Session {
         outbox: &mut Outbox,
     ) -> Result<Option<Command>, Fault> {
         loop {
-            let prelude = self.client.preludes.pop_front().map(|action| Command { action, confirm: None });
-            if let Some(command) = prelude.or_else(|| self.translated.take()) {
-                return Ok(Some(command));
-            } else if !self.take_frame(input, outbox)? {
-                return Ok(None);
+            if let Some(action) = self.client.preludes.pop_front() {
+                return Ok(Some(Command { action, confirm: None }));
+            } else if self.translated.is_some() {
+                return Ok(self.translated.take());
+            }
+            match self.take_frame(input, outbox)? {
+                None => return Ok(None),
+                Some(Some(command)) if self.client.preludes.is_empty() => return Ok(Some(command)),
+                Some(command) => self.translated = command,
             }
         }
     }

@@ -15,7 +15,7 @@ use super::frame::Version;
 use super::names;
 use crate::broker::api::AckMode;
 use crate::env::Stream;
-use crate::message::{Destination, MAX_HEAD_BYTES, Pattern, body_from};
+use crate::message::{Destination, MAX_HEAD_BYTES, Pattern};
 use crate::protocol::buffers::{Inbox, Outbox};
 
 /// A node adds headers to those that it took, and escapes double their length. ActiveMQ's bodies end at 2 GiB.
@@ -106,6 +106,7 @@ impl Client {
         self.settle(Verb::Ack, message, headers);
     }
 
+    #[cfg(any(test, feature = "sim"))]
     pub(crate) fn nack(&mut self, message: &Frame, headers: Headers<'_>) {
         self.settle(Verb::Nack, message, headers);
     }
@@ -156,13 +157,14 @@ impl Client {
 
     /// The next frame, if it has been read already.
     pub(crate) fn buffered_frame(&mut self) -> Result<Option<Frame>, ClientError> {
-        let Some(raw) = self.decoder.decode(&mut self.inbox.bytes, BOUNDS)? else { return Ok(None) };
-        let frame = raw.parse(Version::V1_2)?;
-        if frame.verb == Verb::Error {
-            let cause = frame.header("message").unwrap_or("no cause given");
+        let frame = self.decoder.decode(&mut self.inbox.bytes, BOUNDS, Version::V1_2, |frame| {
+            let headers = frame.headers.iter().map(|&(name, value)| (name.into(), value.into())).collect();
+            Ok::<_, FrameError>(Frame { verb: frame.verb, headers, body: frame.keep_body() })
+        })?;
+        if let Some(error) = frame.as_ref().filter(|frame| frame.verb == Verb::Error) {
+            let cause = error.header("message").unwrap_or("no cause given");
             return Err(ClientError::Refused(cause.replace(char::is_control, " ")));
         }
-        let headers = frame.headers.iter().map(|(name, value)| (SmolStr::new(name), SmolStr::new(value))).collect();
-        Ok(Some(Frame { verb: frame.verb, headers, body: body_from(frame.buffer, frame.body) }))
+        Ok(frame)
     }
 }

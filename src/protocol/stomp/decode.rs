@@ -2,14 +2,18 @@
 
 use std::borrow::Cow;
 
-use bytes::{Buf, Bytes, BytesMut};
+use bytes::{Buf, BytesMut};
 use memchr::{memchr, memchr2};
 use smallvec::SmallVec;
 
-use super::frame::{Excerpt, Frame, Verb, Version};
+use super::frame::{Excerpt, Frame, Header, Verb, Version};
+use crate::message::SHARED_BODY_BYTES;
 
 /// As in ActiveMQ. It bounds what a head of tiny headers costs once it is parsed.
 const MAX_HEADERS: usize = 1000;
+
+/// A head with more takes an allocation.
+const USUAL_LINES: usize = 12;
 
 /// In bytes.
 #[derive(Clone, Copy)]
@@ -44,8 +48,8 @@ pub(crate) enum FrameError {
 #[derive(Default)]
 pub(super) struct Decoder {
     scanned: usize,
-    line_start: usize,
-    lines: usize,
+    /// Where each line of the head ends, but for the blank one.
+    line_ends: SmallVec<[u32; USUAL_LINES]>,
     content_length: Option<usize>,
     /// Known once the head is complete.
     head: Option<Head>,
@@ -54,20 +58,20 @@ pub(super) struct Decoder {
 #[derive(Clone, Copy)]
 struct Head {
     verb: Verb,
-    /// Where the blank line starts.
-    end: usize,
     body_start: usize,
 }
 
-/// One whole frame, as it came.
-pub(super) struct RawFrame {
-    pub(super) bytes: Bytes,
-    head: Head,
-}
-
 impl Decoder {
-    /// Takes the next whole frame out of `input`. After an error, `input` starts with the frame at fault.
-    pub(super) fn decode(&mut self, input: &mut BytesMut, bounds: Bounds) -> Result<Option<RawFrame>, FrameError> {
+    /// Shows the next whole frame to `read`, and takes it out of `input`.
+    /// After an error, `input` starts with the head of the frame at fault.
+    #[inline]
+    pub(super) fn decode<T, E: From<FrameError>>(
+        &mut self,
+        input: &mut BytesMut,
+        bounds: Bounds,
+        version: Version,
+        read: impl FnOnce(&Frame<'_>) -> Result<T, E>,
+    ) -> Result<Option<T>, E> {
         if self.scanned == 0 {
             // Heart-beats and padding. Some clients end a frame with two NULs.
             input.advance(input.iter().take_while(|byte| matches!(byte, b'\n' | b'\r' | 0)).count());
@@ -77,8 +81,27 @@ impl Decoder {
         }
         let Some(head) = self.head else { return Ok(None) };
         let Some(nul) = self.scan_body(input, head, bounds.body)? else { return Ok(None) };
+        let shared = (nul - head.body_start >= SHARED_BODY_BYTES).then(|| input.split_to(nul + 1).freeze());
+        let (bytes, syntax) = (shared.as_deref().unwrap_or(input), head.verb.syntax(version));
+
+        let (mut headers, unescaped) = (SmallVec::new(), &mut Vec::new());
+        let outcome = self.split_headers(&bytes[..head.body_start], syntax, &mut headers).map_err(E::from);
+        let outcome = outcome.and_then(|escaped| {
+            if escaped {
+                unescaped.extend(headers.iter().map(|(name, value)| (unescape(name, syntax), unescape(value, syntax))));
+                headers = unescaped.iter().map(|(name, value)| (&**name, &**value)).collect();
+            }
+            let body = &bytes[head.body_start..nul];
+            read(&Frame { verb: head.verb, headers: &headers, body, buffer: shared.as_ref() })
+        });
+        drop(headers);
         *self = Self::default();
-        Ok(Some(RawFrame { bytes: input.split_to(nul + 1).freeze(), head }))
+        match (&outcome, shared) {
+            (Ok(_), None) => input.advance(nul + 1),
+            (Err(_), Some(frame)) => *input = frame[..head.body_start].into(),
+            _ => {}
+        }
+        outcome.map(Some)
     }
 
     /// Of the frame that is under way.
@@ -90,19 +113,19 @@ impl Decoder {
     fn scan_head(&mut self, input: &[u8], limit: usize) -> Result<Option<Head>, FrameError> {
         let allowed = &input[..input.len().min(limit)];
         while let Some(offset) = memchr2(b'\n', 0, &allowed[self.scanned..]) {
-            let (start, end) = (self.line_start, self.scanned + offset);
+            let (start, end) = (self.line_ends.last().map_or(0, |&end| end as usize + 1), self.scanned + offset);
             let line = &input[start..end];
             if input[end] == 0 {
                 return verb(input).and(Err(FrameError::NulInHead));
             }
-            (self.scanned, self.line_start) = (end + 1, end + 1);
+            self.scanned = end + 1;
             if matches!(line, b"" | b"\r") {
-                return Ok(Some(Head { verb: verb(input)?, end: start, body_start: end + 1 }));
+                return Ok(Some(Head { verb: verb(input)?, body_start: end + 1 }));
             }
-            if self.lines > MAX_HEADERS {
+            if self.line_ends.len() > MAX_HEADERS {
                 return Err(FrameError::TooManyHeaders);
             }
-            self.lines += 1;
+            self.line_ends.push(end as u32);
             if let (None, Some(value)) = (self.content_length, line.strip_prefix(b"content-length:")) {
                 self.content_length = Some(length(value)?);
             }
@@ -127,6 +150,27 @@ impl Decoder {
         self.scanned = nul.unwrap_or(input.len());
         if self.scanned - head.body_start > limit { Err(FrameError::BodyTooLong(limit)) } else { Ok(nul) }
     }
+
+    /// Returns whether they have escapes, which are left as they are.
+    fn split_headers<'a>(
+        &self,
+        head: &'a [u8],
+        syntax: Version,
+        headers: &mut SmallVec<[Header<'a>; USUAL_LINES]>,
+    ) -> Result<bool, FrameError> {
+        let text = str::from_utf8(head).map_err(|_| FrameError::NotUtf8)?;
+        // 1.1 has no escape for CR, so there a final CR is data, unless the frame shows that it ends lines so.
+        let crlf = syntax != Version::V1_1 || head[..self.line_ends[0] as usize].ends_with(b"\r");
+        for ends in self.line_ends.windows(2) {
+            let line = &text[ends[0] as usize + 1..ends[1] as usize];
+            let line = if crlf && line.as_bytes().ends_with(b"\r") { &line[..line.len() - 1] } else { line };
+            let colon = line.bytes().position(|byte| byte == b':').filter(|&colon| colon > 0);
+            let colon = colon.ok_or_else(|| FrameError::HeaderLine(Excerpt::of(line)))?;
+            let (name, value) = (&line[..colon], &line[colon + 1..]);
+            headers.push((name, if syntax == Version::V1_0 { value.trim_ascii() } else { value }));
+        }
+        Ok(syntax != Version::V1_0 && memchr(b'\\', head).is_some())
+    }
 }
 
 fn verb(frame: &[u8]) -> Result<Verb, FrameError> {
@@ -136,38 +180,11 @@ fn verb(frame: &[u8]) -> Result<Verb, FrameError> {
 
 fn length(value: &[u8]) -> Result<usize, FrameError> {
     let value = value.trim_ascii();
-    let number = str::from_utf8(value).ok().and_then(|text| text.parse().ok());
-    number.ok_or_else(|| FrameError::ContentLength(Excerpt::of(value)))
-}
-
-impl RawFrame {
-    pub(super) fn parse(&self, version: Version) -> Result<Frame<'_>, FrameError> {
-        let Head { verb, end, body_start } = self.head;
-        let syntax = verb.syntax(version);
-        let head = str::from_utf8(&self.bytes[..end]).map_err(|_| FrameError::NotUtf8)?;
-        let escaped = syntax != Version::V1_0 && memchr(b'\\', head.as_bytes()).is_some();
-        let mut start = 0;
-        let mut lines = memchr::memchr_iter(b'\n', head.as_bytes()).map(|end| {
-            let line = &head[start..end];
-            start = end + 1;
-            line
-        });
-        // 1.1 has no escape for CR, so there a final CR is data, unless the frame shows that it ends lines so.
-        let crlf = lines.next().is_some_and(|first| first.ends_with('\r')) || syntax != Version::V1_1;
-        let mut headers = SmallVec::new();
-        for line in lines {
-            let line = line.strip_suffix('\r').filter(|_| crlf).unwrap_or(line);
-            let colon = line.bytes().position(|byte| byte == b':').filter(|&colon| colon > 0);
-            let colon = colon.ok_or_else(|| FrameError::HeaderLine(Excerpt::of(line)))?;
-            let (name, value) = (&line[..colon], &line[colon + 1..]);
-            headers.push(match syntax {
-                Version::V1_0 => (name.into(), value.trim_ascii().into()),
-                _ if escaped => (unescape(name, syntax), unescape(value, syntax)),
-                _ => (name.into(), value.into()),
-            });
-        }
-        Ok(Frame { verb, headers, body: &self.bytes[body_start..self.bytes.len() - 1], buffer: &self.bytes })
-    }
+    let digits = Some(value.strip_prefix(b"+").unwrap_or(value)).filter(|digits| !digits.is_empty());
+    let add = |sum: usize, digit: &u8| sum.checked_mul(10)?.checked_add(char::from(*digit).to_digit(10)? as usize);
+    digits
+        .and_then(|digits| digits.iter().try_fold(0, add))
+        .ok_or_else(|| FrameError::ContentLength(Excerpt::of(value)))
 }
 
 /// An undefined escape stays as it is. The specification makes it an error, but ActiveMQ's clients rely on it.

@@ -5,6 +5,29 @@ use bytes::Bytes;
 use super::frame::{Verb, Version};
 use crate::protocol::buffers::Outbox;
 
+/// The bytes that some version escapes.
+const SPECIAL: [bool; 256] = {
+    let mut table = [false; 256];
+    table[0] = true;
+    table[b'\n' as usize] = true;
+    table[b'\r' as usize] = true;
+    table[b':' as usize] = true;
+    table[b'\\' as usize] = true;
+    table
+};
+
+/// A stretch of a head as it was last written, and what it was made of.
+pub(super) struct Recent<T> {
+    source: Option<T>,
+    text: Vec<u8>,
+}
+
+impl<T> Default for Recent<T> {
+    fn default() -> Self {
+        Self { source: None, text: Vec::new() }
+    }
+}
+
 /// One frame, written straight into an outbox.
 #[must_use = "a frame must be ended"]
 pub(super) struct FrameWriter<'a> {
@@ -38,6 +61,7 @@ impl<'a> FrameWriter<'a> {
         self
     }
 
+    #[inline]
     pub(super) fn text(&mut self, text: &str) -> &mut Self {
         self.escaped(text, self.syntax != Version::V1_0)
     }
@@ -47,10 +71,30 @@ impl<'a> FrameWriter<'a> {
         self
     }
 
+    /// Writes what `write` makes of `source`: as a copy, if that was the source last time too.
+    #[inline]
+    pub(super) fn repeat<T: Clone + PartialEq>(
+        &mut self,
+        recent: &mut Recent<T>,
+        source: &T,
+        write: impl FnOnce(&mut Self, &T),
+    ) {
+        if recent.source.as_ref() == Some(source) {
+            return self.outbox.put(&recent.text);
+        }
+        let mark = self.outbox.mark();
+        write(self, source);
+        recent.source = Some(source.clone());
+        self.outbox.since(mark).clone_into(&mut recent.text);
+    }
+
     /// What would end a line or a frame is escaped even where the reader has no such escape, so that no text can
     /// forge a header.
     fn escaped(&mut self, text: &str, colons: bool) -> &mut Self {
         let (bytes, mut start) = (text.as_bytes(), 0);
+        if !bytes.iter().fold(false, |special, &byte| special | SPECIAL[usize::from(byte)]) {
+            return self.plain(text);
+        }
         for (index, byte) in bytes.iter().enumerate() {
             let escape = match byte {
                 b':' if colons => b"\\c",

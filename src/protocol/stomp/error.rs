@@ -47,8 +47,10 @@ impl StompError {
     }
 }
 
+#[inline]
 pub(super) fn required<'a>(frame: &'a Frame<'_>, header: &'static str) -> Result<&'a str, StompError> {
-    frame.header(header).ok_or(StompError::MissingHeader(frame.verb, header))
+    let Some(value) = frame.header(header) else { return Err(StompError::MissingHeader(frame.verb, header)) };
+    Ok(value)
 }
 
 pub(super) fn number<T: FromStr>(header: &'static str, value: &str, expected: &'static str) -> Result<T, StompError> {

@@ -1,10 +1,8 @@
 //! The vocabulary of STOMP frames.
 
-use std::borrow::Cow;
 use std::fmt;
 
 use bytes::Bytes;
-use smallvec::SmallVec;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Version {
@@ -105,22 +103,27 @@ impl fmt::Display for Verb {
 }
 
 /// A name and a value, unescaped.
-pub(super) type Header<'a> = (Cow<'a, str>, Cow<'a, str>);
+pub(super) type Header<'a> = (&'a str, &'a str);
 
 /// A frame that borrows from the bytes that it came in.
 pub(super) struct Frame<'a> {
     pub(super) verb: Verb,
     /// In the order sent, with repeats.
-    pub(super) headers: SmallVec<[Header<'a>; 8]>,
+    pub(super) headers: &'a [Header<'a>],
     pub(super) body: &'a [u8],
-    /// What `body` lies in.
-    pub(super) buffer: &'a Bytes,
+    /// What `body` lies in, if it is long enough to be shared.
+    pub(super) buffer: Option<&'a Bytes>,
 }
 
 impl Frame<'_> {
     /// Of repeated headers, the first counts.
+    #[inline]
     pub(super) fn header(&self, name: &str) -> Option<&str> {
-        self.headers.iter().find(|(key, _)| key == name).map(|(_, value)| &**value)
+        self.headers.iter().find(|(key, _)| *key == name).map(|&(_, value)| value)
+    }
+
+    pub(super) fn keep_body(&self) -> Bytes {
+        self.buffer.map_or_else(|| Bytes::copy_from_slice(self.body), |buffer| buffer.slice_ref(self.body))
     }
 }
 

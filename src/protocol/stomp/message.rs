@@ -1,14 +1,16 @@
 //! Translates SEND frames to messages, and messages to the headers and body of MESSAGE frames.
 
+use std::sync::Arc;
+
 use memchr::memchr;
 use smol_str::SmolStr;
 
-use super::encode::FrameWriter;
+use super::encode::{FrameWriter, Recent};
 use super::error::{StompError, number, required};
 use super::frame::{Excerpt, Frame};
 use super::names;
 use crate::message::{
-    BodyKind, DUPLICATE_ID, Destination, Head, MAX_PRIORITY, Message, MessageId, Resend, USER_ID, Value, body_from,
+    BodyKind, DUPLICATE_ID, Destination, Head, MAX_PRIORITY, Message, MessageId, Resend, USER_ID, Value,
 };
 use crate::time::Timestamp;
 
@@ -26,8 +28,8 @@ pub(super) const MAX_PARTS: usize = 100;
 pub(super) struct Producer {
     id: SmolStr,
     sent: u64,
-    /// The last `destination` header, and what it named. Most producers keep to one.
-    last_destination: Option<(SmolStr, Destination)>,
+    /// Most producers keep to one.
+    last_destination: Option<Destination>,
 }
 
 impl Producer {
@@ -40,17 +42,16 @@ impl Producer {
     }
 
     /// The message, and the other parts of its destination if that is a composite.
+    #[inline]
     pub(super) fn message(
         &mut self,
         send: &Frame<'_>,
         now: Timestamp,
-    ) -> Result<(Message, Vec<Destination>), StompError> {
-        let mut parts = required(send, "destination")?.split(',');
-        let destination = self.destination(parts.next().unwrap_or_default())?;
-        let also = parts.take(MAX_PARTS).map(|part| self.destination(part)).collect::<Result<Vec<_>, _>>()?;
-        if also.len() == MAX_PARTS {
-            return Err(StompError::Limit { what: "parts in a composite destination", limit: MAX_PARTS });
-        }
+    ) -> Result<(Arc<Message>, Vec<Destination>), StompError> {
+        let names = required(send, "destination")?;
+        let comma = memchr(b',', names.as_bytes());
+        let destination = self.destination(&names[..comma.unwrap_or(names.len())])?;
+        let also = comma.map_or(Ok(Vec::new()), |comma| self.other_parts(&names[comma + 1..]))?;
         self.sent += 1;
         let mut head = Head::new(MessageId { producer: self.id.clone(), sequence: self.sent }, destination, now);
         head.body_kind = body_kind(send)?;
@@ -61,22 +62,33 @@ impl Producer {
         if head.resend == Resend::ById {
             head.id = chosen_id(send)?;
         }
-        head.properties.reverse();
-        head.properties.sort_by(|(one, _), (other, _)| one.cmp(other));
-        head.properties.dedup_by(|(later, _), (first, _)| later == first);
-        head.properties.shrink_to_fit();
-        Ok((Message { head, body: body_from(send.buffer, send.body) }, also))
+        if !head.properties.is_empty() {
+            head.properties.reverse();
+            head.properties.sort_by(|(one, _), (other, _)| one.cmp(other));
+            head.properties.dedup_by(|(later, _), (first, _)| later == first);
+            head.properties.shrink_to_fit();
+        }
+        Ok((Arc::new(Message { head, body: send.keep_body() }), also))
     }
 
-    fn destination(&mut self, text: &str) -> Result<Destination, StompError> {
-        if let Some((_, destination)) = self.last_destination.as_ref().filter(|(last, _)| last == text) {
-            return Ok(destination.clone());
+    fn other_parts(&mut self, names: &str) -> Result<Vec<Destination>, StompError> {
+        let parts: Vec<_> =
+            names.split(',').take(MAX_PARTS).map(|part| self.destination(part)).collect::<Result<_, _>>()?;
+        if parts.len() == MAX_PARTS {
+            return Err(StompError::Limit { what: "parts in a composite destination", limit: MAX_PARTS });
         }
+        Ok(parts)
+    }
+
+    #[inline]
+    fn destination(&mut self, text: &str) -> Result<Destination, StompError> {
         let (kind, name) = names::split(text, &self.id);
+        if let Some(last) = self.last_destination.as_ref().filter(|last| last.kind() == kind && last.name() == name) {
+            return Ok(last.clone());
+        }
         let destination =
             Destination::new(kind, &name).map_err(|cause| StompError::Destination(Excerpt::of(text), cause))?;
-        self.last_destination = Some((text.into(), destination.clone()));
-        Ok(destination)
+        Ok(self.last_destination.insert(destination).clone())
     }
 }
 
@@ -101,6 +113,7 @@ fn chosen_id(send: &Frame<'_>) -> Result<MessageId, StompError> {
     })
 }
 
+#[inline]
 fn set_header(head: &mut Head, name: &str, value: &str, connection: &str) -> Result<(), StompError> {
     match name {
         "persistent" => head.persistent = value.trim_ascii().eq_ignore_ascii_case("true"),
@@ -149,17 +162,35 @@ fn is_reserved(name: &str) -> bool {
     )
 }
 
+/// The headers that most messages share with the one before.
+#[derive(Default)]
+pub(super) struct RecentHeaders {
+    producer: Recent<SmolStr>,
+    terms: Recent<(Timestamp, Option<Timestamp>, u8, bool)>,
+}
+
 /// Ends a MESSAGE frame with all that comes from the message itself.
-pub(super) fn write_message(mut frame: FrameWriter<'_>, message: &Message, connection: &str) {
+pub(super) fn write_message(
+    mut frame: FrameWriter<'_>,
+    message: &Message,
+    connection: &str,
+    recent: &mut RecentHeaders,
+) {
     let Message { head, body } = message;
     write_destination(&mut frame, "destination", &head.destination, connection);
-    frame.name("message-id").text(&head.id.producer).text(":").number(head.id.sequence);
-    frame.name("timestamp").number(head.timestamp.0);
-    frame.name("expires").number(head.expires.map_or(0, |time| time.0));
-    frame.name("priority").number(head.priority);
-    if head.persistent {
-        frame.name("persistent").plain("true");
-    }
+    frame.repeat(&mut recent.producer, &head.id.producer, |frame, producer| {
+        frame.name("message-id").text(producer).text(":");
+    });
+    frame.number(head.id.sequence);
+    let terms = (head.timestamp, head.expires, head.priority, head.persistent);
+    frame.repeat(&mut recent.terms, &terms, |frame, &(timestamp, expires, priority, persistent)| {
+        frame.name("timestamp").number(timestamp.0);
+        frame.name("expires").number(expires.map_or(0, |time| time.0));
+        frame.name("priority").number(priority);
+        if persistent {
+            frame.name("persistent").plain("true");
+        }
+    });
     // Clients tell text by the lack of a length, but a text with a NUL in it cannot do without.
     if !matches!(head.body_kind, BodyKind::Text | BodyKind::NoText | BodyKind::Empty) || memchr(0, body).is_some() {
         frame.name("content-length").number(body.len());
@@ -191,6 +222,7 @@ pub(super) fn write_message(mut frame: FrameWriter<'_>, message: &Message, conne
     frame.end_with(body);
 }
 
+#[inline]
 fn write_destination(frame: &mut FrameWriter<'_>, header: &'static str, destination: &Destination, connection: &str) {
     let (prefix, name) = names::spell(destination, connection);
     frame.name(header).plain(prefix).text(&name);

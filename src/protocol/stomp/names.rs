@@ -15,11 +15,13 @@ const KINDS: [(Kind, &str); 4] = [
 
 const OWN_TEMPORARIES: [(Kind, &str); 2] = [(Kind::TempQueue, "/temp-queue/"), (Kind::TempTopic, "/temp-topic/")];
 
+#[inline]
 fn strip<'a>(text: &'a str, prefixes: &[(Kind, &str)]) -> Option<(Kind, &'a str)> {
     prefixes.iter().find_map(|&(kind, prefix)| Some((kind, text.strip_prefix(prefix)?)))
 }
 
 /// Splits `/queue/NAME` and the like. `connection` is the id of the connection that says it.
+#[inline]
 pub(super) fn split_prefixed<'a>(text: &'a str, connection: &str) -> Option<(Kind, Cow<'a, str>)> {
     let text = text.trim_ascii();
     strip(text, &KINDS).map(|(kind, name)| (kind, name.into())).or_else(|| {
@@ -30,6 +32,7 @@ pub(super) fn split_prefixed<'a>(text: &'a str, connection: &str) -> Option<(Kin
 }
 
 /// As in ActiveMQ, `queue://NAME` and the like are understood too, and anything else names a queue.
+#[inline]
 pub(super) fn split<'a>(text: &'a str, connection: &str) -> (Kind, Cow<'a, str>) {
     split_prefixed(text, connection).unwrap_or_else(|| {
         let text = text.trim_ascii();
@@ -47,6 +50,7 @@ pub(super) fn prefix(kind: Kind) -> &'static str {
 }
 
 /// The prefix and name by which `connection` knows a destination.
+#[inline]
 pub(super) fn spell<'a>(destination: &'a Destination, connection: &str) -> (&'static str, Cow<'a, str>) {
     match destination.owner().filter(|owner| *owner == connection) {
         Some(owner) => {

@@ -1,11 +1,9 @@
 //! One STOMP client's conversation: its frames become commands, and the broker's outputs become frames.
 
-use std::sync::Arc;
-
 use bytes::{Bytes, BytesMut};
 use smol_str::format_smolstr;
 
-use super::decode::{Bounds, Decoder, RawFrame, salvage_receipt, unescape};
+use super::decode::{Bounds, Decoder, salvage_receipt, unescape};
 use super::encode::FrameWriter;
 use super::error::StompError;
 use super::frame::{Frame, Verb, Version};
@@ -24,12 +22,17 @@ use crate::time::Timestamp;
 const GREETING_BOUNDS: Bounds = Bounds { head: 64 << 10, body: 64 << 10 };
 
 pub(in crate::protocol) struct Session {
+    bounds: Bounds,
+    decoder: Decoder,
+    client: Client,
+}
+
+/// What a client has set up on its connection.
+struct Client {
     phase: Phase,
     version: Version,
     heart_beats: HeartBeats,
     login: Login,
-    bounds: Bounds,
-    decoder: Decoder,
     producer: Producer,
     subscriptions: Subscriptions,
     transactions: Transactions,
@@ -40,39 +43,45 @@ impl Session {
     pub(in crate::protocol) fn new(nonce: u64, max_body_bytes: u64) -> Self {
         let connection = format_smolstr!("ID:{nonce:016x}");
         Self {
-            phase: Phase::Greeting,
-            version: Version::V1_0,
-            heart_beats: HeartBeats::default(),
-            login: Login::default(),
             bounds: Bounds { head: MAX_HEAD_BYTES, body: max_body_bytes.try_into().unwrap_or(usize::MAX) },
             decoder: Decoder::default(),
-            producer: Producer::new(connection.clone()),
-            subscriptions: Subscriptions::new(nonce, connection),
-            transactions: Transactions::default(),
+            client: Client {
+                phase: Phase::Greeting,
+                version: Version::V1_0,
+                heart_beats: HeartBeats::default(),
+                login: Login::default(),
+                producer: Producer::new(connection.clone()),
+                subscriptions: Subscriptions::new(nonce, connection),
+                transactions: Transactions::default(),
+            },
         }
     }
+}
 
-    fn translate(&mut self, raw: &RawFrame, now: Timestamp) -> Result<Command, StompError> {
-        let frame = raw.parse(self.version)?;
+impl Client {
+    #[inline]
+    fn translate(&mut self, frame: &Frame<'_>, now: Timestamp) -> Result<Command, StompError> {
         let confirm = frame.header("receipt").map(|receipt| Token(receipt.into()));
         if self.phase == Phase::Greeting {
             // CONNECTED waits for the broker, whether or not the client asked for a receipt.
-            return Ok(Command { action: self.connect(&frame)?, confirm: confirm.or(Some(Token("".into()))) });
+            return Ok(Command { action: self.connect(frame)?, confirm: confirm.or(Some(Token("".into()))) });
         }
-        unsupported::check(&frame)?;
+        if matches!(frame.verb, Verb::Send | Verb::Subscribe) {
+            unsupported::check(frame)?;
+        }
         let action = match frame.verb {
             Verb::Send => {
-                let (message, also) = self.producer.message(&frame, now)?;
-                let transaction = self.transactions.of(&frame)?;
-                Action::Send(Arc::new(message), SendOptions { also, transaction, ..SendOptions::default() })
+                let (message, also) = self.producer.message(frame, now)?;
+                let transaction = self.transactions.of(frame)?;
+                Action::Send(message, SendOptions { also, transaction, ..SendOptions::default() })
             }
-            Verb::Ack => self.settle(&frame, Outcome::Consumed)?,
-            Verb::Nack => self.settle(&frame, Outcome::Refused)?,
-            Verb::Subscribe => self.subscriptions.subscribe(&frame, self.version)?,
-            Verb::Unsubscribe => self.subscriptions.unsubscribe(&frame, self.version)?,
-            Verb::Begin => Action::Begin(self.transactions.begin(&frame)?),
-            Verb::Commit => Action::Commit(self.transactions.end(&frame)?),
-            Verb::Abort => Action::Rollback(self.transactions.end(&frame)?),
+            Verb::Ack => self.settle(frame, Outcome::Consumed)?,
+            Verb::Nack => self.settle(frame, Outcome::Refused)?,
+            Verb::Subscribe => self.subscriptions.subscribe(frame, self.version)?,
+            Verb::Unsubscribe => self.subscriptions.unsubscribe(frame, self.version)?,
+            Verb::Begin => Action::Begin(self.transactions.begin(frame)?),
+            Verb::Commit => Action::Commit(self.transactions.end(frame)?),
+            Verb::Abort => Action::Rollback(self.transactions.end(frame)?),
             Verb::Disconnect => Action::Disconnect,
             Verb::Connect => return Err(StompError::AlreadyConnected),
             verb => return Err(StompError::NotForBroker(verb)),
@@ -100,24 +109,20 @@ impl Session {
         let delivery = self.subscriptions.named_delivery(frame, self.version)?;
         Ok(Action::Settle(Settlement { delivery, outcome, transaction: self.transactions.of(frame)? }))
     }
-
-    fn fault(&self, error: StompError, frame: &[u8]) -> Fault {
-        Fault { request: salvage_receipt(frame, self.version).map(|id| Token(id.into())), ..Fault::new(error) }
-    }
 }
 
 impl Dialect for Session {
     fn phase(&self) -> Phase {
-        self.phase
+        self.client.phase
     }
 
     fn next_command(&mut self, input: &mut BytesMut, now: Timestamp, _: &mut Outbox) -> Result<Option<Command>, Fault> {
-        let bounds = if self.phase == Phase::Greeting { GREETING_BOUNDS } else { self.bounds };
-        match self.decoder.decode(input, bounds) {
-            Ok(Some(raw)) => self.translate(&raw, now).map(Some).map_err(|error| self.fault(error, &raw.bytes)),
-            Ok(None) => Ok(None),
-            Err(error) => Err(self.fault(error.into(), input)),
-        }
+        let bounds = if self.client.phase == Phase::Greeting { GREETING_BOUNDS } else { self.bounds };
+        let version = self.client.version;
+        self.decoder.decode(input, bounds, version, |frame| self.client.translate(frame, now)).map_err(|error| Fault {
+            request: salvage_receipt(input, self.client.version).map(|id| Token(id.into())),
+            ..Fault::new(error)
+        })
     }
 
     fn announced_length(&self, _: &[u8]) -> Option<usize> {
@@ -125,15 +130,20 @@ impl Dialect for Session {
     }
 
     fn take_login(&mut self) -> Login {
-        std::mem::take(&mut self.login)
+        std::mem::take(&mut self.client.login)
     }
 
     fn confirmed(&mut self, token: &Token, outbox: &mut Outbox) {
-        if self.phase == Phase::Admitting {
-            self.phase = Phase::Open(self.heart_beats);
-            return handshake::write_connected(outbox, self.version, self.heart_beats, self.producer.id());
+        if self.client.phase == Phase::Admitting {
+            self.client.phase = Phase::Open(self.client.heart_beats);
+            return handshake::write_connected(
+                outbox,
+                self.client.version,
+                self.client.heart_beats,
+                self.client.producer.id(),
+            );
         }
-        let mut frame = FrameWriter::start(outbox, Verb::Receipt, self.version);
+        let mut frame = FrameWriter::start(outbox, Verb::Receipt, self.client.version);
         frame.name("receipt-id").text(&token.0);
         frame.end();
     }
@@ -143,15 +153,15 @@ impl Dialect for Session {
     }
 
     fn deliver(&mut self, delivery: &Delivery, outbox: &mut Outbox) {
-        self.subscriptions.deliver(delivery, self.version, outbox);
+        self.client.subscriptions.deliver(delivery, self.client.version, outbox);
     }
 
     fn browsed(&mut self, consumer: ConsumerId, outbox: &mut Outbox) {
-        self.subscriptions.browsed(consumer, self.version, outbox);
+        self.client.subscriptions.browsed(consumer, self.client.version, outbox);
     }
 
     fn has_consumers(&self) -> bool {
-        !self.subscriptions.is_empty()
+        !self.client.subscriptions.is_empty()
     }
 
     fn heart_beat(&mut self, outbox: &mut Outbox) {
@@ -159,12 +169,12 @@ impl Dialect for Session {
     }
 
     fn report(&mut self, fault: &Fault, outbox: &mut Outbox) {
-        let mut frame = FrameWriter::start(outbox, Verb::Error, self.version);
+        let mut frame = FrameWriter::start(outbox, Verb::Error, self.client.version);
         frame.name("message").text(&fault.cause);
         if let Some(Token(receipt)) = &fault.request {
             frame.name("receipt-id").text(receipt);
         }
-        if self.phase == Phase::Greeting {
+        if self.client.phase == Phase::Greeting {
             frame.name("version").plain(&Version::ALL.map(Version::name).join(","));
         }
         frame.name("content-type").plain("text/plain");

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 use std::str::FromStr;
 
+use rustc_hash::FxHashMap;
 use smol_str::{SmolStr, format_smolstr};
 
 use super::encode::FrameWriter;
 use super::error::{StompError, number, required};
 use super::frame::{Excerpt, Frame, Verb, Version};
-use super::message::{MAX_PARTS, write_message};
+use super::message::{MAX_PARTS, RecentHeaders, write_message};
 use super::names;
 use crate::broker::api::{AckMode, Action, ConsumerId, Delivery, DeliveryRef, Subscription, Tag};
 use crate::message::{MessageId, Pattern};
@@ -28,9 +29,10 @@ pub(super) struct Subscriptions {
     connection: SmolStr,
     /// Starts every `ack` value, so that another connection's values are known as stale.
     ack_prefix: SmolStr,
-    consumers: BTreeMap<ConsumerId, Consumer>,
+    consumers: FxHashMap<ConsumerId, Consumer>,
     by_id: BTreeMap<SmolStr, ConsumerId>,
     subscribed: u64,
+    recent: RecentHeaders,
 }
 
 struct Consumer {
@@ -46,7 +48,8 @@ struct Consumer {
 impl Subscriptions {
     pub(super) fn new(nonce: u64, connection: SmolStr) -> Self {
         let ack_prefix = format_smolstr!("{nonce:016x}-");
-        Self { connection, ack_prefix, consumers: BTreeMap::new(), by_id: BTreeMap::new(), subscribed: 0 }
+        let (consumers, by_id, recent) = Default::default();
+        Self { connection, ack_prefix, consumers, by_id, subscribed: 0, recent }
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -82,7 +85,8 @@ impl Subscriptions {
             None => {
                 let name = required(frame, "destination")?;
                 let patterns = patterns(name, &self.connection)?;
-                (name, self.consumers.iter().find(|(_, consumer)| consumer.patterns == patterns).map(|(key, _)| key))
+                let alike = self.consumers.iter().filter(|(_, consumer)| consumer.patterns == patterns);
+                (name, alike.map(|(key, _)| key).min())
             }
         };
         let consumer = *found.ok_or_else(|| StompError::NoSuchSubscription(Excerpt::of(name)))?;
@@ -92,7 +96,7 @@ impl Subscriptions {
         Ok(Action::Unsubscribe(consumer))
     }
 
-    pub(super) fn deliver(&self, delivery: &Delivery, version: Version, outbox: &mut Outbox) {
+    pub(super) fn deliver(&mut self, delivery: &Delivery, version: Version, outbox: &mut Outbox) {
         let Some(consumer) = self.consumers.get(&delivery.consumer) else { return };
         let mut frame = FrameWriter::start(outbox, Verb::Message, version);
         if let Some(id) = &consumer.id {
@@ -105,7 +109,7 @@ impl Subscriptions {
             frame.name("redelivered").plain("true");
             frame.name("JMSXDeliveryCount").number(u32::from(delivery.redeliveries) + 1);
         }
-        write_message(frame, &delivery.message, &self.connection);
+        write_message(frame, &delivery.message, &self.connection, &mut self.recent);
     }
 
     /// Ends a browse as ActiveMQ does.

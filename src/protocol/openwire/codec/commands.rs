@@ -1,11 +1,13 @@
 //! The layout of every command, for both encodings and both directions. The names are ActiveMQ's.
 
+use std::ops::RangeInclusive;
+
+use super::Result;
 use super::field::{Array, Cacheable, Cached, Content, Field, Nested, Object, Octets, Since, Text, one_of, structures};
 use super::reader::Reader;
 #[cfg(test)]
 use super::tests::{Dice, Draw};
 use super::writer::Encoder;
-use super::{Malformed, Result};
 use crate::message::{BodyKind, Kind};
 
 structures! {
@@ -170,22 +172,22 @@ macro_rules! family {
         }
 
         impl Object for $name {
-            fn has_code(code: u8) -> bool {
-                [$($code),*].contains(&code)
-            }
-
             fn code(&self) -> u8 {
                 match self.kind {
                     $(<$kind>::$first $(| <$kind>::$other)* => $code,)*
                 }
             }
 
-            fn read_as(code: u8, reader: &mut Reader<'_>) -> Result<Self> {
+            fn blank(code: u8) -> Option<Self> {
                 let kind = match code {
                     $($code => <$kind>::$first,)*
-                    _ => return Err(Malformed::Type(code)),
+                    _ => return None,
                 };
-                Ok(Self { kind, $field: <$layout>::read(reader)? })
+                Some(Self { kind, $field: Default::default() })
+            }
+
+            fn read_fields(&mut self, reader: &mut Reader<'_>) -> Result<()> {
+                <$layout>::read(&mut self.$field, reader)
             }
 
             fn write_fields(&self, encoder: &mut Encoder) {
@@ -213,6 +215,10 @@ family! {
 family! {
     Message { fields: MessageFields }
     BodyKind { 23 => Empty, 24 => Bytes, 25 => Map, 26 => Object, 27 => Stream, 28 => Text | NoText }
+}
+
+impl Message {
+    pub(super) const CODES: RangeInclusive<u8> = 23..=28;
 }
 
 impl Request {

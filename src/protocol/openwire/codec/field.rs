@@ -18,22 +18,41 @@ const MAX_ARRAY: usize = 256;
 
 /// One way to encode a field.
 pub(in crate::protocol::openwire) trait Field {
-    type Value;
+    type Value: Default;
 
-    fn read(reader: &mut Reader<'_>) -> Result<Self::Value>;
+    /// Overwrites all of `value`, keeping what it can: most frames differ little from the one before.
+    fn read(value: &mut Self::Value, reader: &mut Reader<'_>) -> Result<()>;
 
     fn write(value: &Self::Value, encoder: &mut Encoder);
 }
 
 /// What has a type code, and so can be a frame or be nested in one.
 pub(in crate::protocol::openwire) trait Object: Sized {
-    fn has_code(code: u8) -> bool;
-
     fn code(&self) -> u8;
 
-    fn read_as(code: u8, reader: &mut Reader<'_>) -> Result<Self>;
+    /// An empty one of that type, if there is such a type.
+    fn blank(code: u8) -> Option<Self>;
+
+    fn read_fields(&mut self, reader: &mut Reader<'_>) -> Result<()>;
 
     fn write_fields(&self, encoder: &mut Encoder);
+}
+
+/// Makes `slot` hold an object of this type, which is the one that it holds already if that will do.
+#[inline]
+pub(super) fn recycle<T: Object>(slot: &mut Option<T>, code: u8) -> Result<&mut T> {
+    if slot.as_ref().is_none_or(|object| object.code() != code) {
+        *slot = T::blank(code);
+    }
+    slot.as_mut().ok_or(Malformed::Type(code))
+}
+
+/// Sets an optional field. Comparing shared names costs less than counting their references.
+#[inline]
+pub(in crate::protocol::openwire) fn assign<T: Clone + PartialEq>(slot: &mut Option<T>, value: Option<&T>) {
+    if slot.as_ref() != value {
+        *slot = value.cloned();
+    }
 }
 
 pub(in crate::protocol::openwire) trait Cacheable:
@@ -54,8 +73,9 @@ macro_rules! structures {
         impl Field for $name {
             type Value = Self;
 
-            fn read(reader: &mut Reader<'_>) -> Result<Self> {
-                Ok(Self { $($field: <$kind>::read(reader)?,)* })
+            fn read(value: &mut Self, reader: &mut Reader<'_>) -> Result<()> {
+                $(<$kind>::read(&mut value.$field, reader)?;)*
+                Ok(())
             }
 
             fn write(value: &Self, encoder: &mut Encoder) {
@@ -64,16 +84,16 @@ macro_rules! structures {
         }
 
         $(impl Object for $name {
-            fn has_code(code: u8) -> bool {
-                code == $code
-            }
-
             fn code(&self) -> u8 {
                 $code
             }
 
-            fn read_as(_: u8, reader: &mut Reader<'_>) -> Result<Self> {
-                Self::read(reader)
+            fn blank(code: u8) -> Option<Self> {
+                (code == $code).then(Self::default)
+            }
+
+            fn read_fields(&mut self, reader: &mut Reader<'_>) -> Result<()> {
+                Self::read(self, reader)
             }
 
             fn write_fields(&self, encoder: &mut Encoder) {
@@ -102,21 +122,20 @@ macro_rules! one_of {
         }
 
         impl Object for $name {
-            fn has_code(code: u8) -> bool {
-                $(<$inner>::has_code(code))||*
-            }
-
             fn code(&self) -> u8 {
                 match self {
                     $(Self::$variant(inner) => inner.code(),)*
                 }
             }
 
-            fn read_as(code: u8, reader: &mut Reader<'_>) -> Result<Self> {
-                $(if <$inner>::has_code(code) {
-                    return <$inner>::read_as(code, reader).map(Self::$variant);
-                })*
-                Err(Malformed::Type(code))
+            fn blank(code: u8) -> Option<Self> {
+                None$(.or_else(|| <$inner>::blank(code).map(Self::$variant)))*
+            }
+
+            fn read_fields(&mut self, reader: &mut Reader<'_>) -> Result<()> {
+                match self {
+                    $(Self::$variant(inner) => inner.read_fields(reader),)*
+                }
             }
 
             fn write_fields(&self, encoder: &mut Encoder) {
@@ -147,8 +166,8 @@ macro_rules! fixed_width {
             type Value = Self;
 
             #[inline]
-            fn read(reader: &mut Reader<'_>) -> Result<Self> {
-                reader.bytes.array().map(Self::from_be_bytes)
+            fn read(value: &mut Self, reader: &mut Reader<'_>) -> Result<()> {
+                reader.bytes.array().map(|bytes| *value = Self::from_be_bytes(bytes))
             }
 
             #[inline]
@@ -165,8 +184,8 @@ impl Field for bool {
     type Value = Self;
 
     #[inline]
-    fn read(reader: &mut Reader<'_>) -> Result<Self> {
-        reader.flag()
+    fn read(value: &mut Self, reader: &mut Reader<'_>) -> Result<()> {
+        reader.flag().map(|set| *value = set)
     }
 
     #[inline]
@@ -179,28 +198,26 @@ impl Field for bool {
 impl Field for i64 {
     type Value = Self;
 
-    fn read(reader: &mut Reader<'_>) -> Result<Self> {
-        Ok(match if reader.format.tight { (reader.flag()?, reader.flag()?) } else { (true, true) } {
+    #[inline]
+    fn read(value: &mut Self, reader: &mut Reader<'_>) -> Result<()> {
+        *value = match if reader.format.tight { (reader.flag()?, reader.flag()?) } else { (true, true) } {
             (false, false) => 0,
             (false, true) => u16::from_be_bytes(reader.bytes.array()?).into(),
             (true, false) => u32::from_be_bytes(reader.bytes.array()?).into(),
             (true, true) => Self::from_be_bytes(reader.bytes.array()?),
-        })
+        };
+        Ok(())
     }
 
+    #[inline]
     fn write(value: &Self, encoder: &mut Encoder) {
-        let mut width = 8;
-        if encoder.format.tight {
-            width = match value {
-                0 => 0,
-                1..=0xFFFF => 2,
-                0x1_0000..=0xFFFF_FFFF => 4,
-                _ => 8,
-            };
-            encoder.flag(width >= 4);
-            encoder.flag(width == 2 || width == 8);
+        match value {
+            _ if !encoder.format.tight => encoder.put(&value.to_be_bytes()),
+            0 => encoder.sized([false, false], []),
+            1..=0xFFFF => encoder.sized([false, true], (*value as u16).to_be_bytes()),
+            0x1_0000..=0xFFFF_FFFF => encoder.sized([true, false], (*value as u32).to_be_bytes()),
+            _ => encoder.sized([true, true], value.to_be_bytes()),
         }
-        encoder.put(&value.to_be_bytes()[8 - width..]);
     }
 }
 
@@ -210,16 +227,18 @@ pub(in crate::protocol::openwire) enum Text {}
 impl Field for Text {
     type Value = Option<SmolStr>;
 
-    fn read(reader: &mut Reader<'_>) -> Result<Self::Value> {
-        reader.optional(|reader| {
+    #[inline]
+    fn read(value: &mut Self::Value, reader: &mut Reader<'_>) -> Result<()> {
+        reader.optional(value, |value, reader| {
             if reader.format.tight {
                 // Whether it is ASCII, which needs no other decoding.
                 reader.flag()?;
             }
-            reader.bytes.short_run().map(text::string_from_java)
+            reader.bytes.short_run().map(|java| *value = text::string_from_java(java))
         })
     }
 
+    #[inline]
     fn write(value: &Self::Value, encoder: &mut Encoder) {
         encoder.optional(value.as_ref(), |encoder, value| {
             if encoder.format.tight {
@@ -237,10 +256,12 @@ pub(in crate::protocol::openwire) enum Octets {}
 impl Field for Octets {
     type Value = Option<Vec<u8>>;
 
-    fn read(reader: &mut Reader<'_>) -> Result<Self::Value> {
-        reader.optional(|reader| reader.bytes.long_run().map(<[u8]>::to_vec))
+    #[inline]
+    fn read(value: &mut Self::Value, reader: &mut Reader<'_>) -> Result<()> {
+        reader.optional(value, |value, reader| reader.bytes.long_run().map(|bytes| bytes.clone_into(value)))
     }
 
+    #[inline]
     fn write(value: &Self::Value, encoder: &mut Encoder) {
         encoder.optional(value.as_ref(), |encoder, bytes| {
             encoder.put(&(bytes.len() as u32).to_be_bytes());
@@ -249,7 +270,7 @@ impl Field for Octets {
     }
 }
 
-/// A message's body, which is not copied.
+/// A message's body, which is not copied if it is long.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(in crate::protocol::openwire) struct Content {
     /// It is to be written behind its own length, as a text is. What was read has that length among its `bytes`.
@@ -260,10 +281,12 @@ pub(in crate::protocol::openwire) struct Content {
 impl Field for Content {
     type Value = Option<Self>;
 
-    fn read(reader: &mut Reader<'_>) -> Result<Self::Value> {
-        reader.optional(|reader| Ok(Self { counted: false, bytes: reader.shared_run()? }))
+    #[inline]
+    fn read(value: &mut Self::Value, reader: &mut Reader<'_>) -> Result<()> {
+        reader.optional(value, |value, reader| reader.body().map(|bytes| *value = Self { counted: false, bytes }))
     }
 
+    #[inline]
     fn write(value: &Self::Value, encoder: &mut Encoder) {
         encoder.optional(value.as_ref(), |encoder, Self { counted, bytes }| {
             let length = bytes.len() as u32;
@@ -280,10 +303,12 @@ impl Field for Content {
 impl<F: Field> Field for Option<F> {
     type Value = Option<F::Value>;
 
-    fn read(reader: &mut Reader<'_>) -> Result<Self::Value> {
-        reader.optional(F::read)
+    #[inline]
+    fn read(value: &mut Self::Value, reader: &mut Reader<'_>) -> Result<()> {
+        reader.optional(value, F::read)
     }
 
+    #[inline]
     fn write(value: &Self::Value, encoder: &mut Encoder) {
         encoder.optional(value.as_ref(), |encoder, value| F::write(value, encoder));
     }
@@ -292,13 +317,15 @@ impl<F: Field> Field for Option<F> {
 /// A field that earlier versions lack.
 pub(in crate::protocol::openwire) struct Since<const VERSION: i32, F>(PhantomData<F>);
 
-impl<const VERSION: i32, F: Field<Value: Default>> Field for Since<VERSION, F> {
+impl<const VERSION: i32, F: Field> Field for Since<VERSION, F> {
     type Value = F::Value;
 
-    fn read(reader: &mut Reader<'_>) -> Result<Self::Value> {
-        if reader.format.version >= VERSION { F::read(reader) } else { Ok(F::Value::default()) }
+    #[inline]
+    fn read(value: &mut Self::Value, reader: &mut Reader<'_>) -> Result<()> {
+        if reader.format.version >= VERSION { F::read(value, reader) } else { Ok(()) }
     }
 
+    #[inline]
     fn write(value: &Self::Value, encoder: &mut Encoder) {
         if encoder.format.version >= VERSION {
             F::write(value, encoder);
@@ -310,25 +337,33 @@ pub(in crate::protocol::openwire) struct Nested<T>(PhantomData<T>);
 
 /// A tight frame has a flag for whether a nested message was marshalled apart, which no client does.
 fn has_extra_flag(code: u8) -> bool {
-    super::commands::Message::has_code(code)
+    super::commands::Message::CODES.contains(&code)
 }
 
 impl<T: Object> Field for Nested<T> {
     type Value = Option<T>;
 
-    fn read(reader: &mut Reader<'_>) -> Result<Self::Value> {
-        reader.optional(|reader| match reader.bytes.byte()? {
-            code if !T::has_code(code) => Err(Malformed::Type(code)),
-            code if reader.format.tight && has_extra_flag(code) && reader.flag()? => Err(Malformed::Premarshalled),
-            code => T::read_as(code, reader),
-        })
+    #[inline]
+    fn read(value: &mut Self::Value, reader: &mut Reader<'_>) -> Result<()> {
+        if !reader.flag()? {
+            *value = None;
+            return Ok(());
+        }
+        let code = reader.bytes.byte()?;
+        let object = recycle(value, code)?;
+        if reader.format.tight && has_extra_flag(code) && reader.flag()? {
+            return Err(Malformed::Premarshalled);
+        }
+        object.read_fields(reader)
     }
 
+    #[inline]
     fn write(value: &Self::Value, encoder: &mut Encoder) {
         write_nested(value.as_ref(), encoder);
     }
 }
 
+#[inline]
 pub(super) fn write_nested(value: Option<&impl Object>, encoder: &mut Encoder) {
     encoder.optional(value, |encoder, value| {
         encoder.put(&[value.code()]);
@@ -345,10 +380,12 @@ pub(in crate::protocol::openwire) struct Cached<T>(PhantomData<T>);
 impl<T: Cacheable> Field for Cached<T> {
     type Value = Option<T>;
 
-    fn read(reader: &mut Reader<'_>) -> Result<Self::Value> {
-        if reader.format.cache > 0 { reader.cached() } else { Nested::read(reader) }
+    #[inline]
+    fn read(value: &mut Self::Value, reader: &mut Reader<'_>) -> Result<()> {
+        if reader.format.cache > 0 { reader.cached(value) } else { Nested::read(value, reader) }
     }
 
+    #[inline]
     fn write(value: &Self::Value, encoder: &mut Encoder) {
         if encoder.format.cache > 0 { encoder.cached(value.as_ref()) } else { write_nested(value.as_ref(), encoder) }
     }
@@ -360,13 +397,21 @@ pub(in crate::protocol::openwire) struct Array<T>(PhantomData<T>);
 impl<T: Object> Field for Array<T> {
     type Value = Option<Vec<T>>;
 
-    fn read(reader: &mut Reader<'_>) -> Result<Self::Value> {
-        reader.optional(|reader| match usize::from(u16::from_be_bytes(reader.bytes.array()?)) {
-            count @ ..=MAX_ARRAY => (0..count).filter_map(|_| Nested::read(reader).transpose()).collect(),
-            _ => Err(Malformed::Limit { what: "objects in an array", limit: MAX_ARRAY }),
+    #[inline]
+    fn read(value: &mut Self::Value, reader: &mut Reader<'_>) -> Result<()> {
+        reader.optional(value, |objects, reader| {
+            let count @ ..=MAX_ARRAY = usize::from(u16::from_be_bytes(reader.bytes.array()?)) else {
+                return Err(Malformed::Limit { what: "objects in an array", limit: MAX_ARRAY });
+            };
+            objects.clear();
+            (0..count).try_for_each(|_| {
+                let mut object = None;
+                Nested::read(&mut object, reader).map(|()| objects.extend(object))
+            })
         })
     }
 
+    #[inline]
     fn write(value: &Self::Value, encoder: &mut Encoder) {
         encoder.optional(value.as_ref(), |encoder, objects| {
             encoder.put(&(objects.len() as u16).to_be_bytes());
@@ -376,16 +421,16 @@ impl<T: Object> Field for Array<T> {
 }
 
 impl<T: Object> Object for Box<T> {
-    fn has_code(code: u8) -> bool {
-        T::has_code(code)
-    }
-
     fn code(&self) -> u8 {
         T::code(self)
     }
 
-    fn read_as(code: u8, reader: &mut Reader<'_>) -> Result<Self> {
-        T::read_as(code, reader).map(Self::new)
+    fn blank(code: u8) -> Option<Self> {
+        T::blank(code).map(Self::new)
+    }
+
+    fn read_fields(&mut self, reader: &mut Reader<'_>) -> Result<()> {
+        T::read_fields(self, reader)
     }
 
     fn write_fields(&self, encoder: &mut Encoder) {

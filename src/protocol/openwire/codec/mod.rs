@@ -9,7 +9,7 @@ pub(super) mod text;
 pub(super) mod values;
 mod writer;
 
-pub(super) use self::field::{Content, Object};
+pub(super) use self::field::{Content, Object, assign};
 pub(super) use self::reader::Decoder;
 pub(super) use self::writer::Encoder;
 

@@ -3,8 +3,9 @@
 use bytes::{Buf, Bytes, BytesMut};
 
 use super::commands::Id;
-use super::field::{Cacheable, Field, Nested, Object};
+use super::field::{Cacheable, Field, Nested, Object, assign, recycle};
 use super::{Format, Malformed, Result};
+use crate::message::{SHARED_BODY_BYTES, body_from};
 
 /// What a client may keep in its marshal cache here, as encoded. A full cache of real ids takes a fortieth of it.
 const MAX_CACHED_BYTES: usize = 4 << 20;
@@ -68,6 +69,18 @@ impl Decoder {
         input: &mut BytesMut,
         limit: usize,
     ) -> Result<Option<T>> {
+        let mut object = None;
+        self.decode_over(&mut object, input, limit)?;
+        Ok(object)
+    }
+
+    /// [`Self::decode`], reusing what `slot` holds of an earlier frame.
+    pub(in crate::protocol::openwire) fn decode_over<'a, T: Object>(
+        &mut self,
+        slot: &'a mut Option<T>,
+        input: &mut BytesMut,
+        limit: usize,
+    ) -> Result<Option<&'a mut T>> {
         let Some(&prefix) = input.first_chunk() else { return Ok(None) };
         let size = u32::from_be_bytes(prefix) as usize;
         if size > limit {
@@ -75,73 +88,118 @@ impl Decoder {
         } else if input.len() - prefix.len() < size {
             return Ok(None);
         }
-        input.advance(prefix.len());
-        let frame = input.split_to(size).freeze();
-        let mut bytes = Cursor(&frame);
-        let code = bytes.byte()?;
-        if !T::has_code(code) {
-            return Err(Malformed::Type(code));
+        let end = prefix.len() + size;
+        let shared = (size >= SHARED_BODY_BYTES).then(|| input.split_to(end).freeze());
+        let object = self.read_frame(slot, &shared.as_deref().unwrap_or(input)[prefix.len()..end], shared.as_ref());
+        if shared.is_none() {
+            input.advance(end);
         }
+        object.map(Some)
+    }
+
+    fn read_frame<'a, T: Object>(
+        &mut self,
+        slot: &'a mut Option<T>,
+        frame: &[u8],
+        shared: Option<&Bytes>,
+    ) -> Result<&'a mut T> {
+        let mut bytes = Cursor(frame);
+        let object = recycle(slot, bytes.byte()?)?;
         let flags = match self.format.tight.then(|| bytes.byte()).transpose()? {
             None => &[],
             Some(0x80) => bytes.short_run()?,
             Some(0xC0) => bytes.byte().and_then(|length| bytes.take(length.into()))?,
             Some(length) => bytes.take(length.into())?,
         };
-        let mut reader = Reader { format: self.format, bytes, frame: &frame, flags, flag: 0, cache: &mut self.cache };
-        let object = T::read_as(code, &mut reader)?;
+        let mut reader =
+            Reader { format: self.format, bytes, shared, flags, next_flags: NO_FLAGS, cache: &mut self.cache };
+        object.read_fields(&mut reader)?;
         match reader.bytes.0.len() {
-            0 => Ok(Some(object)),
+            0 => Ok(object),
             left => Err(Malformed::Trailing(left)),
         }
     }
 }
 
+/// The bit that marks the end of [`Reader::next_flags`].
+const NO_FLAGS: u64 = 1;
+
 /// A place in one frame.
 pub(in crate::protocol::openwire) struct Reader<'a> {
     pub(super) format: Format,
     pub(super) bytes: Cursor<'a>,
-    frame: &'a Bytes,
+    /// What the frame lies in, if it is long.
+    shared: Option<&'a Bytes>,
+    /// The lowest bit first, and then those of `flags`.
+    next_flags: u64,
     flags: &'a [u8],
-    flag: usize,
     cache: &'a mut Cache,
 }
 
 impl Reader<'_> {
     #[inline]
     pub(super) fn flag(&mut self) -> Result<bool> {
-        if !self.format.tight {
-            return Ok(self.bytes.byte()? != 0);
+        if self.next_flags == NO_FLAGS && !self.load_flags() {
+            return Err(Malformed::Truncated);
         }
-        let byte = self.flags.get(self.flag / 8).ok_or(Malformed::Truncated)?;
-        let set = byte >> (self.flag % 8) & 1 == 1;
-        self.flag += 1;
+        let set = self.next_flags & 1 == 1;
+        self.next_flags >>= 1;
         Ok(set)
     }
 
+    /// False if there are no more. In a loose frame, each is a byte among the fields.
+    #[inline(never)]
+    fn load_flags(&mut self) -> bool {
+        if self.format.tight {
+            let loaded;
+            (loaded, self.flags) = self.flags.split_at(self.flags.len().min(size_of::<u64>() - 1));
+            self.next_flags = loaded.iter().rev().fold(NO_FLAGS, |bits, &byte| bits << 8 | u64::from(byte));
+        } else if let Ok(byte) = self.bytes.byte() {
+            self.next_flags = NO_FLAGS << 1 | u64::from(byte != 0);
+        }
+        self.next_flags != NO_FLAGS
+    }
+
     #[inline]
-    pub(super) fn optional<T>(&mut self, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<Option<T>> {
-        if self.flag()? { read(self).map(Some) } else { Ok(None) }
+    pub(super) fn optional<T: Default>(
+        &mut self,
+        value: &mut Option<T>,
+        read: impl FnOnce(&mut T, &mut Self) -> Result<()>,
+    ) -> Result<()> {
+        if self.flag()? {
+            return read(value.get_or_insert_default(), self);
+        }
+        *value = None;
+        Ok(())
     }
 
-    /// Bytes behind a 32-bit length, which share the frame's memory.
-    pub(super) fn shared_run(&mut self) -> Result<Bytes> {
-        Ok(self.frame.slice_ref(self.bytes.long_run()?))
+    /// Bytes behind a 32-bit length.
+    pub(super) fn body(&mut self) -> Result<Bytes> {
+        let run = self.bytes.long_run()?;
+        Ok(self.shared.map_or_else(|| Bytes::copy_from_slice(run), |frame| body_from(frame, run)))
     }
 
-    pub(super) fn cached<T: Cacheable>(&mut self) -> Result<Option<T>> {
+    #[inline]
+    pub(super) fn cached<T: Cacheable>(&mut self, value: &mut Option<T>) -> Result<()> {
         let (new, slot) = (self.flag()?, i16::from_be_bytes(self.bytes.array()?));
         if new && slot == -1 {
-            return Nested::<T>::read(self);
+            return Nested::read(value, self);
         }
-        let index = u16::try_from(slot).ok().filter(|&index| index < self.format.cache);
-        let index = usize::from(index.ok_or(Malformed::Slot(slot))?);
-        if !new {
-            let known = self.cache.slots.get(index).and_then(|(id, _)| id.as_ref());
-            return known.map(|id| T::within(id).cloned().ok_or(Malformed::Slot(slot))).transpose();
+        let Some(index) = u16::try_from(slot).ok().filter(|&index| index < self.format.cache).map(usize::from) else {
+            return Err(Malformed::Slot(slot));
+        };
+        if new {
+            return self.learn(value, index);
         }
+        let known = self.cache.slots.get(index).and_then(|(id, _)| id.as_ref());
+        assign(value, known.map(|id| T::within(id).ok_or(Malformed::Slot(slot))).transpose()?);
+        Ok(())
+    }
+
+    #[cold]
+    fn learn<T: Cacheable>(&mut self, value: &mut Option<T>, index: usize) -> Result<()> {
         let before = self.bytes.0.len();
-        let value = Nested::<T>::read(self)?;
+        Nested::read(value, self)?;
         let (size, cache) = (before - self.bytes.0.len(), &mut *self.cache);
         if cache.slots.len() <= index {
             cache.slots.resize(index + 1, (None, 0));
@@ -151,6 +209,6 @@ impl Reader<'_> {
         if cache.bytes > MAX_CACHED_BYTES {
             return Err(Malformed::Limit { what: "bytes in the marshal cache", limit: MAX_CACHED_BYTES });
         }
-        Ok(value)
+        Ok(())
     }
 }

@@ -155,11 +155,23 @@ proptest! {
     ) {
         let (frames, bytes) = conversation(format, numbers);
         let (mut decoder, mut input, mut decoded) = (Decoder::new(format), BytesMut::new(), Vec::<Frame>::new());
+        let mut last = None;
         for piece in bytes.chunks(piece) {
             input.extend_from_slice(piece);
-            decoded.extend(std::iter::from_fn(|| decoder.decode(&mut input, LIMIT).unwrap()));
+            decoded.extend(std::iter::from_fn(|| decoder.decode_over(&mut last, &mut input, LIMIT).unwrap().cloned()));
         }
         prop_assert!(decoded == frames && input.is_empty());
+    }
+
+    #[test]
+    fn nothing_of_one_message_shows_in_the_next(format in formats(), numbers in vec(any::<u64>(), 0..2000)) {
+        let mut dice = Dice { numbers: numbers.into_iter(), version: format.version, drawn: Vec::new() };
+        let draw = |_| Message { kind: crate::message::BodyKind::Text, fields: MessageFields::draw(&mut dice) };
+        let messages: Vec<_> = (0..8).map(draw).collect();
+        let (mut decoder, mut input, mut last) = (Decoder::new(format), encode(format, &messages), None);
+        for message in &messages {
+            prop_assert!(decoder.decode_over(&mut last, &mut input, LIMIT).unwrap().is_some_and(|read| read == message));
+        }
     }
 
     #[test]

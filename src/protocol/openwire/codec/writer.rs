@@ -21,8 +21,11 @@ const KEPT_BYTES: usize = 4 << 10;
 pub(in crate::protocol::openwire) struct Encoder {
     pub(super) format: Format,
     cache: Vec<Option<Box<Id>>>,
+    /// The slots that were used last, for the few types that a delivery has. They are tried before any hashing.
+    recent: [u16; 4],
     flags: Vec<u8>,
-    flag_count: usize,
+    /// Those that have yet to join `flags`, and how many they are.
+    last_flags: (u64, u32),
     pub(super) bytes: Vec<u8>,
     /// The frame's one body, and where in `bytes` it belongs.
     body: Option<(usize, Bytes)>,
@@ -35,6 +38,7 @@ impl Encoder {
 
     pub(in crate::protocol::openwire) fn encode(&mut self, object: &impl Object, outbox: &mut Outbox) {
         object.write_fields(self);
+        self.store_flags();
         let [high, low] = (self.flags.len() as u16).to_be_bytes();
         let flag_length: &[u8] = match self.flags.len() {
             _ if !self.format.tight => &[],
@@ -44,13 +48,13 @@ impl Encoder {
         };
         let (split, body) = self.body.take().unwrap_or_default();
         let size = 1 + flag_length.len() + self.flags.len() + self.bytes.len() + body.len();
-        for part in [&(size as u32).to_be_bytes(), &[object.code()][..], flag_length, &self.flags] {
-            outbox.put(part);
-        }
+        outbox.put(&(size as u32).to_be_bytes());
+        outbox.put(&[object.code()]);
+        outbox.put(flag_length);
+        outbox.put(&self.flags);
         outbox.put(&self.bytes[..split]);
         outbox.put_body(&body);
         outbox.put(&self.bytes[split..]);
-        self.flag_count = 0;
         for buffer in [&mut self.flags, &mut self.bytes] {
             buffer.clear();
             buffer.shrink_to(KEPT_BYTES);
@@ -74,11 +78,24 @@ impl Encoder {
         if !self.format.tight {
             return self.bytes.push(set.into());
         }
-        match (self.flag_count % 8, self.flags.last_mut()) {
-            (bit @ 1.., Some(last)) => *last |= u8::from(set) << bit,
-            _ => self.flags.push(set.into()),
+        let (bits, count) = self.last_flags;
+        self.last_flags = (bits | u64::from(set) << count, count + 1);
+        if count + 1 == u64::BITS {
+            self.store_flags();
         }
-        self.flag_count += 1;
+    }
+
+    #[inline(never)]
+    fn store_flags(&mut self) {
+        let (bits, count) = std::mem::take(&mut self.last_flags);
+        self.flags.extend_from_slice(&bits.to_le_bytes()[..count.div_ceil(8) as usize]);
+    }
+
+    /// A number, behind the two flags that give its width.
+    #[inline]
+    pub(super) fn sized<const N: usize>(&mut self, width: [bool; 2], bytes: [u8; N]) {
+        width.into_iter().for_each(|set| self.flag(set));
+        self.put(&bytes);
     }
 
     #[inline]
@@ -89,6 +106,7 @@ impl Encoder {
         }
     }
 
+    #[inline]
     pub(super) fn cached<T: Cacheable>(&mut self, value: Option<&T>) {
         let Some(value) = value else {
             // New, for no slot, and absent.
@@ -96,14 +114,32 @@ impl Encoder {
             self.put(&(-1i16).to_be_bytes());
             return self.flag(false);
         };
-        let slot = FxBuildHasher.hash_one(value) as u32 % self.cache.len() as u32;
-        let new = self.cache[slot as usize].as_deref().and_then(T::within) != Some(value);
+        let hint = usize::from(value.code()) % self.recent.len();
+        if self.holds(self.recent[hint], value) {
+            self.flag(false);
+            self.put(&self.recent[hint].to_be_bytes());
+        } else {
+            self.recent[hint] = self.cached_by_hash(value);
+        }
+    }
+
+    #[inline]
+    fn holds<T: Cacheable>(&self, slot: u16, value: &T) -> bool {
+        self.cache[usize::from(slot)].as_deref().and_then(T::within) == Some(value)
+    }
+
+    /// Returns the slot.
+    #[inline(never)]
+    fn cached_by_hash<T: Cacheable>(&mut self, value: &T) -> u16 {
+        let slot = (FxBuildHasher.hash_one(value) as u32 % self.cache.len() as u32) as u16;
+        let new = !self.holds(slot, value);
         self.flag(new);
-        self.put(&(slot as u16).to_be_bytes());
+        self.put(&slot.to_be_bytes());
         if new {
             write_nested(Some(value), self);
             // Only now, as the reader does: what is nested in the value may have taken the same slot.
-            self.cache[slot as usize] = Some(Box::new(value.clone().into()));
+            self.cache[usize::from(slot)] = Some(Box::new(value.clone().into()));
         }
+        slot
     }
 }

@@ -1,3 +1,4 @@
+use bytes::Bytes;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -11,15 +12,18 @@ const BOUNDS: Bounds = Bounds { head: 400, body: 100 };
 
 type Decoded = (Vec<(String, String)>, Vec<u8>);
 
+fn copy(frame: &Frame<'_>) -> Result<Decoded, FrameError> {
+    let headers = frame.headers.iter().map(|(name, value)| (name.to_string(), value.to_string()));
+    Ok((headers.collect(), frame.body.to_vec()))
+}
+
 /// The frames in `bytes` when they arrive `step` at a time, and the error that ended them.
 fn decode_all(bytes: &[u8], step: usize, version: Version) -> (Vec<Decoded>, Option<FrameError>) {
     let (mut decoder, mut input, mut frames) = (Decoder::default(), BytesMut::new(), Vec::new());
     let result = bytes.chunks(step).try_for_each(|chunk| {
         input.extend_from_slice(chunk);
-        while let Some(raw) = decoder.decode(&mut input, BOUNDS)? {
-            let frame = raw.parse(version)?;
-            let headers = frame.headers.iter().map(|(name, value)| (name.to_string(), value.to_string()));
-            frames.push((headers.collect(), frame.body.to_vec()));
+        while let Some(frame) = decoder.decode(&mut input, BOUNDS, version, copy)? {
+            frames.push(frame);
         }
         Ok(())
     });
@@ -91,10 +95,21 @@ fn a_trickling_frame_is_scanned_once_and_a_declared_length_reserves_nothing() {
     let (mut decoder, mut input) = (Decoder::default(), BytesMut::new());
     for &byte in b"SEND\nlong:value\n\nsome text" {
         input.extend_from_slice(&[byte]);
-        assert!(decoder.decode(&mut input, BOUNDS).unwrap().is_none());
+        assert!(decoder.decode(&mut input, BOUNDS, Version::V1_2, copy).unwrap().is_none());
         assert_eq!(decoder.scanned, input.len());
     }
     let mut input = BytesMut::from(&b"SEND\ncontent-length:100000000\n\n"[..]);
-    assert!(Decoder::default().decode(&mut input, Bounds { body: 1 << 30, ..BOUNDS }).unwrap().is_none());
+    let bounds = Bounds { body: 1 << 30, ..BOUNDS };
+    assert!(Decoder::default().decode(&mut input, bounds, Version::V1_2, copy).unwrap().is_none());
     assert_eq!(input.capacity(), input.len());
+}
+
+#[test]
+fn a_frame_at_fault_leaves_its_receipt_to_be_found_however_long_its_body() {
+    for length in [1, SHARED_BODY_BYTES] {
+        let mut input = BytesMut::from(format!("SEND\nreceipt:7\nno colon\n\n{}\0", "x".repeat(length)).as_bytes());
+        let outcome = Decoder::default().decode(&mut input, Bounds { body: length, ..BOUNDS }, Version::V1_2, copy);
+        assert_eq!(outcome, Err(FrameError::HeaderLine(Excerpt::of("no colon"))));
+        assert_eq!(salvage_receipt(&input, Version::V1_2).as_deref(), Some("7"));
+    }
 }
