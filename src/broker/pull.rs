@@ -70,7 +70,11 @@ impl Broker {
             let consumer = state.consumers.get_mut(&id).expect("an alarm is cancelled with its consumer");
             let audiences = consumer.destinations.iter().filter_map(|destination| self.audiences.get(destination));
             let mut attachments = audiences.flat_map(|audience| &audience.attachments);
-            let searching = attachments.any(|attachment| attachment.serial == consumer.serial && !attachment.hungry);
+            let searching = attachments.any(|own| {
+                own.serial == consumer.serial
+                    && !own.hungry
+                    && (own.is_replaying() || !self.queues[own.queue].is_empty())
+            });
             match &mut consumer.pull {
                 Some(Pull { ends: Some(ends), alarm }) if searching && now - *ends < GRACE => {
                     self.pulls.0.insert((*alarm.insert(now + RECHECK), session, id));

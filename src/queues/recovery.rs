@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::backlog::{Backlog, Entry};
+use super::backlog::Backlog;
+use super::entry::Entry;
 use super::positions::Positions;
 use super::{Claim, QueueId, Queues, Role};
 use crate::ledger::{self, Table};

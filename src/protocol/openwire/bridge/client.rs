@@ -234,7 +234,7 @@ impl Client {
         loop {
             // A broker's description of itself may nest those of its peers, without bound, and is of no use here.
             if let Some((length, [code, ..])) = self.inbox.bytes.split_first_chunk()
-                && BrokerInfo::has_code(*code)
+                && BrokerInfo::blank(*code).is_some()
             {
                 let length = length.len() + u32::from_be_bytes(*length) as usize;
                 if self.inbox.bytes.len() < length {

@@ -168,7 +168,7 @@ proptest! {
         let mut dice = Dice { numbers: numbers.into_iter(), version: format.version, drawn: Vec::new() };
         let draw = |_| Message { kind: crate::message::BodyKind::Text, fields: MessageFields::draw(&mut dice) };
         let messages: Vec<_> = (0..8).map(draw).collect();
-        let (mut decoder, mut input, mut last) = (Decoder::new(format), encode(format, &messages), None);
+        let (mut decoder, mut input, mut last) = (Decoder::new(format), encode(format, &messages), None::<Message>);
         for message in &messages {
             prop_assert!(decoder.decode_over(&mut last, &mut input, LIMIT).unwrap().is_some_and(|read| read == message));
         }
