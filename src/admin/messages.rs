@@ -85,11 +85,6 @@ pub(super) struct Draft {
     properties: BTreeMap<String, serde_json::Value>,
 }
 
-/// The names that access rules know a destination by.
-fn ruled(destination: &Destination) -> Pattern {
-    Pattern::subscribed_by(destination).unwrap_or_else(|| destination.into())
-}
-
 /// What concerns no one destination is for those who administer every queue.
 pub(super) fn require_all(caller: &Principal) -> Result<(), Rejection> {
     Ok(caller.require(Right::Admin, &"queue://>".parse().expect("a valid pattern"))?)
@@ -98,7 +93,10 @@ pub(super) fn require_all(caller: &Principal) -> Result<(), Rejection> {
 impl Choice {
     fn errand(&self, verb: Verb, caller: &Principal) -> Result<Errand, Rejection> {
         let destination = input::destination(&self.destination)?;
-        caller.require(if verb == Verb::Browse { Right::Read } else { Right::Admin }, &ruled(&destination))?;
+        caller.require(
+            if verb == Verb::Browse { Right::Read } else { Right::Admin },
+            &Pattern::visible_of(&destination),
+        )?;
         // No access rule covers a temporary destination, and it holds somebody's replies.
         if destination.kind().is_temporary() {
             require_all(caller)?;
@@ -107,7 +105,9 @@ impl Choice {
             (Verb::Move, Some(to)) if to == destination => {
                 return Err(input::invalid("to", "the messages are there already"));
             }
-            (Verb::Move, Some(to)) => caller.require(Right::Write, &ruled(&to)).map(|()| Deed::Move(to))?,
+            (Verb::Move, Some(to)) => {
+                caller.require(Right::Write, &Pattern::visible_of(&to)).map(|()| Deed::Move(to))?
+            }
             (Verb::Move, None) => return Err(input::invalid("to", "say where the messages are to go")),
             (_, Some(_)) => return Err(input::invalid("to", "only a move takes it")),
             (Verb::Retry, _) => require_all(caller).map(|()| Deed::Retry)?,
@@ -183,7 +183,7 @@ fn property(name: &str, value: serde_json::Value) -> Result<Value, Rejection> {
 
 pub(super) async fn send(State(mesh): State<Switchboard>, caller: Caller, Body(draft): Body<Draft>) -> Reply {
     let destination: Destination = input::parse("destination", &draft.destination)?;
-    caller.require(Right::Write, &ruled(&destination))?;
+    caller.require(Right::Write, &Pattern::visible_of(&destination))?;
     let mut head = Head::new(MessageId { producer: "".into(), sequence: 0 }, destination, Timestamp::default());
     head.persistent = draft.persistent.unwrap_or(true);
     head.body_kind = if draft.base64 { BodyKind::Bytes } else { BodyKind::Text };

@@ -53,11 +53,6 @@ fn word(kind: Kind) -> &'static str {
     }
 }
 
-/// What a durable subscription's hidden queue stands for; any other pattern is itself.
-fn visible(pattern: &Pattern) -> Pattern {
-    pattern.exact().as_ref().and_then(Pattern::subscribed_by).unwrap_or_else(|| pattern.clone())
-}
-
 fn connection_advice(session: &Session, began: bool) -> Advice {
     let client_id = session.client_id.iter().map(|id| ("clientId", text(id)));
     Advice(
@@ -91,7 +86,8 @@ impl Broker {
     }
 
     fn consumer_advice(&self, session: SessionId, id: ConsumerId, consumer: &Consumer, began: bool) -> Vec<Advice> {
-        let patterns = consumer.subscription.patterns.iter().map(visible).filter(|pattern| !pattern.is_advisory());
+        let patterns =
+            consumer.subscription.patterns.iter().map(Pattern::visible).filter(|pattern| !pattern.is_advisory());
         let advice = patterns.map(|pattern| {
             let durable = pattern.exact().map_or(0, |topic| self.durable_consumers(&topic));
             let consumers = self.subscribers.get(&pattern).map_or(0, |subscribers| subscribers.len()) + durable;
@@ -162,7 +158,8 @@ impl Broker {
             // ActiveMQ's spelling.
             let id = message.map(|head| ("orignalMessageId", text(&head.id)));
             let properties = [("orignalDestination", text(name))].into_iter().chain(id).collect();
-            let advice = Advice(format!("{what}.{}.{}", word(name.kind()), visible(&name.into()).name()), properties);
+            let advice =
+                Advice(format!("{what}.{}.{}", word(name.kind()), Pattern::visible_of(name).name()), properties);
             if name.is_advisory() { Vec::new() } else { vec![advice] }
         });
     }

@@ -163,6 +163,26 @@ pub(crate) struct Subscription {
     pub(crate) durable: Option<SmolStr>,
 }
 
+impl Subscription {
+    /// With no selector, and no option set.
+    pub(crate) fn new(pattern: Pattern, mode: AckMode, prefetch: u32) -> Self {
+        Self {
+            patterns: vec![pattern],
+            mode,
+            prefetch,
+            selector: None,
+            exclusive: false,
+            priority: 0,
+            pending_limit: None,
+            label: None,
+            no_local: false,
+            retroactive: false,
+            browse: false,
+            durable: None,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum AckMode {
     /// A delivery is consumed when it is flushed.

@@ -66,19 +66,11 @@ impl Subscription {
     fn checked(&self) -> Result<api::Subscription, Error> {
         let invalid = |cause| Error::invalid(format_args!("cannot subscribe to {:?}: {cause}", self.pattern));
         let selector = self.selector.as_deref().map(|selector| Selector::parse(selector, Typing::Lenient));
+        let plain = api::Subscription::new(self.pattern.parse().map_err(invalid)?, AckMode::Individual, self.prefetch);
         Ok(api::Subscription {
-            patterns: vec![self.pattern.parse().map_err(invalid)?],
-            mode: AckMode::Individual,
-            prefetch: self.prefetch,
             selector: selector.transpose().map_err(Error::invalid)?,
-            exclusive: false,
-            priority: 0,
-            pending_limit: None,
-            label: None,
-            no_local: false,
-            retroactive: false,
-            browse: false,
             durable: self.durable.as_ref().map(|(_, name)| name.clone()),
+            ..plain
         })
     }
 }

@@ -54,20 +54,8 @@ impl Node {
         let mut node = Self::new(name);
         node.act(Action::Connect { connection: name.into(), client_id: Some(name.into()) });
         for (id, pattern, durable) in [(1, &*format!("queue://{name}"), None), (2, "topic://t", Some("d".into()))] {
-            let subscription = Subscription {
-                patterns: vec![pattern.parse().unwrap()],
-                mode: AckMode::Auto,
-                prefetch: 10,
-                selector: None,
-                exclusive: false,
-                priority: 0,
-                pending_limit: None,
-                label: None,
-                no_local: false,
-                retroactive: false,
-                browse: false,
-                durable,
-            };
+            let subscription =
+                Subscription { durable, ..Subscription::new(pattern.parse().unwrap(), AckMode::Auto, 10) };
             node.act(Action::Subscribe(ConsumerId(id), Box::new(subscription)));
         }
         node.send(&format!("queue://{peer}"));

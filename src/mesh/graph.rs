@@ -38,6 +38,17 @@ struct Edge {
     filters: [usize; 2],
 }
 
+impl Edge {
+    /// `allowed` says for each of [`Graph::filters`] whether it lets a destination pass.
+    fn carries(&self, allowed: &[bool]) -> bool {
+        self.carries_messages && self.filters.iter().all(|&at| allowed[at])
+    }
+}
+
+fn index_of(nodes: &[(NodeName, u64)], name: &NodeName) -> Option<usize> {
+    nodes.binary_search_by(|(node, _)| node.cmp(name)).ok()
+}
+
 #[derive(Default)]
 pub(super) struct Graph {
     origin: usize,
@@ -52,7 +63,6 @@ impl Graph {
     /// A link counts when both of its ends have it.
     pub(super) fn new(origin: &NodeName, sites: &BTreeMap<NodeName, Site>) -> Self {
         let nodes: Vec<_> = sites.iter().map(|(name, site)| (name.clone(), site.message_size)).collect();
-        let index = |name: &NodeName| nodes.binary_search_by(|(node, _)| node.cmp(name)).ok();
         let mut filters: Vec<Filter> = Vec::new();
         let mut edge = |name: &NodeName, near: &LinkFact| {
             let far = sites.get(&near.peer)?.links.get(name)?;
@@ -64,11 +74,16 @@ impl Graph {
             });
             let toll = if sites[&near.peer].draining { DRAINING_COST } else { 0 };
             let cost = u64::from(near.cost.max(far.cost).max(1)) + toll;
-            Some(Edge { to: index(&near.peer)?, cost, carries_messages: near.sends && far.receives, filters })
+            Some(Edge {
+                to: index_of(&nodes, &near.peer)?,
+                cost,
+                carries_messages: near.sends && far.receives,
+                filters,
+            })
         };
         let edges = sites.iter().map(|(name, site)| site.links.values().filter_map(|link| edge(name, link)).collect());
         let edges = edges.collect();
-        let origin = index(origin).expect("a node knows itself");
+        let origin = index_of(&nodes, origin).expect("a node knows itself");
         Self { origin, nodes, edges, filters, tables: BTreeMap::new() }
     }
 
@@ -84,10 +99,9 @@ impl Graph {
 
     /// Whether a destination's messages can go from `node` to the origin.
     pub(super) fn admits(&self, node: &NodeName, name: &Destination) -> bool {
-        let passes = |filter: &Filter| filter.allows(name);
-        let usable = |edge: &Edge| edge.carries_messages && edge.filters.iter().all(|&at| passes(&self.filters[at]));
-        let start = self.nodes.binary_search_by(|(other, _)| other.cmp(node));
-        start.is_ok_and(|start| self.search_from(start, usable).contains_key(&self.nodes[self.origin].0))
+        let Some(start) = index_of(&self.nodes, node) else { return false };
+        let allowed = self.allowed(name);
+        self.search_from(start, |edge| edge.carries(&allowed)).contains_key(&self.nodes[self.origin].0)
     }
 
     /// The origin's neighbours that its first one can reach only through the origin.
@@ -99,16 +113,20 @@ impl Graph {
     }
 
     pub(super) fn routes(&mut self, destination: &Destination) -> Arc<Routes> {
-        let allowed: Vec<bool> = self.filters.iter().map(|filter| filter.allows(destination)).collect();
+        let allowed = self.allowed(destination);
         if let Some(routes) = self.tables.get(&allowed) {
             return Arc::clone(routes);
         }
-        let routes = Arc::new(self.search(|edge| edge.carries_messages && edge.filters.iter().all(|&at| allowed[at])));
+        let routes = Arc::new(self.search(|edge| edge.carries(&allowed)));
         if self.tables.len() >= MAX_CACHED_TABLES {
             self.tables.clear();
         }
         self.tables.insert(allowed, Arc::clone(&routes));
         routes
+    }
+
+    fn allowed(&self, destination: &Destination) -> Vec<bool> {
+        self.filters.iter().map(|filter| filter.allows(destination)).collect()
     }
 
     fn search(&self, usable: impl Fn(&Edge) -> bool) -> Routes {

@@ -53,6 +53,16 @@ impl Pattern {
         Some(Self { kind: Kind::Topic, name: topic.into() })
     }
 
+    /// What rules, filters and operators know it by: a durable subscription's hidden queue goes by its topics.
+    pub(crate) fn visible(&self) -> Self {
+        self.exact().as_ref().and_then(Self::subscribed_by).unwrap_or_else(|| self.clone())
+    }
+
+    /// [`Self::visible`] for one destination.
+    pub(crate) fn visible_of(destination: &Destination) -> Self {
+        Self::subscribed_by(destination).unwrap_or_else(|| destination.into())
+    }
+
     pub(crate) fn is_advisory(&self) -> bool {
         self.kind == Kind::Topic && self.name.starts_with(ADVISORY_PREFIX)
     }

@@ -138,8 +138,7 @@ pub(crate) fn report(report: impl Serialize) -> Answer {
 
 impl Listing {
     pub(crate) fn covers(&self, names: &Pattern) -> bool {
-        let visible = names.exact().as_ref().and_then(Pattern::subscribed_by);
-        self.pattern.as_ref().is_none_or(|pattern| pattern.overlaps(visible.as_ref().unwrap_or(names)))
+        self.pattern.as_ref().is_none_or(|pattern| pattern.overlaps(&names.visible()))
     }
 
     /// The first rows, made of `items` only as far as they are needed.

@@ -8,10 +8,11 @@ use std::{io, mem};
 use tokio::time::Instant;
 use tracing::debug;
 
-use super::buffers::{Inbox, MAX_READ_BYTES, Outbox};
 use super::caller::Caller;
 use super::dialect::{Dialect, Fault, HeartBeats, Phase};
+use super::inbox::{Inbox, MAX_READ_BYTES};
 use super::long_frames::Grant;
+use super::outbox::Outbox;
 use crate::broker::api::{Action, COMMAND_WINDOW, Command, Output, Tag};
 use crate::env::Env;
 use crate::security::{Occasion, Principal};

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::BytesMut;
 
-use super::buffers::Outbox;
+use super::outbox::Outbox;
 use crate::broker::api::{Answer, Command, ConsumerId, Delivery, Refusal, Token};
 use crate::security::Login;
 use crate::time::Timestamp;

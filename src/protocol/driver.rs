@@ -11,10 +11,10 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::ClientEvent;
-use super::buffers::{Inbox, MAX_READ_BYTES};
 use super::caller::Caller;
 use super::connection::{CLOSE_TIMEOUT, Connection, LOGIN_TIMEOUT};
 use super::dialect::Dialect;
+use super::inbox::{Inbox, MAX_READ_BYTES};
 use super::long_frames::Grant;
 use crate::broker::api::{Command, Output, SessionId};
 use crate::env::{Env, Stream};

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use bytes::BytesMut;
 
-use super::buffers::Outbox;
 use super::dialect::{Dialect, Fault, Phase};
+use super::outbox::Outbox;
 use super::{Introduction, openwire, stomp};
 use crate::broker::api::{Action, Command, Output};
 use crate::time::Timestamp;

@@ -1,14 +1,15 @@
 //! Client connections: accepts them, detects their protocol, and translates it to the broker's commands.
 
-mod buffers;
 mod caller;
 mod connection;
 mod dialect;
 mod driver;
 #[cfg(any(test, feature = "fuzz"))]
 pub(crate) mod fuzz;
+mod inbox;
 mod long_frames;
 mod openwire;
+mod outbox;
 mod server;
 mod slots;
 pub(crate) mod stomp;

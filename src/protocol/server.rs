@@ -10,10 +10,10 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout_at};
 use tracing::{Instrument, debug, debug_span, warn};
 
-use super::buffers::Inbox;
 use super::caller::Caller;
 use super::connection::LOGIN_TIMEOUT;
 use super::driver::{self, Accepted};
+use super::inbox::Inbox;
 use super::long_frames::{Grant, Pool};
 use super::slots::Slots;
 use super::websocket::{self, Rejection};

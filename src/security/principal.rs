@@ -90,8 +90,7 @@ impl Principal {
         if !self.is_restricted() || (pattern.kind().is_temporary() && right != Right::Admin) {
             return Ok(());
         }
-        let subscribed = pattern.exact().as_ref().and_then(Pattern::subscribed_by);
-        let pattern = subscribed.as_ref().unwrap_or(pattern);
+        let pattern = &pattern.visible();
         let user = || self.name.clone().unwrap_or(SmolStr::new_static(ANONYMOUS));
         let covering = || self.granted(right).filter(|granted| granted.covers(pattern));
         match right {

@@ -179,7 +179,7 @@ pub(crate) struct Filter {
 impl Filter {
     /// Replies to temporary destinations always pass. A durable subscription's backlog does if all its topics do.
     pub(crate) fn allows(&self, destination: &Destination) -> bool {
-        let names = Pattern::subscribed_by(destination).unwrap_or_else(|| destination.into());
+        let names = Pattern::visible_of(destination);
         let included = self.include.is_empty() || self.include.iter().any(|pattern| pattern.covers(&names));
         destination.kind().is_temporary() || (included && !self.exclude.iter().any(|pattern| pattern.overlaps(&names)))
     }

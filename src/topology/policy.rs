@@ -123,7 +123,7 @@ impl DeadLetter {
 impl Policies {
     /// A durable subscription's hidden queue has the settings of its topic.
     pub(crate) fn of(&self, destination: &Destination) -> Policy {
-        let names = Pattern::subscribed_by(destination).unwrap_or_else(|| destination.into());
+        let names = Pattern::visible_of(destination);
         let applies =
             |rule: &&Rule| rule.pattern.covers(&names) && (rule.pattern.is_advisory() || !names.is_advisory());
         let rules = || self.rules.iter().filter(applies);

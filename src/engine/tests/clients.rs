@@ -98,20 +98,7 @@ pub(super) fn to(pattern: &str) -> Subscription {
 }
 
 pub(super) fn to_pattern(pattern: Pattern) -> Subscription {
-    Subscription {
-        patterns: vec![pattern],
-        mode: AckMode::Individual,
-        prefetch: 1000,
-        selector: None,
-        exclusive: false,
-        priority: 0,
-        pending_limit: None,
-        label: None,
-        no_local: false,
-        retroactive: false,
-        browse: false,
-        durable: None,
-    }
+    Subscription::new(pattern, AckMode::Individual, 1000)
 }
 
 pub(super) fn durable(pattern: &str) -> Subscription {

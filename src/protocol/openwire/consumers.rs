@@ -16,7 +16,7 @@ use crate::broker::api::{
     AckMode, Acknowledgement, Action, ConsumerId, Delivered, Delivery, Outcome, Subscription, Tag, TransactionId,
 };
 use crate::message::{Pattern, TEMPORARY_ADVISORIES};
-use crate::protocol::buffers::Outbox;
+use crate::protocol::outbox::Outbox;
 use crate::selector::{Selector, Typing};
 
 /// The kinds of [`MessageAck`].

@@ -11,6 +11,7 @@ mod host;
 mod names;
 mod outbound;
 mod producers;
+mod purpose;
 mod requests;
 mod session;
 #[cfg(test)]

@@ -7,7 +7,7 @@ use super::codec::{Encoder, assign, values};
 use super::{advisories, body, names};
 use crate::broker::api::Delivery;
 use crate::message::{Message, MessageId};
-use crate::protocol::buffers::Outbox;
+use crate::protocol::outbox::Outbox;
 
 /// Stands for the session and the number of a producer that has none, such as a STOMP client.
 const FOREIGN: i64 = i64::MIN;

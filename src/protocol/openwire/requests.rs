@@ -6,35 +6,16 @@ use std::num::NonZeroU64;
 
 use smol_str::SmolStr;
 
-use super::codec::commands::{
-    self as wire, ADD, ConnectionInfo, DestinationInfo, Id, ProducerAck, REMOVE, RemoveInfo, Request,
-};
+use super::codec::commands::{self as wire, ADD, ConnectionInfo, DestinationInfo, Id, REMOVE, RemoveInfo, Request};
 use super::consumers::{Consumers, DELIVERED};
 use super::exception::{Class, Failure, required};
 use super::names;
 use super::producers::{MAX_ID_BYTES, Producers};
+use super::purpose::Purpose;
 use super::transactions::Transactions;
-use crate::broker::api::{Action, ConsumerId, SendOptions, TransactionId};
+use crate::broker::api::{Action, SendOptions, TransactionId};
 use crate::message::Resend;
 use crate::security;
-
-/// What the answer to a request means, beyond success or failure.
-#[derive(Debug)]
-pub(super) enum Purpose {
-    Plain,
-    Login,
-    /// A login after a failover. The client listens for no answer, and has sent its whole state behind it.
-    Return,
-    Subscribe(ConsumerId),
-    /// A send that has taken some of its producer's window.
-    Window(Box<ProducerAck>),
-    /// The steps of an XA branch. If either of the first two fails, the branch has been rolled back.
-    Prepare,
-    CommitAtOnce,
-    Resolve,
-    /// Nothing is written, but the session lasts until the client's last sends are in.
-    Farewell,
-}
 
 struct Login {
     connection: SmolStr,

@@ -13,11 +13,12 @@ use super::codec::commands::{
 use super::codec::{Decoder, Encoder};
 use super::exception::{Class, Failure};
 use super::host::Host;
-use super::requests::{Client, Purpose};
+use super::purpose::Purpose;
+use super::requests::Client;
 use super::{handshake, transactions};
 use crate::broker::api::{Action, Answer, Command, ConsumerId, Delivery, Refusal, Token};
-use crate::protocol::buffers::Outbox;
 use crate::protocol::dialect::{Dialect, Fault, HeartBeats, Phase};
+use crate::protocol::outbox::Outbox;
 use crate::security::Login;
 use crate::time::Timestamp;
 

@@ -15,8 +15,8 @@ use super::*;
 use crate::broker::api::{Action, BranchStep, Outcome};
 use crate::message::{BodyKind, Value};
 use crate::protocol::Introduction;
-use crate::protocol::buffers::Outbox;
 use crate::protocol::dialect::Dialect;
+use crate::protocol::outbox::Outbox;
 use crate::time::Timestamp;
 
 /// What the client said in `Steps.converse` of the interoperability tests, and what it should be granted.

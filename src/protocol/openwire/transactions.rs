@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::codec::commands::{Id, TransactionInfo, XaTransactionId};
 use super::exception::{Failure, required};
-use super::requests::Purpose;
+use super::purpose::Purpose;
 use crate::broker::api::{Action, BranchStep, Refusal, TransactionId, Xid};
 
 /// The steps of a [`TransactionInfo`].

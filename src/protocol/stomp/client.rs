@@ -16,7 +16,8 @@ use super::names;
 use crate::broker::api::AckMode;
 use crate::env::Stream;
 use crate::message::{Destination, MAX_HEAD_BYTES, Pattern};
-use crate::protocol::buffers::{Inbox, Outbox};
+use crate::protocol::inbox::Inbox;
+use crate::protocol::outbox::Outbox;
 
 /// A node adds headers to those that it took, and escapes double their length. ActiveMQ's bodies end at 2 GiB.
 const BOUNDS: Bounds = Bounds { head: 8 * MAX_HEAD_BYTES, body: 2 << 30 };
@@ -106,6 +107,7 @@ impl Client {
         self.settle(Verb::Ack, message, headers);
     }
 
+    #[cfg(any(test, feature = "sim"))]
     #[cfg(any(test, feature = "sim"))]
     pub(crate) fn nack(&mut self, message: &Frame, headers: Headers<'_>) {
         self.settle(Verb::Nack, message, headers);

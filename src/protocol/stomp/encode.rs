@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use super::frame::{Verb, Version};
-use crate::protocol::buffers::Outbox;
+use crate::protocol::outbox::Outbox;
 
 /// The bytes that some version escapes.
 const SPECIAL: [bool; 256] = {

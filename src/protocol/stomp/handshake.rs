@@ -6,8 +6,8 @@ use super::decode::unescape;
 use super::encode::FrameWriter;
 use super::error::StompError;
 use super::frame::{Excerpt, Frame, Verb, Version};
-use crate::protocol::buffers::Outbox;
 use crate::protocol::dialect::HeartBeats;
+use crate::protocol::outbox::Outbox;
 use crate::security::Login;
 use crate::time::millis;
 

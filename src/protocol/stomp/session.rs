@@ -13,8 +13,8 @@ use super::transactions::Transactions;
 use super::{handshake, unsupported};
 use crate::broker::api::{Action, Command, ConsumerId, Delivery, Outcome, Refusal, SendOptions, Settlement, Token};
 use crate::message::MAX_HEAD_BYTES;
-use crate::protocol::buffers::Outbox;
 use crate::protocol::dialect::{Dialect, Fault, HeartBeats, Phase};
+use crate::protocol::outbox::Outbox;
 use crate::security::Login;
 use crate::time::Timestamp;
 

@@ -14,7 +14,7 @@ use super::message::{MAX_PARTS, RecentHeaders, write_message};
 use super::names;
 use crate::broker::api::{AckMode, Action, ConsumerId, Delivery, DeliveryRef, Subscription, Tag};
 use crate::message::{MessageId, Pattern};
-use crate::protocol::buffers::Outbox;
+use crate::protocol::outbox::Outbox;
 use crate::selector::{Selector, Typing};
 
 /// ActiveMQ's defaults.

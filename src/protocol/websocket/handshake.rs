@@ -9,7 +9,7 @@ use tokio::io::AsyncWriteExt;
 
 use super::stream::WebSocket;
 use crate::env::Stream;
-use crate::protocol::buffers::Inbox;
+use crate::protocol::inbox::Inbox;
 use crate::topology::Origins;
 
 /// Room for a browser's cookies.

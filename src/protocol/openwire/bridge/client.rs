@@ -17,7 +17,8 @@ use super::super::handshake::{MAGIC, NEWEST_VERSION, OLDEST_VERSION};
 use crate::env::Stream;
 use crate::message::Value;
 use crate::password::Secret;
-use crate::protocol::buffers::{Inbox, Outbox};
+use crate::protocol::inbox::Inbox;
+use crate::protocol::outbox::Outbox;
 
 /// The one session of a connection.
 pub(super) const SESSION: i64 = 1;

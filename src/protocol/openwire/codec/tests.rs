@@ -13,7 +13,7 @@ use super::field::{Array, Cacheable, Cached, Nested, Object, Octets, Since, Text
 use super::reader::Reader;
 use super::*;
 use crate::message::Value;
-use crate::protocol::buffers::Outbox;
+use crate::protocol::outbox::Outbox;
 
 const LIMIT: usize = 1 << 24;
 

@@ -8,7 +8,7 @@ use rustc_hash::FxBuildHasher;
 use super::Format;
 use super::commands::Id;
 use super::field::{Cacheable, Object, write_nested};
-use crate::protocol::buffers::Outbox;
+use crate::protocol::outbox::Outbox;
 
 /// The slots of the client's cache that are used. A value's hash picks its slot, so a collision only costs bytes.
 const CACHE_SLOTS: u16 = 127;

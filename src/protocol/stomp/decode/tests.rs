@@ -5,7 +5,7 @@ use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::protocol::buffers::Outbox;
+use crate::protocol::outbox::Outbox;
 use crate::protocol::stomp::encode::FrameWriter;
 
 const BOUNDS: Bounds = Bounds { head: 400, body: 100 };

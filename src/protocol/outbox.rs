@@ -1,4 +1,4 @@
-//! A connection's two buffers. Both start empty, grow with the traffic, and can give their memory back.
+//! What a connection has encoded and not yet written. It starts empty, and can give its memory back.
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
@@ -7,20 +7,11 @@ use std::mem;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use bytes::{Buf, BufMut, Bytes, BytesMut};
+use bytes::{Buf, Bytes};
 use smallvec::SmallVec;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
+use tokio::io::AsyncWrite;
 
 use super::websocket;
-
-/// Room for a login, which is all that an idle connection ever reads.
-const MIN_READ_BYTES: usize = 512;
-
-/// The most that one read takes. It bounds a batch of commands, and how far one can overshoot the window.
-pub(super) const MAX_READ_BYTES: usize = 64 << 10;
-
-/// The room that a longer frame took is given back at once, even on a busy connection.
-const LONG_FRAME_BYTES: usize = 1 << 20;
 
 /// From this size on, one more slice in a vectored write is cheaper than a copy.
 const UNCOPIED_BODY_BYTES: usize = 16 << 10;
@@ -28,41 +19,6 @@ const UNCOPIED_BODY_BYTES: usize = 16 << 10;
 /// The most slices in one vectored write. Systems allow 1,024.
 const MAX_SLICES: usize = 64;
 
-/// What has been read and not yet decoded.
-#[derive(Default)]
-pub(super) struct Inbox {
-    pub(super) bytes: BytesMut,
-    /// Doubles with every read that fills it.
-    read_size: usize,
-    /// `bytes` lies in an allocation that was made for one long frame.
-    stretched: bool,
-}
-
-impl Inbox {
-    /// Reads once, and returns 0 at the end of the stream. Safe to cancel.
-    pub(super) async fn read_from(&mut self, stream: &mut (impl AsyncRead + Unpin)) -> io::Result<usize> {
-        let size = self.read_size.clamp(MIN_READ_BYTES, MAX_READ_BYTES);
-        let long = self.bytes.len() > LONG_FRAME_BYTES;
-        if mem::replace(&mut self.stretched, long) && !long {
-            self.bytes = BytesMut::from(&self.bytes[..]);
-        }
-        self.bytes.reserve(size);
-        let count = stream.read_buf(&mut (&mut self.bytes).limit(size)).await?;
-        if count == size {
-            self.read_size = size * 2;
-        }
-        Ok(count)
-    }
-
-    pub(super) fn shrink(&mut self) {
-        // Copying a long, unfinished frame at each pause would take quadratic time.
-        if self.bytes.len() <= MIN_READ_BYTES {
-            *self = Self { bytes: BytesMut::from(&self.bytes[..]), ..Self::default() };
-        }
-    }
-}
-
-/// What has been encoded and not yet written.
 #[derive(Default)]
 pub(super) struct Outbox {
     /// Long bodies, and what came before each.
@@ -214,7 +170,7 @@ impl Outbox {
 #[cfg(test)]
 impl Outbox {
     /// Takes what waits.
-    pub(super) fn take_bytes(&mut self) -> BytesMut {
+    pub(super) fn take_bytes(&mut self) -> bytes::BytesMut {
         let bytes = self.chunks.iter().map(|chunk| &chunk[..]).chain([self.tail()]).flatten().collect();
         self.discard();
         bytes
@@ -223,6 +179,8 @@ impl Outbox {
 
 #[cfg(test)]
 mod tests {
+    use tokio::io::AsyncReadExt;
+
     use super::*;
 
     #[tokio::test]
@@ -240,19 +198,5 @@ mod tests {
         tokio::try_join!(outbox.flush_to(&mut near), far.read_exact(&mut received)).unwrap();
         assert!(received == expected);
         assert_eq!((outbox.written(), outbox.len()), (expected.len() as u64, 0));
-    }
-
-    #[tokio::test]
-    async fn reads_grow_with_the_traffic_and_start_small_again_after_shrinking() {
-        let (mut inbox, mut endless) = (Inbox::default(), tokio::io::repeat(0));
-        let mut sizes = Vec::new();
-        for _ in 0..10 {
-            sizes.push(inbox.read_from(&mut endless).await.unwrap());
-            inbox.bytes.clear();
-        }
-        assert_eq!((sizes[0], sizes[9]), (MIN_READ_BYTES, MAX_READ_BYTES));
-        inbox.shrink();
-        assert_eq!(inbox.bytes.capacity(), 0);
-        assert_eq!(inbox.read_from(&mut endless).await.unwrap(), MIN_READ_BYTES);
     }
 }
