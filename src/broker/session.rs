@@ -166,7 +166,8 @@ impl Session {
     /// Puts the session on the list of those with output, unless it is there or has none.
     #[inline]
     pub(super) fn list(&mut self, id: SessionId, list: &mut Vec<SessionId>) {
-        if !self.listed && !(self.ready.is_empty() && self.held_back.is_empty() && self.announcing.is_empty()) {
+        let silent = self.ready.is_empty() && self.held_back.is_empty() && self.announcing.is_empty();
+        if !self.listed && !silent {
             self.listed = true;
             list.push(id);
         }
