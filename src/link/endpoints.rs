@@ -13,7 +13,7 @@ use quinn::{
 };
 use ring::{hkdf, hmac};
 
-use super::congestion::FlooredCubicFactory;
+use super::congestion::BoundedCubicFactory;
 use super::fault::STOPPING;
 use super::{LinkError, pulse};
 use crate::env::Env;
@@ -181,7 +181,7 @@ fn transport() -> TransportConfig {
         .mtu_discovery_config(Some(discovery))
         .datagram_send_buffer_size(pulse::BUFFER_BYTES)
         .datagram_receive_buffer_size(Some(pulse::BUFFER_BYTES))
-        .congestion_controller_factory(Arc::new(FlooredCubicFactory));
+        .congestion_controller_factory(Arc::new(BoundedCubicFactory));
     transport
 }
 

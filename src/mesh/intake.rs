@@ -25,6 +25,7 @@ pub(super) type FlowRef = (ConnectionId, FlowId);
 struct Inflow {
     granted: u64,
     received: u64,
+    last_grant: u64,
     need: u64,
     spill: bool,
     answered: bool,
@@ -210,8 +211,10 @@ impl Intake {
             let mut grant = if top_up >= window / 4 || shortfall > 0 { top_up.min(room) } else { 0 };
             if grant < shortfall {
                 grant = 0;
-                // A message larger than the window goes alone, to a target that has run dry.
-                if downstream.hungry && flow.outstanding() + leaving <= window {
+                // A message larger than the window goes only to a target that has run dry. If that has just taken its
+                // like, one more may follow it, or the link would idle for a round trip after each.
+                let ahead = window.max(flow.last_grant.min(self.pace * 2 / sharers));
+                if downstream.hungry && flow.outstanding() + leaving <= ahead {
                     let fits = shortfall <= allowance.free();
                     let can_hold = allowance.memory > 0 && (shortfall <= allowance.store || allowance.store_is_empty);
                     if allowance.destination > 0 && (fits || (can_hold && allowance.overdrawn.is_none())) {
@@ -224,7 +227,7 @@ impl Intake {
 
             let (connection, number) = id;
             if grant > 0 || !flow.answered {
-                (flow.answered, flow.last_used) = (true, now);
+                (flow.answered, flow.last_used, flow.last_grant) = (true, now, grant);
                 flow.granted += grant;
                 allowance.reserved += grant;
                 promised += grant;
@@ -314,6 +317,20 @@ mod tests {
         assert_eq!(rig.granted(HUNGRY, 0), 50 << 20);
         rig.intake.want(FLOW, 100 << 20, false);
         assert_eq!(rig.granted(HUNGRY, 0), 0);
+    }
+
+    #[test]
+    fn two_messages_larger_than_the_window_are_under_way_once_one_has_been_taken() {
+        const LARGE: u64 = 2 * MAX_WINDOW;
+        let mut rig = Rig::new(u64::MAX);
+        let ask_for = |rig: &mut Rig, count: u64| {
+            rig.intake.want(FLOW, count * LARGE, false);
+            rig.granted(HUNGRY, 0)
+        };
+        assert_eq!([1, 2].map(|count| ask_for(&mut rig, count)), [LARGE, 0]);
+        rig.intake.receive(FLOW, LARGE, &mut rig.allowance, Moment(0));
+        rig.intake.drain(LARGE);
+        assert_eq!([2, 3, 4].map(|count| ask_for(&mut rig, count)), [LARGE, LARGE, 0]);
     }
 
     #[test]
