@@ -109,6 +109,12 @@ pub(super) enum Expectation {
         of: Located<String>,
         at_most: Span,
     },
+    /// The bodies of a producer's messages that were delivered from its start, or from `since`, until the last was.
+    Throughput {
+        of: Located<String>,
+        at_least: Bandwidth,
+        since: Option<Span>,
+    },
     /// The different messages that a consumer acknowledged.
     Consumed {
         by: Located<String>,

@@ -179,7 +179,7 @@ impl Validator<'_> {
         };
         match &**expectation {
             Expectation::Delivered { .. } | Expectation::Relinked { .. } => Ok(()),
-            Expectation::Latency { of, .. } => {
+            Expectation::Latency { of, .. } | Expectation::Throughput { of, .. } => {
                 named("producer", of, self.scenario.producers.iter().map(|it| &*it.name))
             }
             Expectation::Replies { to: name, at_least, at_most }
