@@ -4,6 +4,7 @@ mod dice;
 mod faults;
 mod features;
 mod graph;
+mod parts;
 mod shrink;
 #[cfg(test)]
 mod tests;
@@ -14,8 +15,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use self::dice::Dice;
+use self::parts::Mood;
 pub(super) use self::shrink::shrink;
-use self::workload::Mood;
 use super::plan::Plan;
 use super::scenario::{Bandwidth, Conditions, Scenario, Share, Span};
 use crate::topology::Topology;
@@ -54,7 +55,7 @@ pub(super) fn draw(subject: &Subject, seed: u64) -> (Scenario, Topology) {
     // Megabytes would take hours over a poor network.
     let bulky = dice.chance(15);
     scenario.network = network(&mut dice, &topology, bulky).into_iter().map(Into::into).collect();
-    workload::draw(&mut dice, &topology, Mood { busy, bulky, featured }, &mut scenario);
+    parts::draw(&mut dice, &topology, Mood { busy, bulky, featured }, &mut scenario);
     // Some promises hold only while nothing goes wrong.
     if dice.chance(80) {
         faults::draw(&mut dice, &topology, busy, &mut scenario);

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::clients::{Clients, FAREWELL, body};
-use super::line::{IN_TRANSACTION, Line, REPLY_HEADER};
+use super::clients::{Clients, FAREWELL};
+use super::line::{IN_TRANSACTION, Line, REPLY_HEADER, body};
 use crate::broker::api::AckMode;
 use crate::identity::NodeName;
 use crate::message::{DEAD_LETTER_CAUSE, Destination};

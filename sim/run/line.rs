@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::clients::body;
+use bytes::Bytes;
+
 use super::recorder::Recorder;
 use crate::protocol::stomp::client::{Client, Frame, Headers, Verb};
 use crate::sim::history::{Event, MessageKey};
@@ -72,4 +73,14 @@ impl<'a> Line<'a> {
         let receipt = self.upon_receipt(upon_receipt);
         self.client.queue(verb, &[IN_TRANSACTION, ("receipt", &receipt)]);
     }
+}
+
+/// Differs from message to message, and from place to place within one, so that any mix-up shows.
+pub(super) fn body(message: MessageKey, size: u64) -> Bytes {
+    let stamp = (message.producer as u64) << 32 | u64::from(message.number);
+    let mut body = vec![0; size as usize];
+    for (place, word) in (0_u64..).zip(body.chunks_mut(8)) {
+        word.copy_from_slice(&(stamp ^ (place << 40)).to_le_bytes()[..word.len()]);
+    }
+    body.into()
 }

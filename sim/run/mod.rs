@@ -8,16 +8,17 @@ mod nodes;
 mod operator;
 mod producer;
 mod recorder;
+mod troupe;
 mod watchdog;
 
 use std::collections::BTreeSet;
-use std::rc::Rc;
 use std::time::Duration;
 
-use self::clients::{Clients, Hoard};
+use self::clients::Clients;
 use self::director::Director;
 pub(super) use self::recorder::ControlTraffic;
 use self::recorder::Recorder;
+use self::troupe::{Hoard, Troupe};
 use self::watchdog::Watchdog;
 use super::check::{self, Outstanding};
 use super::history::{Event, History};
@@ -62,11 +63,11 @@ struct Run<'a> {
 pub(super) fn simulate(plan: &Plan, seed: u64) -> Outcome {
     let recorder = Recorder::default();
     let (director, world) = Director::new(plan, seed, &recorder);
-    let clients = Clients::start(&world, plan, &recorder);
+    let mut troupe = Troupe::start(&world, plan, &recorder);
     let mut run = Run { plan, world, director, recorder, watchdog: Watchdog::new(seed) };
-    let hit_limit = !run.drain(&clients);
+    let hit_limit = !run.drain(&troupe.clients);
     if !run.recorder.lock().broken {
-        run.sweep(&clients);
+        run.sweep(&mut troupe);
     }
     let packets = plan.directions().map(|(from, to)| run.world.network().counters(from, to)).collect();
     let record = std::mem::take(&mut *run.recorder.lock());
@@ -94,7 +95,7 @@ impl Run<'_> {
     }
 
     /// Ends every fault, and empties every queue and durable subscription on every node that its messages can have come to.
-    fn sweep(&mut self, clients: &Rc<Clients>) {
+    fn sweep(&mut self, troupe: &mut Troupe) {
         let now = self.world.now();
         let hoards = hoards(&Ledger::new(self.plan, &self.recorder.lock().history, now));
         self.recorder.record(Event::Sweep);
@@ -102,7 +103,7 @@ impl Run<'_> {
             return;
         }
         let recovery = if self.director.end_all_faults(now) { PATIENCE } else { Duration::ZERO };
-        clients.sweep(&self.world, hoards);
+        troupe.sweep(&self.world, hoards);
         self.step_until(now + recovery, now + SWEEP_LIMIT, |ledger, quiet| {
             quiet >= PATIENCE || check::outstanding(ledger, true) < Outstanding::Owed
         });

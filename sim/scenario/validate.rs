@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::values::require;
 use super::{
     Conditions, Consumer, Effect, Expectation, Fault, Located, NodeRef, Producer, Scenario, Size, Span,
     validate_clients,
@@ -60,10 +61,6 @@ pub(in crate::sim) fn check(scenario: &Scenario, topology: &Topology) -> Result<
             &format!("`limit` must be later than the scenario's last event, at {}", Span(end)),
         )
     })
-}
-
-pub(super) fn require<T>(holds: bool, at: &Located<T>, cause: &str) -> Result<(), Error> {
-    if holds { Ok(()) } else { Err(at.error(cause)) }
 }
 
 fn named<'a>(what: &str, name: &Located<String>, known: impl Iterator<Item = &'a str> + Clone) -> Result<(), Error> {

@@ -1,7 +1,6 @@
 //! What a client's settings must satisfy among themselves.
 
-use super::validate::require;
-use super::values::MAX_SPAN;
+use super::values::{MAX_SPAN, require};
 use super::{Consumer, Located, Producer, Span, Transaction};
 use crate::message::{Kind, MAX_PRIORITY};
 use crate::yaml::Error;

@@ -50,6 +50,10 @@ pub(in crate::sim) struct Bandwidth(pub(in crate::sim) u64);
 
 const BIT_UNITS: [(&str, u64); 4] = [("Gbit", 1_000_000_000), ("Mbit", 1_000_000), ("kbit", 1_000), ("bit", 1)];
 
+pub(super) fn require<T>(holds: bool, at: &Located<T>, cause: &str) -> Result<(), yaml::Error> {
+    if holds { Ok(()) } else { Err(at.error(cause)) }
+}
+
 impl<T> Located<T> {
     pub(super) fn error(&self, cause: impl fmt::Display) -> yaml::Error {
         self.place.error(cause)

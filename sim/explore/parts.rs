@@ -1,0 +1,158 @@
+//! Random producers and consumers. Each destination gets one of the [`PARTS`], and then its [`features`].
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use super::dice::Dice;
+use super::features::{self, Firsts};
+use super::workload::Workload;
+use crate::message::{Destination, Kind, Pattern};
+use crate::sim::scenario::{Consumer, Parsed, Producer, Scenario, Size, Span, Stall};
+use crate::topology::Topology;
+
+/// Each gives one destination its clients.
+type Part = fn(&mut Workload<'_>, &Destination);
+
+const PARTS: [(Kind, Part); 6] = [
+    (Kind::Queue, steady),
+    (Kind::Queue, backlog),
+    (Kind::Queue, restless),
+    (Kind::Queue, restless),
+    (Kind::Topic, steady),
+    (Kind::Topic, restless),
+];
+
+const VIRTUAL_TOPIC: &str = "topic://VirtualTopic.sim";
+
+/// Well over what credit lets a consumer draw that takes nothing.
+const BULK_BYTES: u64 = 20 << 20;
+
+/// What kind of run it is.
+#[derive(Clone, Copy)]
+pub(super) struct Mood {
+    /// How long clients come and go.
+    pub(super) busy: Duration,
+    /// It moves megabytes.
+    pub(super) bulky: bool,
+    /// Its clients do more than send and acknowledge.
+    pub(super) featured: bool,
+}
+
+pub(super) fn draw(dice: &mut Dice, topology: &Topology, mood: Mood, scenario: &mut Scenario) {
+    let mut parts: Vec<(Kind, Part)> = Vec::new();
+    if mood.bulky {
+        parts.extend([(*dice.pick(&[Kind::Queue, Kind::Queue, Kind::Topic]), jam as Part), (Kind::Queue, steady)]);
+    }
+    let plain = parts.len();
+    parts.extend((0..dice.number(1..=3)).map(|_| *dice.pick(&PARTS)));
+    parts.extend(dice.chance(30).then_some((Kind::Queue, backlog as Part)));
+    let mut unused = destinations(topology);
+    let mut workload = Workload { dice, topology, scenario, busy: mood.busy, late_consumers: Vec::new() };
+    for (index, (kind, part)) in parts.into_iter().enumerate() {
+        let featured = mood.featured && index >= plain;
+        let choices: Vec<_> = unused.iter().filter(|destination| destination.kind() == kind).cloned().collect();
+        if choices.is_empty() {
+            continue;
+        }
+        let destination = match featured && kind == Kind::Topic && workload.dice.chance(20) {
+            true => VIRTUAL_TOPIC.parse().expect("a valid name"),
+            false => workload.dice.pick(&choices).clone(),
+        };
+        unused.remove(&destination);
+        let firsts =
+            Firsts { producer: workload.scenario.producers.len(), consumer: workload.scenario.consumers.len() };
+        part(&mut workload, &destination);
+        if featured {
+            features::add(&mut workload, &destination, firsts);
+        }
+        workload.serve_copies(&destination);
+    }
+    let Workload { scenario, late_consumers, .. } = workload;
+    scenario.consumers.extend(late_consumers.into_iter().map(Into::into));
+    (1..).zip(&mut scenario.consumers).for_each(|(number, consumer)| consumer.name = format!("c{number}"));
+}
+
+/// A few names of its own, and one for each rule and filter of the topology.
+fn destinations(topology: &Topology) -> BTreeSet<Destination> {
+    let filters = topology.links.iter().flat_map(|link| link.filter.include.iter().chain(&link.filter.exclude));
+    let example = |pattern: &Pattern| {
+        let parts = pattern.name().split('.').map(|part| if matches!(part, "*" | ">") { "sim" } else { part });
+        Destination::new(pattern.kind(), &parts.collect::<Vec<_>>().join(".")).ok()
+    };
+    let named = filters.chain(topology.policies.rules.iter().map(|rule| &rule.pattern)).filter_map(example);
+    let named = named.filter(|destination| !destination.is_advisory());
+    let own = ["queue://sim.a", "queue://sim.b", "queue://sim.c", "topic://sim.a", "topic://sim.b"];
+    named.chain(own.map(|name| name.parse().expect("a valid name"))).collect()
+}
+
+/// Consumers that are there all along, and keep up.
+fn steady(workload: &mut Workload<'_>, destination: &Destination) {
+    let producer = workload.producer(destination);
+    workload.scenario.producers.push(producer.into());
+    for _ in 0..workload.dice.number(1..=if destination.kind() == Kind::Topic { 4 } else { 2 }) {
+        let consumer = workload.consumer(destination);
+        workload.scenario.consumers.push(consumer.into());
+    }
+}
+
+/// Messages pile up where they were sent, for a consumer that comes late or never.
+fn backlog(workload: &mut Workload<'_>, destination: &Destination) {
+    let producer = workload.producer(destination);
+    workload.scenario.producers.push(Producer { persistent: true, ..producer }.into());
+    if workload.dice.chance(80) {
+        let start = workload.dice.within(workload.busy / 2, workload.busy);
+        let consumer = Consumer { start, ..workload.consumer(destination) };
+        workload.scenario.consumers.push(consumer.into());
+    }
+}
+
+/// Clients that come, go, dawdle, hang and move, and one consumer that stays to the end.
+fn restless(workload: &mut Workload<'_>, destination: &Destination) {
+    let busy = workload.busy;
+    for _ in 0..workload.dice.number(1..=2) {
+        let mut producer = workload.producer(destination);
+        producer.moves = workload.moves(producer.start.0, busy / 2, 20);
+        workload.scenario.producers.push(producer.into());
+    }
+    for _ in 0..workload.dice.number(1..=3) {
+        let mut consumer = workload.consumer(destination);
+        let dice = &mut *workload.dice;
+        consumer.start = if dice.chance(50) { dice.within(Duration::ZERO, busy / 2) } else { Span::default() };
+        let stay = dice.within(Duration::from_millis(500), busy).0;
+        consumer.stop = dice.chance(70).then_some(Span(consumer.start.0 + stay + Duration::from_millis(1)));
+        consumer.abrupt = dice.chance(50);
+        consumer.work = Span(Duration::from_millis(*dice.pick(&[0, 0, 5, 40])));
+        if dice.chance(50) {
+            // A subscriber that hangs for good would rightly hold up its topic for good.
+            let ends = dice.chance(60) || destination.kind() == Kind::Topic;
+            let at = dice.within(consumer.start.0, stay / 2);
+            consumer.stalls.push(Stall { at, lasts: ends.then(|| dice.span(500..=15_000)) });
+        }
+        consumer.moves = workload.moves(consumer.start.0, stay, 35);
+        workload.scenario.consumers.push(consumer.into());
+    }
+    let mut last = workload.consumer(destination);
+    last.start = workload.dice.within(Duration::ZERO, busy + busy / 4);
+    // Back where the messages came from, often.
+    if workload.dice.chance(40) {
+        last.node = workload.scenario.producers.last().expect("one was just added").node.clone();
+    }
+    workload.scenario.consumers.push(last.into());
+}
+
+/// Megabytes, for a consumer that takes nothing for a long time.
+fn jam(workload: &mut Workload<'_>, destination: &Destination) {
+    let size = workload.largest(destination).min(*workload.dice.pick(&[64 << 10, 256 << 10]));
+    let producer = Producer {
+        size: Size(size),
+        count: (BULK_BYTES / size).min(400) as u32,
+        start: workload.dice.span(1_000..=3_000),
+        every: Span::default(),
+        window: 4,
+        ..workload.producer(destination)
+    };
+    workload.scenario.producers.push(producer.into());
+    let stalls = vec![Stall { at: Span::default(), lasts: Some(Span(workload.busy + Duration::from_secs(5))) }];
+    let consumer = Consumer { prefetch: 2, stalls, from: Parsed(destination.into()), ..workload.consumer(destination) };
+    workload.scenario.consumers.push(consumer.into());
+}

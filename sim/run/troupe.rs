@@ -1,0 +1,95 @@
+//! Runs the scenario's clients outside the nodes, and then the sweepers in their place.
+
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::Poll;
+
+use tokio::sync::oneshot;
+use tokio::task::coop::unconstrained;
+
+use super::clients::Clients;
+use super::consumer::{Role, consume};
+use super::producer::produce;
+use super::recorder::Recorder;
+use crate::identity::NodeName;
+use crate::message::Pattern;
+use crate::sim::plan::Plan;
+use crate::sim::scenario::{Consumer, Parsed};
+use crate::sim::world::World;
+
+const SWEEPER_PREFETCH: u32 = 1000;
+
+type Task = Pin<Box<dyn Future<Output = ()>>>;
+
+/// Where messages may be left when a scenario ends.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Hoard {
+    Queue(Pattern),
+    /// The subscription of the consumer with this index.
+    Durable(usize),
+}
+
+pub(super) struct Troupe {
+    pub(super) clients: Rc<Clients>,
+    /// Dropping it ends the clients.
+    leash: Option<oneshot::Sender<()>>,
+}
+
+impl Troupe {
+    pub(super) fn start(world: &World, plan: &Plan, recorder: &Recorder) -> Self {
+        let mut troupe = Self { clients: Rc::new(Clients::new(world.network(), plan, recorder)), leash: None };
+        let consumers = plan.scenario.consumers.iter().enumerate().map(|(index, consumer)| {
+            let role = Role { consumer: Some(index), durable: consumer.durable.then_some(index) };
+            troupe.task(async move |clients| consume(clients, role, &clients.plan.scenario.consumers[index]).await)
+        });
+        let producers = (0..plan.scenario.producers.len())
+            .map(|index| troupe.task(async move |clients| produce(clients, index).await));
+        let tasks = consumers.chain(producers).collect();
+        troupe.replace_all(world, tasks);
+        troupe
+    }
+
+    /// Replaces the scenario's clients by a sweeper in each of these places.
+    pub(super) fn sweep(&mut self, world: &World, places: impl IntoIterator<Item = (NodeName, Hoard)>) {
+        let sweepers = places.into_iter().map(|(node, hoard)| {
+            let (pattern, durable) = match hoard {
+                Hoard::Queue(queue) => (queue, None),
+                Hoard::Durable(index) => (self.clients.plan.scenario.consumers[index].from.0.clone(), Some(index)),
+            };
+            let sweeper = Consumer {
+                prefetch: SWEEPER_PREFETCH,
+                // With another selector, it would be another subscription.
+                selector: durable.and_then(|index| self.clients.plan.scenario.consumers[index].selector.clone()),
+                ..Consumer::new("the sweeper".to_owned(), node.into(), Parsed(pattern))
+            };
+            self.task(async move |clients| consume(clients, Role { consumer: None, durable }, &sweeper).await)
+        });
+        let tasks = sweepers.collect();
+        self.replace_all(world, tasks);
+    }
+
+    fn task(&self, client: impl AsyncFnOnce(&Clients) + 'static) -> Task {
+        let clients = self.clients.clone();
+        Box::pin(async move { client(&clients).await })
+    }
+
+    /// The clients share one tokio task, and always take their turns in the same order. The order in which they are
+    /// woken will not do: a dying node drops its connections in the order of tokio's task ids, which are counted
+    /// across all the runs of a process.
+    fn replace_all(&mut self, world: &World, mut tasks: Vec<Task>) {
+        let (leash, released) = oneshot::channel();
+        self.leash = Some(leash);
+        let take_turns = poll_fn(move |context| {
+            tasks.retain_mut(|task| task.as_mut().poll(context).is_pending());
+            Poll::<()>::Pending
+        });
+        world.spawn(async move {
+            tokio::select! {
+                biased;
+                _ = released => {}
+                () = unconstrained(take_turns) => {}
+            }
+        });
+    }
+}
