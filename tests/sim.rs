@@ -77,6 +77,27 @@ fn the_shipped_scenarios_pass() {
     all_pass("sim/scenarios");
 }
 
+/// Plays one of the wide-area scenarios with less data than it has by default.
+fn passes_on_a_wide_area_link(name: &str, size: &str, count: &str) {
+    let scenario = path(&format!("sim/scenarios/wide-area/{name}.yaml"));
+    simulate_with(&[("SIZE", size), ("COUNT", count)], &["run", &scenario, "--shrink", "0"]).exits(0);
+}
+
+#[test]
+fn one_queue_fills_a_long_link() {
+    passes_on_a_wide_area_link("full-link", "64KiB", "1200");
+}
+
+#[test]
+fn one_queue_fills_half_of_a_long_and_lossy_link() {
+    passes_on_a_wide_area_link("lossy-link", "16KiB", "1500");
+}
+
+#[test]
+fn small_messages_pass_a_huge_one() {
+    passes_on_a_wide_area_link("large-and-small", "16MiB", "130");
+}
+
 #[test]
 fn situations_in_which_other_brokers_fail_pass() {
     all_pass("tests/sim/situations");

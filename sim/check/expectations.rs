@@ -77,9 +77,9 @@ fn measure(
             let wait = |journey: &Journey<'_>| (journey.latency().unwrap_or(FOREVER), Some(journey.key));
             slowest(format!("each message of {of} delivered within {at_most}"), *at_most, own.map(wait))
         }
-        Expectation::Throughput { of, at_least, since } => {
+        Expectation::Throughput { of, at_least } => {
             let own = journeys().filter(|journey| journey.producer.name == **of);
-            let rate = bits_per_second(own, *since);
+            let rate = bits_per_second(own);
             let expected = format!("bodies of {of} delivered at {at_least}/s or more");
             let measured = format!("{:.3}Mbit/s", rate / 1e6);
             (Checked { expected, measured, met: rate >= at_least.0 as f64 }, None)
@@ -124,13 +124,12 @@ fn measure(
 }
 
 /// Of one producer's bodies, each at its first delivery.
-fn bits_per_second<'a>(journeys: impl Iterator<Item = &'a Journey<'a>>, since: Option<Span>) -> f64 {
+fn bits_per_second<'a>(journeys: impl Iterator<Item = &'a Journey<'a>>) -> f64 {
     let (mut bytes, mut took) = (0, Duration::ZERO);
     for journey in journeys {
-        let start = since.unwrap_or(journey.producer.start).0;
-        if let Some(delivery) = journey.deliveries.iter().find(|it| !it.swept).filter(|it| it.at > start) {
+        if let Some(delivery) = journey.deliveries.iter().find(|it| !it.swept) {
             bytes += journey.producer.size.0;
-            took = took.max(delivery.at - start);
+            took = took.max(delivery.at.saturating_sub(journey.producer.start.0));
         }
     }
     if bytes == 0 { 0.0 } else { 8.0 * bytes as f64 / took.as_secs_f64() }

@@ -109,11 +109,10 @@ pub(super) enum Expectation {
         of: Located<String>,
         at_most: Span,
     },
-    /// The bodies of a producer's messages that were delivered from its start, or from `since`, until the last was.
+    /// The rate at which a producer's bodies are delivered, from its start until the last.
     Throughput {
         of: Located<String>,
         at_least: Bandwidth,
-        since: Option<Span>,
     },
     /// The different messages that a consumer acknowledged.
     Consumed {

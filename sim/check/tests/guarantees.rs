@@ -266,6 +266,7 @@ fn each_expectation_can_be_met_and_missed() {
         ("delivered: {within: X}", "3s", "1s"),
         ("relinked: {within: X}", "1s", "1ms"),
         ("latency: {of: orders, at_most: X}", "3s", "1s"),
+        ("throughput: {of: orders, at_least: X}", "100bit", "400bit"),
         ("consumed: {by: any-queue, at_least: X}", "1", "2"),
         ("crossed: {from: a, to: b, at_most: X}", "1", "0"),
         ("backlog: {node: b, at_most: X}", "1", "0"),

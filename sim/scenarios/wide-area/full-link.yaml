@@ -10,4 +10,4 @@ consumers:
   - {name: reader, node: b, from: "queue://feed", prefetch: 1000}
 
 expect:
-  - throughput: {of: feed, at_least: 80Mbit, since: "${SINCE:-1s}"}
+  - throughput: {of: feed, at_least: 80Mbit}
