@@ -14,7 +14,7 @@ use super::ClientEvent;
 use super::caller::Caller;
 use super::connection::{CLOSE_TIMEOUT, Connection, LOGIN_TIMEOUT};
 use super::dialect::Dialect;
-use super::inbox::{Inbox, MAX_READ_BYTES};
+use super::inbox::Inbox;
 use super::long_frames::Grant;
 use crate::broker::api::{Command, Output, SessionId};
 use crate::env::{Env, Stream};
@@ -73,8 +73,6 @@ async fn converse(
 ) {
     let mut now = Instant::now();
     let mut timer = pin!(sleep_until(now + LOGIN_TIMEOUT));
-    // More input is waiting. What has been read goes all its way first, while it is in the processor's cache.
-    let mut brimming = false;
     while connection.advance(env, now) {
         if let Some(connect) = connection.unproven.take() {
             // Boxed, since a connection needs it once and is kept for long.
@@ -109,7 +107,6 @@ async fn converse(
             connection.excuse_silence(now - before);
         }
         match step {
-            Step::Passed if mem::take(&mut brimming) => tokio::task::yield_now().await,
             Step::Passed => {}
             Step::Wrote(result) => connection.wrote(result, now),
             Step::Outputs(Some(batch)) => {
@@ -119,10 +116,7 @@ async fn converse(
                 }
             }
             Step::Outputs(None) => return connection.dismiss(),
-            Step::Read(result) => {
-                brimming = matches!(result, Ok(MAX_READ_BYTES));
-                connection.read(result, now);
-            }
+            Step::Read(result) => connection.read(result, now),
             Step::Timer => connection.check_silence(now),
         }
     }
