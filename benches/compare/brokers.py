@@ -38,6 +38,15 @@ def cpu_seconds(stat: Path) -> float:
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
+@functools.cache
+def evict_once(program: str) -> None:
+    """Has the program read from disk, as after a boot. A file that was just written lies in the page cache in pieces
+    of its writer's size, and all of a piece counts as resident once a byte of it has run."""
+    with open(shutil.which(program) or program, "rb") as file:
+        os.fsync(file.fileno())
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 class Chain:
     """Nodes a, b, c in a row, on empty stores. Producers use the first node and consumers the last."""
 
@@ -86,6 +95,8 @@ class Chain:
 
     def start(self) -> None:
         """Starts every node on its store, and returns when each has greeted a client."""
+        for command in self.commands.values():
+            evict_once(command[0])
         began = time.monotonic()
         for name, command in self.commands.items():
             with open(self.folder / f"{name}.log", "ab") as log:
