@@ -41,7 +41,7 @@ struct Round {
     rate: f64,
     delivered: u64,
     lost: u64,
-    /// The window was in use, so the rate says something about the path and not only about the sender.
+    /// The window was in use or much was lost, so the rate is the path's and not only the sender's.
     is_full: bool,
 }
 
@@ -119,11 +119,17 @@ impl PathModel {
 
     pub(super) fn note_loss(&mut self, bytes: u64) {
         self.round.lost += bytes;
+        // A path that has slowed down overflows long before the window of its old rate is in use.
+        self.round.is_full |= self.round.lost >= MIN_WINDOW_BYTES / 2;
     }
 
     /// Ends a batch of deliveries, after which `in_flight` bytes are left.
     pub(super) fn update(&mut self, now: Instant, in_flight: u64) {
-        let Some(batch) = self.batch.take() else { return };
+        let Some(mut batch) = self.batch.take() else { return };
+        if self.delivered == 0 {
+            // quinn's estimate is one batch behind, and starts as a guess.
+            batch.round_trip = now.saturating_duration_since(batch.last_sent);
+        }
         self.measure_rate(now, batch);
         self.round.is_full |= in_flight + batch.bytes >= self.least_window / 4 * 3;
         self.lowest_since_drain = self.lowest_since_drain.min(batch.round_trip);

@@ -165,3 +165,35 @@ fn it_neither_starves_a_sender_that_goes_by_loss_nor_is_starved() {
     let outcome = share(CLEAN, [Sender::bounded(5_000), Sender::reno(0)]);
     assert!(outcome.shares.iter().all(|share| *share > 0.25), "{outcome:?}");
 }
+
+/// Plays a round of `millis` that delivers `bytes` in one batch, while quinn's estimate is `estimate_millis`.
+fn play_round(model: &mut PathModel, now: &mut Instant, millis: u64, estimate_millis: u64, bytes: u64) {
+    model.note_delivery(*now, bytes, Duration::from_millis(estimate_millis));
+    *now += Duration::from_millis(millis);
+    model.update(*now, 0);
+}
+
+#[test]
+fn a_sender_with_little_to_say_forgets_the_old_rate_only_if_the_path_drops_it() {
+    let window_after_losing = |lost: u64| {
+        let mut now = Instant::now();
+        let mut model = PathModel::new(now);
+        (0..10).for_each(|_| play_round(&mut model, &mut now, 100, 100, 2_000_000));
+        for _ in 0..10 {
+            model.note_loss(lost);
+            play_round(&mut model, &mut now, 100, 100, 50_000);
+        }
+        model.bound(0)
+    };
+    assert!(window_after_losing(PACKET) > 2_000_000);
+    assert!(window_after_losing(150_000) < 50_000);
+}
+
+#[test]
+fn the_first_guess_at_the_round_trip_is_not_taken_for_the_paths() {
+    let mut now = Instant::now();
+    let mut model = PathModel::new(now);
+    play_round(&mut model, &mut now, 600, 333, MIN_WINDOW_BYTES);
+    play_round(&mut model, &mut now, 600, 600, 1_000_000);
+    assert!(model.bound(0) >= 2_000_000);
+}
