@@ -212,10 +212,10 @@ impl Intake {
             if grant < shortfall {
                 grant = 0;
                 // A message larger than the window goes only to a target that has run dry. If that has just taken its
-                // like, one more may follow it, or the link would idle for a round trip after each.
-                let ahead = window.max(flow.last_grant.min(self.pace * 2 / sharers));
+                // like, one more that fits may follow it, or the link would idle for a round trip after each.
+                let fits = shortfall <= allowance.free();
+                let ahead = if fits { window.max(flow.last_grant.min(self.pace * 2 / sharers)) } else { window };
                 if downstream.hungry && flow.outstanding() + leaving <= ahead {
-                    let fits = shortfall <= allowance.free();
                     let can_hold = allowance.memory > 0 && (shortfall <= allowance.store || allowance.store_is_empty);
                     if allowance.destination > 0 && (fits || (can_hold && allowance.overdrawn.is_none())) {
                         grant = shortfall;
@@ -320,17 +320,19 @@ mod tests {
     }
 
     #[test]
-    fn two_messages_larger_than_the_window_are_under_way_once_one_has_been_taken() {
+    fn two_messages_larger_than_the_window_are_under_way_once_one_has_been_taken_if_both_fit() {
         const LARGE: u64 = 2 * MAX_WINDOW;
-        let mut rig = Rig::new(u64::MAX);
         let ask_for = |rig: &mut Rig, count: u64| {
             rig.intake.want(FLOW, count * LARGE, false);
             rig.granted(HUNGRY, 0)
         };
-        assert_eq!([1, 2].map(|count| ask_for(&mut rig, count)), [LARGE, 0]);
-        rig.intake.receive(FLOW, LARGE, &mut rig.allowance, Moment(0));
-        rig.intake.drain(LARGE);
-        assert_eq!([2, 3, 4].map(|count| ask_for(&mut rig, count)), [LARGE, LARGE, 0]);
+        for (room, second) in [(u64::MAX, LARGE), (LARGE, 0)] {
+            let mut rig = Rig::new(room);
+            assert_eq!([1, 2].map(|count| ask_for(&mut rig, count)), [LARGE, 0]);
+            rig.intake.receive(FLOW, LARGE, &mut rig.allowance, Moment(0));
+            rig.intake.drain(LARGE);
+            assert_eq!([2, 3, 4].map(|count| ask_for(&mut rig, count)), [LARGE, second, 0]);
+        }
     }
 
     #[test]
