@@ -195,8 +195,6 @@ def main() -> int:
     if not os.access(FERRYMQ, os.X_OK):
         parser.error(f"{FERRYMQ} is no program: run `cargo build --release`, or set FERRYMQ")
 
-    # Huge pages count as resident in full, so a leak could fill tens of MiB of them unseen.
-    os.environ.setdefault("MIMALLOC_ALLOW_THP", "0")
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     print(f"seed {given.seed}; node {given.spare} is never killed, and each line ends with its figures")
     began = time.monotonic()

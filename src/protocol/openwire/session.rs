@@ -98,7 +98,11 @@ impl Session {
         let request = match self.decoder.decode_over(&mut self.last_request, input, limit) {
             Ok(Some(request)) => request,
             Ok(None) => return Ok(None),
-            Err(cause) => return Err(self.violation(cause)),
+            Err(cause) => {
+                // What was read of it would keep the whole frame in memory until the client has gone.
+                self.last_request = None;
+                return Err(self.violation(cause));
+            }
         };
         let &Base { id, response_required } = request.base();
         let window = match &*request {
