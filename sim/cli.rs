@@ -17,7 +17,7 @@ use super::explore::{self, Subject};
 use super::report::{Failures, Summary};
 use super::trial::Trial;
 use super::{log, scenario};
-use crate::printable::Printable;
+use crate::printable::{Printable, shell_word};
 use crate::topology::Topology;
 use crate::yaml::FileError;
 
@@ -270,7 +270,5 @@ fn node_counts(text: &str) -> Result<RangeInclusive<u64>, String> {
 /// As one word for a shell.
 fn quoted(path: &Path) -> String {
     let text = path.to_string_lossy();
-    let text = if text.starts_with('-') { format!("./{text}") } else { text.into_owned() };
-    let is_plain = text.chars().all(|character| character.is_alphanumeric() || "/._-+:".contains(character));
-    if is_plain { text } else { format!("'{}'", text.replace('\'', r"'\''")) }
+    if text.starts_with('-') { shell_word(format_args!("./{text}")) } else { shell_word(text) }
 }

@@ -1,6 +1,6 @@
 //! Everything that clients and the wire saw in one run, in order. The checkers judge from this alone.
 
-use std::fmt::{self, Write};
+use std::fmt;
 use std::time::Duration;
 
 use ring::digest;
@@ -222,10 +222,7 @@ impl History {
             crate::encoding::append(event, &mut encoded);
             hash.update(&encoded);
         }
-        hash.finish().as_ref()[..16].iter().fold(String::new(), |mut text, byte| {
-            write!(text, "{byte:02x}").expect("a string grows");
-            text
-        })
+        data_encoding::HEXLOWER.encode(&hash.finish().as_ref()[..16])
     }
 }
 

@@ -18,6 +18,7 @@ mod identity;
 mod import;
 mod ledger;
 mod link;
+mod lock;
 mod mesh;
 mod message;
 mod node;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use tokio::sync::oneshot;
@@ -12,6 +12,7 @@ use super::recorder::Recorder;
 use crate::admin::Switchboard;
 use crate::env::Disk;
 use crate::identity::NodeName;
+use crate::lock::locked;
 use crate::node::{Node, NodeConfig};
 use crate::operations::{Answer, Request};
 use crate::security::Credentials;
@@ -97,7 +98,7 @@ fn relocate(topology: &Topology) -> Topology {
 }
 
 fn read(file: &Mutex<Arc<Topology>>) -> Arc<Topology> {
-    file.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    locked(file).clone()
 }
 
 impl Host {
@@ -138,7 +139,7 @@ impl Nodes {
             let mut topology = Topology::clone(&self.topology);
             topology.nodes.retain(|name, _| !absent.contains(name));
             topology.links.retain(|link| !absent.contains(&link.from) && !absent.contains(&link.to));
-            *self.file.lock().unwrap_or_else(PoisonError::into_inner) = Arc::new(topology);
+            *locked(&self.file) = Arc::new(topology);
             self.hosts.values_mut().for_each(|host| host.stale = true);
             self.absent = absent;
         }

@@ -1,11 +1,12 @@
 //! Writes down what clients and the wire see.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use crate::identity::NodeName;
 use crate::link::Tap;
+use crate::lock::locked;
 use crate::mesh::wire::{ConnectionId, Control, Frame, LaneId, Note, Transfer};
 use crate::message::{DEAD_LETTER_CAUSE, Destination, Pattern};
 use crate::sim::history::{Channel, DeliveryId, Event, History, Label, MessageKey, Receipt, SessionId};
@@ -51,7 +52,7 @@ pub(in crate::sim) struct Burst {
 
 impl Recorder {
     pub(super) fn lock(&self) -> MutexGuard<'_, Record> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.0)
     }
 
     pub(super) fn record(&self, event: Event) {

@@ -10,9 +10,10 @@ use rustls::crypto::{CryptoProvider, GetRandomFailed, SecureRandom};
 use super::dice::Dice;
 use super::machine::Machine;
 use super::network::Attachment;
-use super::{EPOCH, locked, tcp, udp};
+use super::{EPOCH, tcp, udp};
 use crate::env::simulated_disk::SimulatedDisk;
 use crate::env::{BoxFuture, Disk, Environment, Listener, ring_provider};
+use crate::lock::locked;
 use crate::time::{Timestamp, millis};
 
 pub(super) struct SimEnv {

@@ -18,7 +18,7 @@ mod udp;
 
 use std::collections::BTreeMap;
 use std::pin::Pin;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use tokio::sync::mpsc;
@@ -31,6 +31,7 @@ pub(crate) use self::network::Network;
 pub(crate) use self::panics::Panic;
 use crate::env::Env;
 use crate::identity::NodeName;
+use crate::lock::locked;
 use crate::topology::Topology;
 
 /// The wall clock when a world starts, counted from 1970: the first of January 2030.
@@ -190,9 +191,4 @@ impl Process {
 /// The time since the world began, as the running process sees it: exact, but up to a tick ahead of the others.
 fn process_time() -> Option<Duration> {
     turmoil::since_epoch().map(|time| time - EPOCH)
-}
-
-/// A panic is reported by [`World::step`]; a poisoned lock would only hide it behind another.
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

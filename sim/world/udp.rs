@@ -14,8 +14,8 @@ use quinn::udp::{RecvMeta, Transmit};
 use quinn::{AsyncUdpSocket, UdpPoller};
 use tokio::time::{Instant, Sleep};
 
-use super::locked;
 use super::network::Attachment;
+use crate::lock::locked;
 
 const EPHEMERAL_PORTS: RangeInclusive<u16> = 49_152..=65_535;
 

@@ -16,6 +16,9 @@ use crate::selector::Selector;
 /// At or beyond it, the connection stops reading: that is how a producer is made to wait.
 pub(crate) const COMMAND_WINDOW: u64 = 1 << 20;
 
+/// On one connection.
+pub(crate) const MAX_OPEN_TRANSACTIONS: usize = 1000;
+
 /// One client connection. Never reused while the node runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct SessionId(pub(crate) u64);
@@ -120,7 +123,7 @@ pub(crate) struct Xid {
 /// `FORMAT:GLOBAL:BRANCH`, the last two in hexadecimal.
 impl fmt::Display for Xid {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let hex = |bytes: &[u8]| bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>();
+        let hex = |bytes: &[u8]| data_encoding::HEXLOWER.encode(bytes);
         write!(formatter, "{}:{}:{}", self.format, hex(&self.global), hex(&self.branch))
     }
 }

@@ -328,6 +328,6 @@ mod tests {
             sends: vec![(head, body, vec!["topic://t".parse().unwrap()])],
         };
         let bytes = crate::encoding::tagged(Table::Branch as u8, &(xid, record));
-        assert_eq!(bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>(), SAMPLE);
+        assert_eq!(data_encoding::HEXLOWER.encode(&bytes), SAMPLE);
     }
 }

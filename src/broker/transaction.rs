@@ -5,15 +5,13 @@
 
 use super::Broker;
 use super::admission::Work;
-use super::api::{ConsumerId, Outcome, Refusal, SessionId, TransactionId, Xid};
+use super::api::{ConsumerId, MAX_OPEN_TRANSACTIONS, Outcome, Refusal, SessionId, TransactionId, Xid};
 use super::ranges::Sight;
 use super::routing::Outgoing;
 use super::session::Session;
 use super::settlement::Held;
 use crate::queues::{DestinationId, Queues};
 use crate::store::QueueId;
-
-const MAX_OPEN_PER_SESSION: usize = 1000;
 
 /// What a transaction, and each settlement in it, counts for against the node's memory.
 const STAGING_COST: u64 = 160;
@@ -68,8 +66,8 @@ impl Broker {
     }
 
     pub(super) fn begin(&mut self, session: SessionId, id: TransactionId, apart: bool) -> Result<(), Refusal> {
-        if self.sessions[&session].transactions.len() >= MAX_OPEN_PER_SESSION {
-            return Err(Refusal::Limit { what: "open transactions on one connection", limit: MAX_OPEN_PER_SESSION });
+        if self.sessions[&session].transactions.len() >= MAX_OPEN_TRANSACTIONS {
+            return Err(Refusal::Limit { what: "open transactions on one connection", limit: MAX_OPEN_TRANSACTIONS });
         }
         self.reserve(STAGING_COST)?;
         let transaction = self.session(session).transactions.entry(id).or_default();

@@ -8,11 +8,12 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use self::contents::Contents;
 use self::dice::Dice;
 use super::{Disk, DiskFile, DiskLock};
+use crate::lock::locked;
 
 /// Clones are handles to the same disk. To a rename, absolute and relative paths lie on different file systems.
 #[derive(Clone)]
@@ -73,10 +74,6 @@ struct SimulatedLock {
     disk: SimulatedDisk,
     process: u64,
     path: PathBuf,
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn names_in<'a>(folder: &Path, paths: impl Iterator<Item = &'a PathBuf>) -> Vec<String> {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use quinn::{Connection, Endpoint, Incoming};
 use tokio::sync::mpsc;
@@ -15,6 +15,7 @@ use super::fault::{Fault, printable};
 use super::hello::{Greeted, Greeter, HANDSHAKE_LIMIT};
 use super::session::{Neighbour, peer_chain};
 use crate::identity::NodeName;
+use crate::lock::locked;
 use crate::security::named_node;
 
 /// Handshakes under way. Beyond the first bound a dialler must prove its address, so that forged packets cannot use
@@ -36,7 +37,7 @@ pub(super) struct Doors(Arc<Mutex<BTreeMap<NodeName, mpsc::Sender<Arrival>>>>);
 
 impl Doors {
     fn all(&self) -> MutexGuard<'_, BTreeMap<NodeName, mpsc::Sender<Arrival>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.0)
     }
 
     pub(super) fn open(&self, peer: &NodeName) -> mpsc::Receiver<Arrival> {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, SystemTime};
 
 use quinn::crypto::rustls::{QuicClientConfig, QuicServerConfig};
@@ -18,6 +18,7 @@ use super::fault::STOPPING;
 use super::{LinkError, pulse};
 use crate::env::Env;
 use crate::identity::NodeName;
+use crate::lock::locked;
 use crate::mesh::wire::LANES;
 use crate::security::Credentials;
 use crate::topology::Address;
@@ -162,7 +163,7 @@ impl Endpoints {
     }
 
     fn open(&self) -> MutexGuard<'_, Open> {
-        self.open.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.open)
     }
 }
 

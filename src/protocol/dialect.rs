@@ -9,6 +9,9 @@ use crate::broker::api::{Answer, Command, ConsumerId, Delivery, Refusal, Token};
 use crate::security::Login;
 use crate::time::Timestamp;
 
+/// Of a composite destination.
+pub(super) const MAX_PARTS: usize = 100;
+
 pub(super) trait Dialect: Send {
     fn phase(&self) -> Phase;
 

@@ -18,7 +18,7 @@ mod tests;
 mod websocket;
 
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use smol_str::SmolStr;
 use tokio::sync::mpsc;
@@ -27,6 +27,7 @@ pub(crate) use self::openwire::bridge::{Bridge, Contact, Interruption, Route, Si
 pub(crate) use self::server::{Port, serve};
 use crate::broker::api::{Command, Output, SessionId};
 use crate::identity::NodeName;
+use crate::lock::locked;
 use crate::security::{Principal, Realm};
 use crate::topology::Topology;
 
@@ -46,7 +47,7 @@ impl Introduction {
     }
 
     fn urls(&self) -> MutexGuard<'_, Vec<String>> {
-        self.urls.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.urls)
     }
 
     /// For the clients that connect from now on.

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
+use crate::lock::locked;
 use crate::topology::ClientLimits;
 
 #[derive(Clone, Default)]
@@ -20,7 +21,7 @@ pub(super) struct Slot(Slots, IpAddr);
 
 impl Slots {
     fn counts(&self) -> MutexGuard<'_, Counts> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.0)
     }
 
     pub(super) fn take(&self, address: IpAddr, limits: &ClientLimits) -> Result<Slot, String> {

@@ -6,11 +6,12 @@ use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use serde::Serialize;
 
 use crate::env::Env;
+use crate::lock::locked;
 use crate::time::Timestamp;
 
 /// Strangers can cause any number of refusals. More than this in a second are only counted.
@@ -61,7 +62,7 @@ impl Audit {
     }
 
     fn state(&self) -> std::sync::MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.state)
     }
 
     pub(super) fn keep_lines(&self, keep: bool) {

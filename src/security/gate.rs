@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::sync::watch;
@@ -20,6 +20,7 @@ use super::tls::{Acceptors, handshake_fault};
 use super::x509::{date, parse, subject};
 use crate::env::{Env, Stream};
 use crate::identity::NodeName;
+use crate::lock::locked;
 use crate::status::CertificateStatus;
 use crate::topology::{ClientAuth, TlsSettings, Topology};
 
@@ -56,10 +57,6 @@ struct Changes {
     realm: Option<Realm>,
     tls: Option<Acceptors>,
     links: Option<<LinkFiles as Source>::Loaded>,
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Sources {

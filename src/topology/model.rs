@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Address, ClientUrl, Policies, SecuritySettings, StoreSettings, TlsSettings};
+use super::{Address, ClientUrl, JournalOptions, Policies, SecuritySettings, StoreSettings, TlsSettings};
 use crate::identity::NodeName;
 use crate::message::{Destination, Pattern};
 
@@ -34,7 +34,8 @@ impl Topology {
         // Its default follows the memory limit, but only at the next start.
         if let (StoreSettings::Journal { options, .. }, StoreSettings::Journal { options: running, .. }) =
             (&mut store, &old.store)
-            && old.limits.memory != new.limits.memory
+            && options.index_cache == JournalOptions::default_index_cache(new.limits.memory)
+            && running.index_cache == JournalOptions::default_index_cache(old.limits.memory)
         {
             options.index_cache = running.index_cache;
         }

@@ -74,6 +74,12 @@ impl Default for JournalOptions {
 }
 
 impl JournalOptions {
+    pub(super) const MIN_INDEX_CACHE: u64 = 1 << 10;
+
+    pub(super) fn default_index_cache(memory_limit: u64) -> u64 {
+        (memory_limit / 16).clamp(Self::MIN_INDEX_CACHE, Self::default().index_cache)
+    }
+
     /// None is the main journal.
     pub(crate) fn journal_for(&self, destination: &Destination) -> Option<&JournalChoice> {
         let applies = |rule: &&JournalRule| rule.patterns.iter().any(|pattern| pattern.matches(destination));

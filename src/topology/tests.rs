@@ -284,3 +284,13 @@ fn tls_and_ldap_take_activemqs_spellings_and_merge_with_the_defaults() {
     assert_eq!(texts(&ldap.servers), ["ldaps://one:636", "ldap://[::1]:389"]);
     assert_eq!((&*ldap.users.attribute, &*ldap.groups.unwrap().filter), ("sAMAccountName", "(memberUid={user})"));
 }
+
+#[test]
+fn a_reload_may_move_the_default_index_cache_but_not_a_given_one() {
+    let with = |memory: &str, store: &str| {
+        parse(&format!("nodes: {{a: {{limits: {{memory: {memory}}}, store: {{{store}}}}}}}")).unwrap()
+    };
+    let changed = |next| with("16MiB", "").fixed_key_changed(&next, &NodeName::new("a"), false);
+    assert_eq!(changed(with("32MiB", "")), None);
+    assert_eq!(changed(with("32MiB", "index_cache: 4MiB")), Some("store"));
+}

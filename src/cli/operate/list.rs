@@ -18,6 +18,13 @@ pub(super) struct Rows<R> {
     pub(super) missing: Vec<Missing>,
 }
 
+impl<R> Rows<R> {
+    /// Every node answered, and none had more rows than it may list.
+    pub(super) fn is_whole(&self) -> bool {
+        self.missing.is_empty() && self.total == self.rows.len() as u64
+    }
+}
+
 /// A row with the node that it is from.
 #[derive(Deserialize)]
 pub(super) struct Placed<R> {
@@ -70,6 +77,12 @@ pub(super) fn list(
     json: bool,
 ) -> Result<(), Failure> {
     let (route, columns) = what.layout();
+    if pattern.is_some() && !matches!(what, Listed::Destinations | Listed::Consumers | Listed::Subscriptions) {
+        return Err(Failure::usage(format_args!("{route} have no destination for a pattern to match")));
+    }
+    if limit.is_some() && matches!(what, Listed::Nodes | Listed::Links) {
+        return Err(Failure::usage(format_args!("--limit does not apply to {route}, which are always all listed")));
+    }
     let answer: Value =
         api.get(route, &json!({ "match": pattern.map(|it| it.to_string()), "node": node, "limit": limit }))?;
     if json {

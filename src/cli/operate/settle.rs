@@ -16,7 +16,7 @@ pub(super) fn unsubscribe(api: &Api, client_id: &str, name: &str, consent: Conse
     let homes: Vec<_> = listed.rows.iter().filter(|row| row.client_id == client_id && row.name == name).collect();
     let held = match homes.first() {
         Some(home) => counted(homes.iter().map(|row| row.depth as usize).sum(), "message") + " from " + &home.topic,
-        None if listed.missing.is_empty() && listed.total == listed.rows.len() as u64 => {
+        None if listed.is_whole() => {
             return Err(Failure::failed(format_args!("client {client_id:?} has no durable subscription {name:?}")));
         }
         None => "whatever it holds".to_owned(),
@@ -31,8 +31,13 @@ pub(super) fn unsubscribe(api: &Api, client_id: &str, name: &str, consent: Conse
 pub(super) fn branch(api: &Api, xid: &str, decision: BranchDecision, consent: Consent) -> Result<(), Failure> {
     let listed: Rows<Placed<BranchRow>> = api.get("branches", &json!({}))?;
     report_missing(&listed.missing);
-    let found = listed.rows.into_iter().find(|placed| placed.row.xid == xid);
-    let Placed { node, row } = found.ok_or_else(|| Failure::failed(format_args!("no branch {xid} is prepared")))?;
+    let Some(Placed { node, row }) = listed.rows.iter().find(|placed| placed.row.xid == xid) else {
+        return Err(Failure::failed(if listed.is_whole() {
+            format!("no branch {xid} is prepared")
+        } else {
+            format!("branch {xid} is not among those that `ferrymq list branches` shows, which may not be all")
+        }));
+    };
     let (verb, done) = match decision {
         BranchDecision::Commit => ("commit", "Committed"),
         BranchDecision::Rollback => ("roll back", "Rolled back"),

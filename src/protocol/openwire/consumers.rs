@@ -8,7 +8,9 @@ use smol_str::SmolStr;
 
 use super::advisories::Watcher;
 use super::codec::Encoder;
-use super::codec::commands::{self as wire, ConsumerControl, ConsumerInfo, MessageAck, MessageDispatch, MessagePull};
+use super::codec::commands::{
+    self as wire, ConsumerControl, ConsumerInfo, MessageAck, MessageDispatch, MessagePull, NONE_DELIVERED,
+};
 use super::exception::{Class, Failure, required};
 use super::names::{self, Key};
 use super::outbound::Outbound;
@@ -30,9 +32,6 @@ const EXPIRED: i8 = 6;
 
 /// Of the reason that a client gives for a dead letter.
 const MAX_CAUSE_CHARACTERS: usize = 2000;
-
-/// The last delivery of a consumer whose application saw none.
-const NONE_DELIVERED: i64 = -1;
 
 /// The session of the consumers that a connection makes for itself.
 const OWN_SESSION: i64 = -1;

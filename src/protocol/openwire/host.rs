@@ -1,7 +1,7 @@
 //! What all of a node's OpenWire connections share.
 
 use std::net::SocketAddr;
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
 use smol_str::{SmolStr, format_smolstr};
@@ -9,6 +9,7 @@ use tokio::time::Instant;
 use tracing::warn;
 
 use super::codec::commands::{BrokerId, BrokerInfo};
+use crate::lock::locked;
 use crate::message::MAX_HEAD_BYTES;
 use crate::printable::Printable;
 use crate::protocol::Introduction;
@@ -52,7 +53,7 @@ impl Host {
     }
 
     pub(super) fn warn_of(&self, peer: SocketAddr, cause: &str) {
-        let (since, count) = &mut *self.warnings.lock().unwrap_or_else(PoisonError::into_inner);
+        let (since, count) = &mut *locked(&self.warnings);
         if since.elapsed() >= WARNING_PERIOD {
             (*since, *count) = (Instant::now(), 0);
         }

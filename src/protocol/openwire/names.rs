@@ -5,9 +5,7 @@ use smol_str::{SmolStr, format_smolstr};
 use super::codec::commands::{self as wire, ProducerId};
 use super::exception::{Class, Failure};
 use crate::message::{Destination, Kind, NameError};
-
-/// The parts of a composite destination.
-const MAX_PARTS: usize = 100;
+use crate::protocol::dialect::MAX_PARTS;
 
 /// Of a name that is quoted in an error.
 const QUOTED_CHARACTERS: usize = 100;

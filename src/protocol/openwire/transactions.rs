@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::codec::commands::{Id, TransactionInfo, XaTransactionId};
 use super::exception::{Failure, required};
 use super::purpose::Purpose;
-use crate::broker::api::{Action, BranchStep, Refusal, TransactionId, Xid};
+use crate::broker::api::{Action, BranchStep, MAX_OPEN_TRANSACTIONS, Refusal, TransactionId, Xid};
 
 /// The steps of a [`TransactionInfo`].
 const BEGIN: i8 = 0;
@@ -16,8 +16,6 @@ const ROLLBACK: i8 = 4;
 const RECOVER: i8 = 5;
 const FORGET: i8 = 6;
 const END: i8 = 7;
-
-const MAX_OPEN: usize = 1000;
 
 /// XA allows 64 bytes for each half of an id, and some transaction managers take more.
 const MAX_XID_BYTES: usize = 1024;
@@ -70,8 +68,8 @@ impl Transactions {
     }
 
     fn next_id(&mut self) -> Result<TransactionId, Failure> {
-        if self.local.len() + self.joined.len() >= MAX_OPEN {
-            return Err(Failure::limit("open transactions on one connection", MAX_OPEN));
+        if self.local.len() + self.joined.len() >= MAX_OPEN_TRANSACTIONS {
+            return Err(Failure::limit("open transactions on one connection", MAX_OPEN_TRANSACTIONS));
         }
         self.begun += 1;
         Ok(TransactionId(self.begun))

@@ -12,6 +12,7 @@ use super::names;
 use crate::message::{
     BodyKind, DUPLICATE_ID, Destination, Head, MAX_PRIORITY, Message, MessageId, Resend, USER_ID, Value,
 };
+use crate::protocol::dialect::MAX_PARTS;
 use crate::time::Timestamp;
 
 const A_TIME: &str = "a time in milliseconds since 1970";
@@ -20,9 +21,6 @@ const A_TIME: &str = "a time in milliseconds since 1970";
 const PRODUCER: &str = "ferrymq.producer";
 const SEQUENCE: &str = "ferrymq.sequence";
 const MAX_PRODUCER_BYTES: usize = 256;
-
-/// The parts of a composite destination.
-pub(super) const MAX_PARTS: usize = 100;
 
 /// Makes the messages that one connection sends.
 pub(super) struct Producer {

@@ -10,10 +10,11 @@ use smol_str::{SmolStr, format_smolstr};
 use super::encode::FrameWriter;
 use super::error::{StompError, number, required};
 use super::frame::{Excerpt, Frame, Verb, Version};
-use super::message::{MAX_PARTS, RecentHeaders, write_message};
+use super::message::{RecentHeaders, write_message};
 use super::names;
 use crate::broker::api::{AckMode, Action, ConsumerId, Delivery, DeliveryRef, Subscription, Tag};
 use crate::message::{MessageId, Pattern};
+use crate::protocol::dialect::MAX_PARTS;
 use crate::protocol::outbox::Outbox;
 use crate::selector::{Selector, Typing};
 

@@ -6,9 +6,8 @@ use smol_str::SmolStr;
 
 use super::error::{StompError, required};
 use super::frame::{Excerpt, Frame};
-use crate::broker::api::TransactionId;
+use crate::broker::api::{MAX_OPEN_TRANSACTIONS, TransactionId};
 
-const MAX_OPEN: usize = 1000;
 const MAX_NAME_BYTES: usize = 2048;
 
 #[derive(Default)]
@@ -23,8 +22,8 @@ impl Transactions {
         if name.len() > MAX_NAME_BYTES {
             return Err(StompError::Limit { what: "bytes in a transaction's name", limit: MAX_NAME_BYTES });
         }
-        if self.open.len() >= MAX_OPEN {
-            return Err(StompError::Limit { what: "open transactions on a connection", limit: MAX_OPEN });
+        if self.open.len() >= MAX_OPEN_TRANSACTIONS {
+            return Err(StompError::Limit { what: "open transactions on a connection", limit: MAX_OPEN_TRANSACTIONS });
         }
         if self.open.contains_key(name) {
             return Err(StompError::TransactionInUse(Excerpt::of(name)));

@@ -4,11 +4,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv6Addr};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use smol_str::SmolStr;
 use tokio::time::Instant;
+
+use crate::lock::locked;
 
 /// What a failure costs its name at its address. A client that waits for each refusal never gets into debt.
 const NAME_COST: Duration = Duration::from_millis(250);
@@ -37,7 +39,7 @@ struct State {
 
 impl Throttle {
     fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.0)
     }
 
     /// `limit` is the number of failures at once.

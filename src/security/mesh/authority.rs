@@ -25,7 +25,7 @@ impl Authority {
     /// A new authority, and its own certificate.
     pub(super) fn new(key: KeyPair, validity: Validity) -> Result<(Self, Certificate), rcgen::Error> {
         // Each authority has a name of its own, so that a stranger's certificate does not look like a forgery.
-        let fingerprint: String = fingerprint(&key)[..4].iter().map(|byte| format!("{byte:02x}")).collect();
+        let fingerprint = data_encoding::HEXLOWER.encode(&fingerprint(&key)[..4]);
         let mut params = params(&format!("FerryMQ mesh CA {fingerprint}"), &key, validity);
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];

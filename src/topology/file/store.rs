@@ -15,7 +15,6 @@ use crate::yaml::{Error, Interval, Parsed, Place, Size, Spanned, did_you_mean};
 
 const SEGMENT_SIZES: RangeInclusive<u64> = 64 << 10..=1 << 30;
 const WRITE_BATCHES: RangeInclusive<u64> = 4 << 10..=1 << 30;
-const MIN_INDEX_CACHE: u64 = 1 << 10;
 /// The journal's clock ticks once a second.
 const INTERVALS: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(3600);
 const SYNC_INTERVALS: RangeInclusive<Duration> = Duration::from_millis(1)..=Duration::from_secs(3600);
@@ -120,14 +119,14 @@ impl StoreEntry {
         let path =
             given!(path).map_or_else(|| Ok(folder.join("data").join(node)), |path| resolve_path(path, folder))?;
         let mut folders = Folders::new(folder, &path);
-        let index_caches = MIN_INDEX_CACHE..=(memory / 2).max(MIN_INDEX_CACHE);
+        let index_caches = JournalOptions::MIN_INDEX_CACHE..=(memory / 2).max(JournalOptions::MIN_INDEX_CACHE);
         let options = JournalOptions {
             segment_size: size_within("segment_size", given!(segment_size), SEGMENT_SIZES)?
                 .unwrap_or(built_in.segment_size),
             write_batch: size_within("write_batch", given!(write_batch), WRITE_BATCHES)?
                 .unwrap_or(built_in.write_batch),
             index_cache: size_within("index_cache", given!(index_cache), index_caches)?
-                .unwrap_or((memory / 16).clamp(MIN_INDEX_CACHE, built_in.index_cache)),
+                .unwrap_or(JournalOptions::default_index_cache(memory)),
             checkpoint_interval: interval("checkpoint_interval", given!(checkpoint_interval))?
                 .unwrap_or(built_in.checkpoint_interval),
             cleanup_interval: interval("cleanup_interval", given!(cleanup_interval))?

@@ -1,4 +1,4 @@
-about: An absent durable subscriber fills its node's store. The rest waits at the origin, and a queue keeps moving.
+about: A stalled durable subscriber fills its node's store. The rest waits at the origin, and a queue keeps moving.
 mesh: |
   nodes: {a: {address: "a:7400"}, b: {address: "b:7400", limits: {store: 1MiB}}}
   links: [{between: [a, b]}]

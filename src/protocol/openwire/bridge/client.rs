@@ -9,8 +9,8 @@ use tokio::io::{ReadHalf, WriteHalf};
 use tokio::time::{Instant, sleep_until};
 
 use super::super::codec::commands::{
-    Base, BrokerInfo, ConnectionId, ConnectionInfo, Id, KeepAliveInfo, MessageDispatch, RemoveInfo, Reply, SessionId,
-    SessionInfo, ShutdownInfo, Throwable, WireFormatInfo,
+    Base, BrokerInfo, ConnectionId, ConnectionInfo, Id, KeepAliveInfo, MessageDispatch, NONE_DELIVERED, RemoveInfo,
+    Reply, SessionId, SessionInfo, ShutdownInfo, Throwable, WireFormatInfo,
 };
 use super::super::codec::{Decoder, Encoder, Format, Malformed, Object, values};
 use super::super::handshake::{MAGIC, NEWEST_VERSION, OLDEST_VERSION};
@@ -31,9 +31,6 @@ const BEAT: Duration = Duration::from_secs(1);
 
 /// Anything longer is another protocol's answer.
 const HANDSHAKE_BYTES: usize = 64 << 10;
-
-/// What a consumer that closes has shown its application: nothing, so what it leaves is not flagged redelivered.
-const NONE_DELIVERED: i64 = -1;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ClientError {

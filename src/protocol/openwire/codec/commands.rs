@@ -102,6 +102,9 @@ structures! {
 pub(in crate::protocol::openwire) const ADD: i8 = 0;
 pub(in crate::protocol::openwire) const REMOVE: i8 = 1;
 
+/// The last delivery in the [`RemoveInfo`] of a consumer whose application saw none, so that none is flagged redelivered.
+pub(in crate::protocol::openwire) const NONE_DELIVERED: i64 = -1;
+
 one_of! {
     /// What a client may send after the handshake.
     Request {
