@@ -169,6 +169,31 @@ fn explore_finds_what_sync_never_loses() {
     let arguments = ["explore", &path("tests/sim/pair.yaml"), "--runs", "10", "--json", "--shrink", "0"];
     let reports = simulate_with(&[("SYNC", "never")], &arguments).exits(1).reports();
     assert!(reports.iter().any(|report| report["lost"].as_u64() > Some(0)));
+
+    let arguments = [&arguments[..], &["--fail-fast", "--jobs", "1"]].concat();
+    let until_failure = simulate_with(&[("SYNC", "never")], &arguments).exits(1).reports();
+    assert!(until_failure.len() < reports.len());
+}
+
+#[test]
+fn a_printed_scenario_plays_as_explore_plays_it() {
+    let explore = ["explore", &path("tests/sim/pair.yaml"), "--seed", "7"];
+    let (_folder, file) = scenario_file(&simulate(&[&explore[..], &["--print"]].concat()).exits(0).stdout);
+    let explored = simulate(&[&explore[..], &["--runs", "1", "--json"]].concat()).exits(0);
+    assert_eq!(simulate(&["run", &file, "--seed", "7", "--json"]).exits(0).hashes(), explored.hashes());
+}
+
+#[test]
+fn a_large_mesh_is_cut_in_half_and_healed() {
+    let scenario = Command::new(path("sim/large-mesh.sh")).arg("20").output().unwrap().stdout;
+    let (_folder, file) = scenario_file(&String::from_utf8(scenario).unwrap());
+    simulate(&["run", &file, "--shrink", "0"]).exits(0);
+}
+
+#[test]
+fn a_node_on_an_older_copy_of_its_store_says_so() {
+    let run = simulate(&["run", &path("tests/sim/situations/restored-sender.yaml"), "--log", "warn"]).exits(0);
+    assert!(run.stderr.contains("the store of node a is an older copy"), "{}", run.stderr);
 }
 
 #[test]

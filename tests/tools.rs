@@ -97,6 +97,7 @@ fn init_writes_a_file_once_and_the_schema_and_completions_are_printed() {
     assert!(ask(&["check", "mesh.yaml"]).succeeded().contains("3 nodes, 2 links"));
     ask(&["init", "--nodes", "solo", "--force"]).succeeded();
     assert!(ask(&["check", "mesh.yaml"]).succeeded().contains("1 node, 0 links"));
+    assert!(ask(&["init", "-", "--first-port", "31000"]).succeeded().contains(":31000"));
 
     assert_eq!(serde_json::from_str::<Value>(&ask(&["schema"]).succeeded()).unwrap()["required"], json!(["nodes"]));
     for shell in ["bash", "zsh", "fish"] {

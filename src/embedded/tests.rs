@@ -137,3 +137,15 @@ async fn a_node_whose_lock_file_was_removed_confirms_nothing_and_fails() {
     assert_eq!(producer.send("queue://q", Message::text("x")).await, Err(Error::Stopped));
     assert!(node.stop().await.unwrap_err().to_string().contains("lost its lock"));
 }
+
+#[tokio::test]
+async fn a_loaded_topology_has_its_paths_beside_the_file_and_a_bad_url_is_named() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("mesh.yaml");
+    std::fs::write(&file, "nodes: {a: {store: {path: kept}}}").unwrap();
+    Node::start(Config::load(&file, "a").unwrap()).await.unwrap().stop().await.unwrap();
+    assert!(folder.path().join("kept").is_dir());
+
+    assert!(Config::load(folder.path().join("absent.yaml"), "a").unwrap_err().to_string().contains("absent.yaml"));
+    assert!(Config::sql("oracle://db/mq").unwrap_err().to_string().contains("postgres://"));
+}
