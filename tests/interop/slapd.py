@@ -39,6 +39,8 @@ def _entries() -> Iterator[str]:
             yield f"dn: uid={user},{BASE}\n{classes}\nuid: {user}\nuserPassword: s3cret-{user}\n"
         members = "".join(f"member: uid={user},{BASE}\n" for user in users)
         yield f"dn: cn={group},{BASE}\nobjectClass: groupOfNames\ncn: {group}\n{members}"
+    # Only its `ou` makes the depot a seller.
+    yield f"dn: cn=g42,{BASE}\nobjectClass: groupOfNames\ncn: g42\nou: sellers\nmember: uid=depot,{BASE}\n"
 
 
 def _listens(port: int) -> bool:

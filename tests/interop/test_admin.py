@@ -88,6 +88,35 @@ def test_a_purge_says_how_much_and_asks(chain):
     wait_until(lambda: not operator.get("destinations", match=ORDERS)["rows"], PATIENCE, "the queue is gone")
 
 
+def test_a_purge_by_id_takes_one_message_or_cancels_one_job():
+    with DrivenMesh() as mesh:
+        operator = Operator(mesh)
+        mesh.send("a", "/queue/orders", numbered(3))
+        mesh.send("a", "/queue/orders", numbered(2, "job"), {"AMQ_SCHEDULED_DELAY": "3600000"})
+
+        def ids():
+            return {
+                it["body"]: it["id"] for it in map(json.loads, operator.run("browse", ORDERS, "--json").splitlines())
+            }
+
+        for body in ("m-1", "job-1"):
+            assert operator.run("purge", ORDERS, "--id", ids()[body], "--yes").startswith("Removed 1 ")
+        assert sorted(ids()) == ["job-0", "m-0", "m-2"]
+
+
+def test_a_repeated_acknowledgement_is_ignored_and_counted():
+    with DrivenMesh() as mesh:
+        operator, consumer = Operator(mesh), mesh.consumer("a", "/queue/orders")
+        mesh.send("a", "/queue/orders", numbered(2))
+        first, _ = consumer.take(2)
+        for ignored in range(3):
+            consumer.ack(first)
+            assert operator.get("status")["ignored_acks"] == ignored
+        assert "Stale acknowledgements ignored: 2." in operator.run("status")
+        consumer.close()
+        expect(["m-1"], mesh.consumer("a", "/queue/orders"))
+
+
 def test_a_dead_letter_is_browsed_as_text_and_retried(chain):
     mesh, operator = chain
     body = "<b>\x1b[2J</b>"
@@ -185,6 +214,24 @@ def test_a_reload_that_needs_a_restart_changes_nothing_and_the_nodes_say_that_th
     assert result.returncode == 1 and "node b must be restarted for a change of `listen`" in result.stderr
     mesh.await_log("a", "differs from that of b")
     wait_until(lambda: nodes_where(operator, "topology_differs") == ["b"], PATIENCE, "only b differs")
+
+
+def test_a_node_is_ready_until_it_drains_and_again_when_that_is_cancelled():
+    with DrivenMesh("a b", "a-b") as mesh:
+        operator, b = Operator(mesh), mesh.nodes["b"]
+        operator.await_mesh()
+        Operator(mesh, "b").await_mesh()
+        assert fetch(b, "/readyz") == (200, "ok\n")
+        operator.run("drain", "b", "--yes")
+        assert fetch(b, "/readyz")[0] == 503
+
+        assert operator.run("drain", "b", "--cancel") == "b takes clients again.\n"
+        assert fetch(b, "/readyz") == (200, "ok\n")
+        mesh.send("a", "/queue/orders", numbered(3))
+        expect(numbered(3), mesh.consumer("b", "/queue/orders"))
+        # A drain outlasts a restart, so its end must too.
+        mesh.restart("b")
+        wait_until(lambda: fetch(b, "/readyz")[0] == 200, PATIENCE, "b is ready")
 
 
 def test_a_loaded_mesh_gains_a_node_by_reload_and_loses_another_by_drain():

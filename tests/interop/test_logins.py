@@ -14,6 +14,7 @@ from jms import Java, each_case
 from mesh import HOST, Mesh, free_port
 from pki import Pki, ferrymq
 from slapd import BASE, directory
+from wire import Wire, frame
 
 pytestmark = [pytest.mark.security, pytest.mark.ferrymq_only]
 
@@ -89,6 +90,24 @@ def test_changed_files_reach_open_connections_and_the_sender_is_named_across_the
         wait_until(lambda: not shop.connection.is_connected(), 30, "the end of a removed user's connection")
 
 
+def test_failed_logins_beyond_the_limit_are_not_checked_for_a_while():
+    mesh = Mesh(settings={"users": LOCAL}, node_settings={"limits": {"failed_logins": 2}})
+    with mesh, contextlib.ExitStack() as stack:
+        # Fewer than the default allows, and connected beforehand so that they come at once.
+        wires = [stack.enter_context(Wire(mesh.nodes["a"].stomp)) for _ in range(18)]
+        for wire in wires:
+            wire.write(frame("CONNECT", "accept-version:1.2", "login:local", "passcode:wrong"))
+        causes = [wire.expect("ERROR").headers["message"] for wire in wires]
+        checked, unchecked = (sum(text in cause for cause in causes) for text in ("password is wrong", "too many"))
+        assert checked >= 2 and unchecked >= 1 and checked + unchecked == len(wires), causes
+
+        def gets_in():
+            with contextlib.suppress(Refused), login(mesh, "local"):
+                return True
+
+        wait_until(gets_in, 30, "the right password is taken again")
+
+
 @each_case("Guarded", SOURCES)
 def test_java(case):
     users = [*LOCAL, {"name": "shop", "password": "s3cret-shop", "groups": "sellers"}]
@@ -130,6 +149,13 @@ def test_a_directory_gives_logins_and_groups(pki, urls, scheme):
             assert "password is wrong" in refusal(mesh, user, password)
         mesh.await_log("a", "the directory refuses the password")
         assert "s3cret" not in mesh.log("a")
+
+
+def test_groups_are_named_by_the_chosen_attribute(pki, urls):
+    with with_directory(pki, urls["ldaps"], group_attribute="ou") as mesh, login(mesh, "depot") as depot:
+        depot.send("/queue/q", "x")
+        with pytest.raises(Refused, match="may not read"):
+            depot.subscribe("/queue/q")
 
 
 def test_a_directory_that_is_set_up_wrongly_is_named_with_the_cause(pki, urls, tmp_path):

@@ -129,6 +129,26 @@ def test_the_command_line_sends_and_receives_over_two_hops():
 
 
 @pytest.mark.core
+def test_receive_shows_the_headers_before_the_body(node, name):
+    queue = (f"queue://{name}", "--url", f"tcp://{HOST}:{node.stomp}")
+    assert ferrymq("send", *queue, "two crates", "-H", "region:eu", "--priority", 7).returncode == 0
+    headers, body = ferrymq("receive", *queue, "--count", 1, "--show-headers").stdout.split("\n\n")
+    assert {"region:eu", "priority:7", "persistent:true"} <= set(headers.splitlines())
+    assert body == "two crates\n"
+
+
+@pytest.mark.core
+def test_what_is_sent_as_non_persistent_does_not_outlast_a_crash():
+    with DrivenMesh() as mesh:
+        send = ("send", "queue://orders", "--url", f"tcp://{HOST}:{mesh.nodes['a'].stomp}")
+        assert ferrymq(*send, "fleeting", "--non-persistent").returncode == 0
+        assert ferrymq(*send, "lasting").returncode == 0
+        assert json.loads(get(mesh.nodes["a"], "/api/v1/status"))["messages"] == 2
+        mesh.restart("a")
+        expect(["lasting"], mesh.consumer("a", "/queue/orders"))
+
+
+@pytest.mark.core
 def test_sending_to_a_node_that_is_down_fails_and_names_it():
     address = f"{HOST}:{free_port()}"
     result = ferrymq("send", "queue://orders", "hello", "--url", f"tcp://{address}")

@@ -7,6 +7,7 @@ import pytest
 
 from client import PERSISTENT, Client, Refused, texts, wait_until
 from mesh import Mesh
+from traffic import ONE_AT_A_TIME, DrivenMesh
 from wire import Wire, frame
 
 pytestmark = pytest.mark.semantics
@@ -357,6 +358,48 @@ def test_advisories_count_the_consumers_of_a_queue(node, name):
         consumer.subscribe(f"/queue/{name}")
         consumer.call("UNSUBSCRIBE", {"id": consumer.subscribe(f"/queue/{name}")})
         assert [m.headers["consumerCount"] for m in watcher.take(3, 10)] == ["1", "2", "1"]
+
+
+@pytest.mark.ferrymq_only
+def test_an_advisory_tells_of_a_producer_that_starts_to_wait():
+    rules = [{"match": "queue://small", "store_limit": "4KiB", "send_timeout": "100ms"}]
+    with Mesh(settings={"destinations": rules}) as mesh, Client(mesh.nodes["a"].stomp) as watcher:
+        watcher.subscribe("/topic/ActiveMQ.Advisory.FULL.>")
+        with Client(mesh.nodes["a"].stomp) as producer, pytest.raises(Refused):
+            producer.send_all("/queue/small", ["x" * 1000] * 20)
+        [advisory] = watcher.take(1) + watcher.drain(0.3)
+        assert advisory.headers["destination"] == "/topic/ActiveMQ.Advisory.FULL.Queue.small"
+        assert (advisory.headers["orignalDestination"], advisory.headers["originBrokerName"]) == ("queue://small", "a")
+
+
+@pytest.mark.ferrymq_only
+def test_advisories_name_the_messages_that_a_slow_subscriber_loses():
+    rules = [{"match": "topic://ticks", "slow_subscribers": "drop", "pending_limit": 2}]
+    with DrivenMesh(settings={"destinations": rules}) as mesh:
+        watcher = mesh.consumer("a", "/topic/ActiveMQ.Advisory.MessageDiscarded.Topic.ticks")
+        quick, slow = mesh.consumer("a", "/topic/ticks"), mesh.client("a")
+        slow.subscribe("/topic/ticks", "client-individual", ONE_AT_A_TIME)
+        ids = []
+        for body in "abcdef":
+            quick.send("/topic/ticks", body, {})
+            ids.append(quick.take(1)[0].headers["message-id"])
+        lost = [(m.headers["orignalDestination"], m.headers["orignalMessageId"]) for m in watcher.take(3)]
+        assert lost == [("topic://ticks", id) for id in ids[1:4]]
+        assert texts(slow.take(3, ack=True)) == ["a", "e", "f"]
+
+
+# Resends
+
+
+@pytest.mark.ferrymq_only
+def test_a_resend_is_dropped_only_within_the_window():
+    with DrivenMesh(node_settings={"limits": {"resend_window": 3}}) as mesh:
+        client = mesh.consumer("a", "/queue/orders")
+        # Each is consumed before the next, as a resend is also dropped while a consumer holds the first copy.
+        for number, (key, delivered) in enumerate(zip("abcada", (True, True, True, False, True, True), strict=True)):
+            client.send("/queue/orders", str(number), PERSISTENT | {"_AMQ_DUPL_ID": key})
+            if delivered:
+                assert texts(client.take(1, ack=True)) == [str(number)]
 
 
 # Flow control

@@ -144,6 +144,21 @@ def test_clients_certificates_are_checked_and_name_their_users(pki, tmp_path):
         assert "does not trust our certificate" in said
 
 
+def test_the_command_line_logs_in_with_a_keystore(pki):
+    pki.issue("clerk")
+    pki.openssl(f"pkcs12 -export -in clerk.pem -inkey clerk.key -passout pass:{PASSWORD} -out clerk.p12")
+    tls = {"cert": pki / "node.pem", "key": pki / "node.key", "ca": pki / "ca.pem"}
+    port, mesh = secure(tls, "?needClientAuth=true", users=[{"name": "clerk", "subject": "CN=clerk"}])
+    with mesh:
+        queue = ("queue://q", "--url", f"ssl://{HOST}:{port}", "--ca", pki / "ca.pem")
+        own = (*queue, "--keystore", pki / "clerk.p12")
+        assert ferrymq("send", *queue, "nameless").returncode == 1
+        assert "the password is wrong" in ferrymq("send", *own, "locked", FERRYMQ_STORE_PASSWORD="x").stderr
+        assert ferrymq("send", *own, "signed", FERRYMQ_STORE_PASSWORD=PASSWORD).returncode == 0
+        record = json.loads(ferrymq("receive", *own, "--count", 1, "--json", FERRYMQ_STORE_PASSWORD=PASSWORD).stdout)
+        assert (record["body"], record["headers"]["JMSXUserID"]) == ("signed", "clerk")
+
+
 def test_a_certificate_rotates_under_an_open_connection_and_a_bad_one_is_refused(pki, tmp_path):
     pki.issue("brief", "node", "-days 9")
     pki.issue("dead", "node", PAST)

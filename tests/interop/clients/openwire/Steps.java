@@ -4,7 +4,7 @@ import javax.jms.*;
 import javax.transaction.xa.Xid;
 import org.apache.activemq.ActiveMQXAConnectionFactory;
 
-/** The Java halves of the cases in test_openwire.py that do something else too. */
+/** The Java halves of the cases in test_openwire.py and test_settling.py that do something else too. */
 public class Steps extends Case {
     /** Makes the client send every kind of command. The samples in tests/samples/openwire are recordings of this. */
     public void converse() throws Exception {
@@ -50,6 +50,16 @@ public class Steps extends Case {
         App server = appAt(url("b"), AUTO);
         Message request = next(server.consumer(queue));
         server.send(request.getJMSReplyTo(), body(request) + " from Java");
+    }
+
+    public void abandonAPreparedBranch() throws Exception {
+        app().send(queue, "taken");
+        App xa = xaApp();
+        MessageConsumer input = xa.consumer(queue);
+        resource(xa).prepare(branch(xa, "1", () -> {
+            expect(input, "taken");
+            xa.send(queue, "sent");
+        }));
     }
 
     public void failOverToANodeThatOnlyTheMeshNamed() throws Exception {
