@@ -191,8 +191,10 @@ fn a_large_mesh_is_cut_in_half_and_healed() {
 }
 
 #[test]
-fn a_node_on_an_older_copy_of_its_store_says_so() {
-    let run = simulate(&["run", &path("tests/sim/situations/restored-sender.yaml"), "--log", "warn"]).exits(0);
+fn a_node_on_a_copy_of_its_store_from_an_earlier_start_says_so() {
+    let faults = "[{at: 2s, for: 1s, crash: a}, {at: 6s, for: 1s, restore: {node: a, backup: 1s}}]";
+    let (_folder, file) = scenario_file(&format!("topology: {}\nfaults: {faults}", path("tests/sim/pair.yaml")));
+    let run = simulate(&["run", &file, "--log", "warn"]).exits(0);
     assert!(run.stderr.contains("the store of node a is an older copy"), "{}", run.stderr);
 }
 

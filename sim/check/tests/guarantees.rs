@@ -7,7 +7,7 @@ use crate::sim::history::{Event, StoreFate};
 
 const CLIENTS: &str = r#"
 producers:
-  - {name: orders, node: a, to: "queue://orders", count: 99}
+  - {name: orders, node: a, to: "queue://orders", count: 99, size: 1KiB}
   - {name: prices, node: a, to: "topic://prices", count: 99}
   - {name: private, node: b, to: "queue://private", count: 99}
   - {name: small, node: a, to: "queue://small", count: 99, size: 1MiB, persistent: false}
@@ -266,7 +266,7 @@ fn each_expectation_can_be_met_and_missed() {
         ("delivered: {within: X}", "3s", "1s"),
         ("relinked: {within: X}", "1s", "1ms"),
         ("latency: {of: orders, at_most: X}", "3s", "1s"),
-        ("throughput: {of: orders, at_least: X}", "100bit", "400bit"),
+        ("throughput: {of: orders, at_least: X}", "4kbit", "5kbit"),
         ("consumed: {by: any-queue, at_least: X}", "1", "2"),
         ("crossed: {from: a, to: b, at_most: X}", "1", "0"),
         ("backlog: {node: b, at_most: X}", "1", "0"),
