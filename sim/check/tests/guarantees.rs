@@ -7,7 +7,7 @@ use crate::sim::history::{Event, StoreFate};
 
 const CLIENTS: &str = r#"
 producers:
-  - {name: orders, node: a, to: "queue://orders", count: 99, size: 1KiB}
+  - {name: orders, node: a, to: "queue://orders", count: 99}
   - {name: prices, node: a, to: "topic://prices", count: 99}
   - {name: private, node: b, to: "queue://private", count: 99}
   - {name: small, node: a, to: "queue://small", count: 99, size: 1MiB, persistent: false}
@@ -266,7 +266,6 @@ fn each_expectation_can_be_met_and_missed() {
         ("delivered: {within: X}", "3s", "1s"),
         ("relinked: {within: X}", "1s", "1ms"),
         ("latency: {of: orders, at_most: X}", "3s", "1s"),
-        ("throughput: {of: orders, at_least: X}", "4kbit", "5kbit"),
         ("consumed: {by: any-queue, at_least: X}", "1", "2"),
         ("crossed: {from: a, to: b, at_most: X}", "1", "0"),
         ("backlog: {node: b, at_most: X}", "1", "0"),
@@ -281,6 +280,17 @@ fn each_expectation_can_be_met_and_missed() {
             story.consume(session, message);
             assert_eq!(story.broken(), expected, "{expectation} with {value}");
         }
+    }
+}
+
+#[test]
+fn a_mebibyte_in_two_seconds_is_about_four_megabits_a_second() {
+    for (rate, expected) in [("3Mbit", vec![]), ("5Mbit", vec![Expectation])] {
+        let mut story = story(&format!("expect: [{{throughput: {{of: small, at_least: {rate}}}}}]"));
+        let (session, message) = (story.subscribe(ANY_QUEUE, "a"), story.send(SMALL));
+        story.wait(2);
+        story.consume(session, message);
+        assert_eq!(story.broken(), expected, "{rate}");
     }
 }
 
