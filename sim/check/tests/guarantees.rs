@@ -284,8 +284,9 @@ fn each_expectation_can_be_met_and_missed() {
 }
 
 #[test]
-fn a_mebibyte_in_two_seconds_is_about_four_megabits_a_second() {
-    for (rate, expected) in [("3Mbit", vec![]), ("5Mbit", vec![Expectation])] {
+fn throughput_counts_from_the_start_of_the_producer() {
+    // 1 MiB by the twelfth second.
+    for (rate, expected) in [("690kbit", vec![]), ("710kbit", vec![Expectation])] {
         let mut story = story(&format!("expect: [{{throughput: {{of: small, at_least: {rate}}}}}]"));
         let (session, message) = (story.subscribe(ANY_QUEUE, "a"), story.send(SMALL));
         story.wait(2);
