@@ -49,7 +49,7 @@ impl Throttle {
             user.chars().filter(|character| !character.is_whitespace()).flat_map(char::to_lowercase).collect();
         let (state, address) = (self.state(), network(address));
         let bearable = Instant::now() + NAME_COST * limit;
-        let is_clear = |key: &Key| state.debts.get(key).is_none_or(|&until| until < bearable);
+        let is_clear = |key: &Key| state.debts.get(key).is_none_or(|&until| until + cost(key) <= bearable);
         let own = (Some(name.clone()), address);
         (is_clear(&own) && (state.proven.contains(&own) || is_clear(&(None, address))))
             .then_some(Attempt(name, address))
@@ -71,11 +71,16 @@ impl Throttle {
                 debts.pop_last();
             }
         }
-        for (key, cost) in [((Some(name), address), NAME_COST), ((None, address), NAME_COST / ADDRESS_FACTOR)] {
+        for key in [(Some(name), address), (None, address)] {
+            let cost = cost(&key);
             let until = debts.entry(key).or_insert(now);
             *until = (*until).max(now) + cost;
         }
     }
+}
+
+fn cost((name, _): &Key) -> Duration {
+    if name.is_some() { NAME_COST } else { NAME_COST / ADDRESS_FACTOR }
 }
 
 /// Whoever has one IPv6 address has the 2^64 beside it.
@@ -101,6 +106,8 @@ mod tests {
         assert_eq!(guesses(&throttle, "2001:db8::1", |_| "app".into()), 20);
         assert_eq!(guesses(&throttle, "2001:db8::2", |_| " APP".into()), 0);
         assert_eq!(guesses(&throttle, "192.0.2.1", |_| "app".into()), 20);
+        tokio::time::advance(Duration::from_millis(1)).await;
+        assert_eq!(guesses(&throttle, "192.0.2.1", |_| "app".into()), 0);
         tokio::time::advance(Duration::from_secs(1)).await;
         assert_eq!(guesses(&throttle, "192.0.2.1", |_| "app".into()), 4);
     }
