@@ -1,3 +1,5 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| _ = ferrymq::fuzz::selector(input));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    let _ = ferrymq::fuzz::selector(input);
+});
