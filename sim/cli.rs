@@ -205,7 +205,8 @@ impl Explore {
                 0 => "every guarantee held in all".to_owned(),
                 count => format!("{count} failed, with the seeds {}", failed.join(", ")),
             };
-            writeln!(io::stdout(), "{runs} runs, {sent} messages, {seconds:.0} simulated seconds: {verdict}.")?;
+            let plural = if runs == 1 { "" } else { "s" };
+            writeln!(io::stdout(), "{runs} run{plural}, {sent} messages, {seconds:.0} simulated seconds: {verdict}.")?;
         }
         shrunk.unwrap_or(Ok(())).map(|()| failed.is_empty())
     }

@@ -14,6 +14,7 @@ mod env;
 #[cfg(any(test, feature = "fuzz"))]
 #[doc(hidden)]
 pub mod fuzz;
+mod id_map;
 mod identity;
 mod import;
 mod ledger;

@@ -6,8 +6,13 @@ use std::hash::{BuildHasher, Hash};
 /// Smaller maps are left alone.
 const MIN_CAPACITY: usize = 1024;
 
+/// The capacity that a map should go back to, if it has far too much.
+pub(crate) fn smaller_capacity(length: usize, capacity: usize) -> Option<usize> {
+    (capacity > MIN_CAPACITY && length < capacity / 4).then_some(length * 2)
+}
+
 pub(crate) fn shrink<K: Eq + Hash, V, S: BuildHasher>(map: &mut HashMap<K, V, S>) {
-    if map.capacity() > MIN_CAPACITY && map.len() < map.capacity() / 4 {
-        map.shrink_to(map.len() * 2);
+    if let Some(capacity) = smaller_capacity(map.len(), map.capacity()) {
+        map.shrink_to(capacity);
     }
 }

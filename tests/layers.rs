@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 /// From the bottom up. A module may use those of the layers before its own, and no others.
 const LAYERS: &[&str] = &[
     "encoding identity lock password printable shrink status time",
-    "env message yaml",
+    "env id_map message yaml",
     "selector",
     "operations topology",
     "security",

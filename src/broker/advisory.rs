@@ -213,7 +213,7 @@ impl Broker {
             advice.extend(connected.map(|session| connection_advice(session, true)));
         }
         if covers("Consumer.>") {
-            for (&key, other) in &self.sessions {
+            for (&key, other) in self.sessions.iter() {
                 let consumers = other.consumers.iter().filter(|(_, consumer)| !consumer.subscription.browse);
                 advice.extend(consumers.flat_map(|(&id, consumer)| self.consumer_advice(key, id, consumer, true)));
             }

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::num::NonZeroU64;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -87,6 +88,8 @@ pub(crate) enum Action {
     /// One that names no delivery held by this session is counted and ignored.
     Settle(Settlement),
     Acknowledge(Box<Acknowledgement>),
+    /// The usual acknowledgement, outside a transaction: each delivery with such a tag is the consumer's, and consumed.
+    Consume(ConsumerId, RangeInclusive<Tag>),
     /// Every delivery up to this one has been written to the socket. Until then it takes up the session's window.
     Flushed(Tag),
     /// This delivery came too late to be written. A flush that covers it follows, and does not consume it.
@@ -342,9 +345,27 @@ impl Output {
 }
 
 impl Command {
-    /// Whether it is of a kind that clients write one by one, without waiting.
-    pub(crate) fn is_streamed(&self) -> bool {
-        matches!(self.action, Action::Acknowledge(_) | Action::Send(_, SendOptions { unattended: true, .. }))
+    /// How many frames it stands for, if it is of a kind that clients write one by one, without waiting.
+    pub(crate) fn streamed(&self) -> u64 {
+        match &self.action {
+            Action::Consume(_, tags) => tags.end().0 - tags.start().0 + 1,
+            Action::Acknowledge(_) | Action::Send(_, SendOptions { unattended: true, .. }) => 1,
+            _ => 0,
+        }
+    }
+
+    /// Makes it do what the `next` command asks too, if one command can.
+    #[inline]
+    pub(crate) fn absorb(&mut self, next: &Self) -> bool {
+        if let (Action::Consume(consumer, tags), Action::Consume(same, more)) = (&mut self.action, &next.action)
+            && (*consumer, tags.end().0 + 1) == (*same, more.start().0)
+            && self.confirm.is_none()
+            && next.confirm.is_none()
+        {
+            *tags = *tags.start()..=*more.end();
+            return true;
+        }
+        false
     }
 
     /// What the command takes of the [`COMMAND_WINDOW`].
@@ -358,5 +379,24 @@ impl Command {
             }
             _ => token,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn consuming(consumer: u64, tag: u64) -> Command {
+        Command { action: Action::Consume(ConsumerId(consumer), Tag(tag)..=Tag(tag)), confirm: None }
+    }
+
+    #[test]
+    fn only_one_consumers_acknowledgements_without_a_gap_become_one_command() {
+        let mut run = consuming(1, 5);
+        let awaited = Command { confirm: Some(Token("1".into())), ..consuming(1, 7) };
+        let next = [consuming(1, 6), consuming(1, 6), consuming(1, 8), consuming(2, 7), awaited, consuming(1, 7)];
+        assert_eq!(next.map(|next| run.absorb(&next)), [true, false, false, false, false, true]);
+        assert!(matches!(&run.action, Action::Consume(ConsumerId(1), tags) if *tags == (Tag(5)..=Tag(7))));
+        assert_eq!(run.streamed(), 3);
     }
 }

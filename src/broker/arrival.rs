@@ -67,7 +67,7 @@ impl Broker {
         name.kind() == Kind::Topic || (name.kind() == Kind::TempTopic && self.temporaries.is_owned_here(name))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn arrive(&mut self, mut arrival: Arrival) {
         let (destination, now) = (arrival.destination, self.now.moment);
         let state = &mut self.queues[destination];

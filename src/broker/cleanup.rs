@@ -7,7 +7,6 @@ use super::demand::Elsewhere;
 use super::session::Session;
 use crate::message::Kind;
 use crate::queues::{Cause, DestinationId};
-use crate::shrink::shrink;
 
 /// A topic, or a queue that messages only pass through, is forgotten after this long without use.
 const IDLE: Duration = Duration::from_secs(5);
@@ -23,8 +22,8 @@ impl Broker {
         in_use: impl Fn(DestinationId) -> bool,
     ) -> Vec<DestinationId> {
         self.sessions.values_mut().for_each(Session::shrink);
-        shrink(&mut self.sessions);
-        shrink(&mut self.audiences);
+        self.sessions.shrink();
+        self.audiences.shrink();
         self.tidy_durables(elsewhere);
 
         let now = self.now.moment;

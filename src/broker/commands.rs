@@ -106,6 +106,7 @@ impl Broker {
                     self.session(id).answer(Output::Answered(Box::new((token, answer))), after, None);
                     self.session(id).owe(charge);
                 }
+                Ok(Step::Done) if confirm.is_none() => self.session(id).owe(charge),
                 done => self.answer(id, done.map(drop), confirm, None, charge),
             }
         }
@@ -131,6 +132,7 @@ impl Broker {
             }
             Action::Settle(settlement) => self.settle(id, &settlement)?,
             Action::Acknowledge(acknowledgement) => self.acknowledge(id, &acknowledgement)?,
+            Action::Consume(consumer, tags) => self.consume(id, consumer, &tags),
             Action::Flushed(through) => self.flushed(id, through),
             Action::Withheld(tag) => self.take_back(id, tag),
             Action::Connect { connection, client_id } => self.connect(id, connection, client_id)?,

@@ -125,7 +125,7 @@ impl Broker {
     }
 
     /// If the attachment has no room, arranges for the destination to be touched when it has.
-    #[inline]
+    #[inline(always)]
     fn has_room(&mut self, destination: DestinationId, index: usize) -> bool {
         let attachment = &mut self.audiences.get_mut(&destination).expect("it has an attachment").attachments[index];
         let session = self.sessions.get_mut(&attachment.session).expect("an attachment's session is live");

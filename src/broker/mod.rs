@@ -34,7 +34,6 @@ mod transaction;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use rustc_hash::FxHashMap;
 use smol_str::{SmolStr, format_smolstr};
 
 use self::access::Access;
@@ -60,6 +59,7 @@ use self::routing::VirtualQueues;
 use self::session::Session;
 use self::succession::Succession;
 use self::temporary::Temporaries;
+use crate::id_map::IdMap;
 use crate::identity::{Identity, NodeName};
 use crate::message::{Destination, PatternMap};
 use crate::queues::{Claim, DestinationId, Queues};
@@ -79,12 +79,12 @@ pub(crate) struct Broker {
     producer: SmolStr,
     last_serial: u64,
 
-    sessions: FxHashMap<SessionId, Session>,
+    sessions: IdMap<SessionId, Session>,
     client_ids: BTreeMap<SmolStr, SessionId>,
     /// Sessions with output that has not left.
     speaking: Vec<SessionId>,
     subscribers: PatternMap<BTreeSet<(SessionId, ConsumerId)>>,
-    audiences: FxHashMap<DestinationId, Audience>,
+    audiences: IdMap<DestinationId, Audience>,
     /// Only its room is kept, for the next dispatch.
     turns: VecDeque<usize>,
     adverts: Tally,
@@ -127,11 +127,11 @@ impl Broker {
             name: identity.name.clone(),
             producer: format_smolstr!("ID:{:016x}", identity.run),
             last_serial: 0,
-            sessions: FxHashMap::default(),
+            sessions: IdMap::default(),
             client_ids: BTreeMap::new(),
             speaking: Vec::new(),
             subscribers: PatternMap::default(),
-            audiences: FxHashMap::default(),
+            audiences: IdMap::default(),
             turns: VecDeque::new(),
             adverts: Tally::default(),
             announced: Round::default(),

@@ -2,7 +2,7 @@
 //! seen, and redeliver from their own memory after a rollback.
 
 use std::collections::VecDeque;
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use smallvec::{SmallVec, smallvec};
 
@@ -97,6 +97,26 @@ impl Broker {
             }
         }
         Ok(())
+    }
+
+    pub(super) fn consume(&mut self, session: SessionId, id: ConsumerId, tags: &RangeInclusive<Tag>) {
+        let state = self.sessions.get_mut(&session).expect("a command comes from a live session");
+        let mut settled = SmallVec::<[Held; 1]>::new();
+        if let Some(consumer) = state.consumers.get_mut(&id) {
+            let start = match consumer.held.front() {
+                Some(first) if first.tag < *tags.start() => consumer.held.partition_point(|it| it.tag < *tags.start()),
+                _ => 0,
+            };
+            let count = consumer.held.range(start..).take_while(|it| it.tag <= *tags.end()).count();
+            settled.extend(consumer.held.drain(start..start + count));
+            settled.iter_mut().for_each(|held| note_seen(held, &mut consumer.outstanding));
+            consumer.waiters.wake(&mut self.queues);
+        }
+        self.ignored_acks += tags.end().0 - tags.start().0 + 1 - settled.len() as u64;
+        settled.iter().flat_map(|held| &held.lease).for_each(|lease| lease.claim.warm_up());
+        for lease in settled.into_iter().filter_map(|held| held.lease) {
+            self.end_lease(session, lease, Outcome::Consumed);
+        }
     }
 
     /// Makes room in a full topic. A lazy subscriber acknowledges only after half its prefetch, which may never come

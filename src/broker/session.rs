@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use rustc_hash::FxHashMap;
 use smol_str::SmolStr;
 
 use super::access::Pass;
@@ -13,6 +12,7 @@ use super::crowd::Crowd;
 use super::demand::Round;
 use super::settlement::Lease;
 use super::transaction::Transaction;
+use crate::id_map::IdMap;
 use crate::ledger::{Ledger, Ticket};
 use crate::queues::{DestinationId, Queues};
 
@@ -21,7 +21,7 @@ pub(super) struct Session {
     pub(super) connection: SmolStr,
     pub(super) client_id: Option<SmolStr>,
     pub(super) pass: Option<Pass>,
-    pub(super) consumers: FxHashMap<ConsumerId, Consumer>,
+    pub(super) consumers: IdMap<ConsumerId, Consumer>,
     /// Covers all that this session has had written, which is what its confirmations vouch for.
     pub(super) written: Ticket,
     /// How many of its sends wait for room.
@@ -107,7 +107,7 @@ impl Session {
         self.say(output, Ticket::default());
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn say(&mut self, output: Output, after: Ticket) {
         if after == Ticket::default() && self.held_back.is_empty() {
             self.ready.push(output);

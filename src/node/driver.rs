@@ -14,7 +14,7 @@ use tokio::time::{Instant, Sleep};
 use super::desk::Desk;
 use super::storage::Storage;
 use crate::admin::Switchboard;
-use crate::broker::api::{Output, SessionId};
+use crate::broker::api::{Command, Output, SessionId};
 use crate::engine::{Asker, Effect, Engine, Event};
 use crate::env::Env;
 use crate::link::LinkEvent;
@@ -141,7 +141,7 @@ impl Driver {
             ClientEvent::LoggedIn { session, principal, address } => Event::LoggedIn(session, principal, address),
             ClientEvent::Realm(realm) => Event::Realm(realm),
             ClientEvent::Commands { session, commands } => {
-                let streamed = commands.iter().filter(|command| command.is_streamed()).count();
+                let streamed: u64 = commands.iter().map(Command::streamed).sum();
                 self.env.note_commands(streamed as u32, commands.iter().any(|command| command.confirm.is_some()));
                 Event::Commands(session, commands)
             }

@@ -175,8 +175,11 @@ impl<D: Dialect> Connection<D> {
         self.pass_on(command);
     }
 
-    #[inline]
+    #[inline(always)]
     fn pass_on(&mut self, command: Command) {
+        if self.commands.last_mut().is_some_and(|last| last.absorb(&command)) {
+            return;
+        }
         self.untaken += command.cost();
         self.unanswered += usize::from(command.confirm.is_some());
         self.commands.push(command);

@@ -10,6 +10,7 @@ mod inbox;
 mod long_frames;
 mod openwire;
 mod outbox;
+mod prefetch;
 mod server;
 mod slots;
 pub(crate) mod stomp;

@@ -1,5 +1,6 @@
 //! Takes messages out of queues, for good or for a while.
 
+use std::hint::black_box;
 use std::sync::Arc;
 
 use super::backlog::Search;
@@ -31,6 +32,14 @@ pub(crate) enum Next {
 }
 
 impl Claim {
+    /// Reads what freeing the message will write. The processor can wait for many reads at once, but not for those.
+    #[inline]
+    pub(crate) fn warm_up(&self) {
+        if let Some(message) = &self.message {
+            black_box((Arc::strong_count(message), message.head.properties.len(), message.body.first().copied()));
+        }
+    }
+
     fn place(&self) -> Place {
         Place { queue: self.queue, position: self.entry.position }
     }
@@ -75,7 +84,7 @@ impl Queues {
     }
 
     /// Claims the message that [`Next::Ready`] names.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn take(&mut self, id: QueueId, position: Position, now: Moment) -> (Claim, Queued) {
         let queue = &mut self[id];
         let queued = queue.backlog.take(position).expect("a ready message is in memory");
@@ -99,7 +108,7 @@ impl Queues {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn remove(&mut self, claim: Claim) {
         let Entry { cost, stored, .. } = claim.entry;
         let queue = &mut self[claim.queue];

@@ -90,7 +90,7 @@ impl Queues {
     }
 
     /// Decides whether the entry is stored, and if so returns the place that the caller must write it to.
-    #[inline]
+    #[inline(always)]
     fn place(&mut self, id: QueueId, mut queued: Queued, now: Moment) -> Option<Place> {
         let (head, queue) = (&queued.message.head, &mut self[id]);
         let (destination, Entry { position, cost, .. }) = (queue.destination, queued.entry);

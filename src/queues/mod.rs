@@ -18,7 +18,6 @@ mod usage;
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::ops::{Index, IndexMut};
 
-use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
@@ -33,6 +32,7 @@ pub(crate) use self::mend::Catalogue;
 pub(crate) use self::positions::Counter;
 use self::recovery::Declared;
 pub(crate) use self::usage::Usage;
+use crate::id_map::IdMap;
 use crate::identity::NodeName;
 use crate::ledger::{Ledger, Table};
 use crate::message::{Destination, Pattern};
@@ -111,10 +111,10 @@ pub(crate) struct Queues {
     position_bytes: u64,
     /// Randomly keyed, since clients choose the names: never iterate over it.
     ids: HashMap<Destination, DestinationId>,
-    destinations: FxHashMap<DestinationId, Box<DestinationState>>,
+    destinations: IdMap<DestinationId, Box<DestinationState>>,
     /// The temporary destinations, by owner.
     temporaries: BTreeSet<(SmolStr, DestinationId)>,
-    queues: FxHashMap<QueueId, Queue>,
+    queues: IdMap<QueueId, Queue>,
     next_destination: u64,
     next_queue: u64,
     touched: VecDeque<DestinationId>,
@@ -203,9 +203,9 @@ impl Queues {
             usage: Usage::default(),
             position_bytes: 0,
             ids: HashMap::new(),
-            destinations: FxHashMap::default(),
+            destinations: IdMap::default(),
             temporaries: BTreeSet::new(),
-            queues: FxHashMap::default(),
+            queues: IdMap::default(),
             next_destination: 0,
             next_queue: 0,
             touched: VecDeque::new(),
@@ -228,8 +228,11 @@ impl Queues {
         &self.policies
     }
 
+    /// Names come from clients, and so have a hash that is slow. Most are the one that was dealt with last.
+    #[inline]
     pub(crate) fn find(&self, name: &Destination) -> Option<DestinationId> {
-        self.ids.get(name).copied()
+        let last = self.destinations.last_found().filter(|(_, state)| state.name == *name);
+        last.map(|(id, _)| id).or_else(|| self.ids.get(name)).copied()
     }
 
     pub(crate) fn destinations(&self) -> impl ExactSizeIterator<Item = (DestinationId, &DestinationState)> {
@@ -390,8 +393,8 @@ impl Queues {
         self.queues.values_mut().for_each(|queue| queue.backlog.shrink());
         self.begin_sweeps(now);
         shrink(&mut self.ids);
-        shrink(&mut self.destinations);
-        shrink(&mut self.queues);
+        self.destinations.shrink();
+        self.queues.shrink();
     }
 }
 

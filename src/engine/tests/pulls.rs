@@ -60,6 +60,21 @@ fn what_was_seen_frees_the_prefetch_and_only_that_counts_as_delivered() {
 }
 
 #[test]
+fn a_run_of_tags_consumes_those_deliveries_and_no_others() {
+    let mut rig = Rig::single("");
+    rig.send_all(A, 0..8, |number| message(QUEUE, number));
+    let consumer = rig.consumer(A, Subscription { prefetch: 5, mode: AckMode::Ranges, ..to(QUEUE) });
+    let held = rig.take(consumer);
+    rig.post(consumer.client, Action::Consume(consumer.id, held[2].tag..=held[3].tag));
+    assert_eq!(numbers(&rig.take(consumer)), [5, 6]);
+    rig.post(consumer.client, Action::Consume(consumer.id, held[1].tag..=held[2].tag));
+    assert_eq!(numbers(&rig.take(consumer)), [7]);
+    rig.pass(100);
+    rig.crash(A);
+    assert_eq!(rig.read(A, to(QUEUE)), [0, 4, 5, 6, 7]);
+}
+
+#[test]
 fn a_subscriber_that_acknowledges_lazily_holds_up_no_producer_within_its_prefetch() {
     let mut rig = Rig::pair("{match: 'topic://t', memory_limit: 16KiB}");
     let lazy = [A, B].map(|node| rig.consumer(node, Subscription { mode: AckMode::Ranges, ..to("topic://t") }));

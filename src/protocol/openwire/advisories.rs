@@ -1,6 +1,7 @@
 //! Gives the broker's advisories the objects that Java clients look for in them.
 
 use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
 
 use super::codec::commands::{
     self as wire, ADD, ConnectionId, ConnectionInfo, ConsumerId, ConsumerInfo, DestinationInfo, Id, MessageFields,
@@ -30,8 +31,8 @@ fn destination(head: &Head) -> Option<Destination> {
 
 fn destination_info(destination: &Destination, began: bool) -> Subject {
     Subject::Destination(Box::new(DestinationInfo {
-        connection: destination.owner().map(|owner| ConnectionId { value: Some(owner.into()) }),
-        destination: Some(names::spell(destination)),
+        connection: destination.owner().map(|owner| Arc::new(ConnectionId { value: Some(owner.into()) })),
+        destination: Some(names::spell(destination).into()),
         operation: if began { ADD } else { REMOVE },
         ..DestinationInfo::default()
     }))
@@ -41,7 +42,7 @@ pub(super) fn subject(head: &Head) -> Option<Subject> {
     let (topic, began) = event(head)?;
     let removal = |id: Id| Subject::Remove(Box::new(RemoveInfo { object: Some(id), ..RemoveInfo::default() }));
     if topic == "Connection" {
-        let id = ConnectionId { value: Some(text(head, "connectionId")?.into()) };
+        let id = Arc::new(ConnectionId { value: Some(text(head, "connectionId")?.into()) });
         let client_id = text(head, "clientId").map(Into::into);
         let info = ConnectionInfo { connection: Some(id.clone()), client_id, ..ConnectionInfo::default() };
         return Some(if began { Subject::Connection(Box::new(info)) } else { removal(id.into()) });
@@ -51,21 +52,21 @@ pub(super) fn subject(head: &Head) -> Option<Subject> {
     };
     let (kind, name) = rest.split_once('.')?;
     let kind = if kind == "Queue" { Kind::Queue } else { Kind::Topic };
-    let destination = Some(wire::Destination { kind, name: Some(name.into()) });
+    let destination = Some(Arc::new(wire::Destination { kind, name: Some(name.into()) }));
     if role == "Producer" {
-        let id = names::producer_id(text(head, "producerId")?)?;
+        let id = Arc::new(names::producer_id(text(head, "producerId")?)?);
         let info = ProducerInfo { producer: Some(id.clone()), destination, ..ProducerInfo::default() };
         return Some(if began { Subject::Producer(Box::new(info)) } else { removal(id.into()) });
     }
     let ProducerId { connection, session, value } = names::producer_id(text(head, "consumerId")?)?;
-    let (id, selector) = (ConsumerId { connection, session, value }, text(head, "selector").map(Into::into));
+    let (id, selector) = (Arc::new(ConsumerId { connection, session, value }), text(head, "selector").map(Into::into));
     let info = ConsumerInfo { consumer: Some(id.clone()), destination, selector, ..ConsumerInfo::default() };
     Some(if began { Subject::Consumer(Box::new(info)) } else { removal(id.into()) })
 }
 
 /// The consumer by which a client learns of temporary destinations. It refuses to send to any other.
 pub(super) struct Watcher {
-    pub(super) consumer: ConsumerId,
+    pub(super) consumer: Arc<ConsumerId>,
     /// As many as the mesh has, and the reply addresses of requests whose senders have gone.
     known: BTreeSet<Destination>,
     ended: VecDeque<Destination>,
@@ -75,7 +76,7 @@ impl Watcher {
     /// Beyond this many, a destination is announced again with each request.
     const MAX_KNOWN: usize = 10_000;
 
-    pub(super) fn new(consumer: ConsumerId) -> Self {
+    pub(super) fn new(consumer: Arc<ConsumerId>) -> Self {
         Self { consumer, known: BTreeSet::new(), ended: VecDeque::new() }
     }
 
@@ -114,8 +115,8 @@ impl Watcher {
         self.learn(reply_to.clone());
         let name = Some(TEMPORARY_ADVISORIES[usize::from(reply_to.kind() == Kind::TempTopic)].into());
         let fields = MessageFields {
-            destination: Some(wire::Destination { kind: Kind::Topic, name }),
-            id: Some(wire::MessageId { producer: Some(wire::ProducerId::default()), ..wire::MessageId::default() }),
+            destination: Some(Arc::new(wire::Destination { kind: Kind::Topic, name })),
+            id: Some(wire::MessageId { producer: Some(Arc::default()), ..wire::MessageId::default() }),
             subject: Some(destination_info(reply_to, true)),
             ..MessageFields::default()
         };

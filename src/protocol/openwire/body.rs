@@ -20,7 +20,7 @@ pub(super) fn from_content(
     compressed: bool,
     limit: usize,
 ) -> Result<(BodyKind, Bytes), Failure> {
-    let mut content = content.map(|content| content.bytes).unwrap_or_default();
+    let mut content = if let Some(Content::Held(bytes)) = content { bytes } else { Bytes::new() };
     if compressed && !content.is_empty() {
         content = inflate(kind, &content, limit)?;
     }
@@ -65,13 +65,13 @@ fn inflate(kind: BodyKind, mut compressed: &[u8], limit: usize) -> Result<Bytes,
     }
 }
 
-pub(super) fn to_content(kind: BodyKind, body: &Bytes) -> Option<Content> {
-    if kind != BodyKind::Text {
-        return (!body.is_empty()).then(|| Content { counted: false, bytes: body.clone() });
-    }
-    let bytes = match text::to_java(body) {
-        Cow::Borrowed(_) => body.clone(),
-        Cow::Owned(java) => java.into(),
+/// The field of a message, and the bytes that it stands for.
+#[inline]
+pub(super) fn to_content(kind: BodyKind, body: &Bytes) -> (Option<Content>, Cow<'_, Bytes>) {
+    let is_text = kind == BodyKind::Text;
+    let bytes = match is_text.then(|| text::to_java(body)) {
+        Some(Cow::Owned(java)) => Cow::Owned(java.into()),
+        _ => Cow::Borrowed(body),
     };
-    Some(Content { counted: true, bytes })
+    ((is_text || !body.is_empty()).then_some(Content::Lent { length: bytes.len() as u32, is_text }), bytes)
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 use std::time::Duration;
 
 use smol_str::SmolStr;
@@ -40,7 +41,7 @@ const OWN_SESSION: i64 = -1;
 const TAG_BITS: u32 = 40;
 
 struct Consumer {
-    id: wire::ConsumerId,
+    id: Arc<wire::ConsumerId>,
     browser: bool,
 }
 
@@ -84,13 +85,14 @@ impl Consumers {
         info: ConsumerInfo,
         connection: &SmolStr,
     ) -> Result<Option<(ConsumerId, Box<Subscription>)>, Failure> {
-        let id = wire::ConsumerId { connection: Some(connection.clone()), ..required(info.consumer, "consumer id")? };
+        let wire::ConsumerId { session, value, .. } = *required(info.consumer, "consumer id")?;
+        let id = Arc::new(wire::ConsumerId { connection: Some(connection.clone()), session, value });
         if self.by_key.contains_key(&key(&id)) {
             return Ok(None);
         } else if info.network_subscription || info.predicate.is_some() {
             return Err(Class::Jms.because("ActiveMQ's network subscriptions are not supported"));
         }
-        let (first, mut patterns) = names::parts(&required(info.destination, "destination")?, Pattern::new)?;
+        let (first, mut patterns) = names::parts(required(info.destination.as_deref(), "destination")?, Pattern::new)?;
         patterns.insert(0, first);
         let selector = info.selector.filter(|text| !text.trim().is_empty());
         let selector = selector.map(|text| Selector::parse(&text, Typing::Strict)).transpose();
@@ -153,8 +155,18 @@ impl Consumers {
 
     pub(super) fn pull(&self, pull: &MessagePull) -> Result<Action, Failure> {
         let patience = (pull.timeout != 0).then(|| Duration::from_millis(pull.timeout.max(0) as u64));
-        let number = self.find(pull.consumer.as_ref())?.filter(|number| !self.by_number[number].browser);
+        let number = self.find(pull.consumer.as_deref())?.filter(|number| !self.by_number[number].browser);
         Ok(number.map_or(Action::Nothing, |number| Action::Pull(number, patience)))
+    }
+
+    /// What [`Self::acknowledge`] would come to, if it is the usual kind: for one delivery, outside a transaction.
+    #[inline]
+    pub(super) fn consumed(&self, ack: &MessageAck) -> Option<Action> {
+        let [first, last] = [&ack.first, &ack.last].map(|end| self.tag(end.as_ref()?.broker_sequence));
+        let single = ack.kind == INDIVIDUAL || (ack.kind == STANDARD && first == last && ack.count == 1);
+        let tag = last.filter(|_| single && ack.transaction.is_none())?;
+        let consumer = *self.by_key.get(&key(ack.consumer.as_ref()?))?;
+        (!self.is_watcher(consumer)).then_some(Action::Consume(consumer, tag..=tag))
     }
 
     pub(super) fn acknowledge(&self, ack: &MessageAck, transaction: Option<TransactionId>) -> Result<Action, Failure> {
@@ -167,7 +179,7 @@ impl Consumers {
             kind => return Err(Failure::Violation(format!("acknowledgement type {kind} is unknown"))),
         };
         // No consumer has the number 0, so the broker counts the acknowledgement as one that names nothing.
-        let consumer = self.find(ack.consumer.as_ref())?.unwrap_or(ConsumerId(0));
+        let consumer = self.find(ack.consumer.as_deref())?.unwrap_or(ConsumerId(0));
         if self.is_watcher(consumer) {
             return Ok(Action::Nothing);
         }
@@ -210,12 +222,43 @@ fn prefetch(asked: i32, never_pulls: bool) -> u32 {
     asked.max(never_pulls.into()) as u32
 }
 
-fn dispatch(consumer: &wire::ConsumerId, message: Option<wire::Message>) -> MessageDispatch {
+fn dispatch(consumer: &Arc<wire::ConsumerId>, message: Option<wire::Message>) -> MessageDispatch {
     MessageDispatch {
         base: wire::Base::default(),
         consumer: Some(consumer.clone()),
         destination: message.as_ref().and_then(|message| message.fields.destination.clone()),
         message,
         redeliveries: 0,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::message::Kind;
+
+    #[test]
+    fn only_the_acknowledgement_of_one_delivery_on_this_socket_takes_the_short_way() {
+        let mut consumers = Consumers::new(1);
+        let consumer = Some(Arc::new(wire::ConsumerId { connection: None, session: 1, value: 1 }));
+        let destination = Some(Arc::new(wire::Destination { kind: Kind::Queue, name: Some("q".into()) }));
+        let info = ConsumerInfo { consumer: consumer.clone(), destination, ..ConsumerInfo::default() };
+        assert!(matches!(consumers.add(info, &"ID:a".into()), Ok(Some(_))));
+        let id = |tag| Some(wire::MessageId { broker_sequence: consumers.first_sequence + tag, ..Default::default() });
+        let usual = MessageAck { consumer, kind: STANDARD, first: id(7), last: id(7), count: 1, ..Default::default() };
+        let is_short = |change: &dyn Fn(&mut MessageAck)| {
+            let mut ack = usual.clone();
+            change(&mut ack);
+            matches!(consumers.consumed(&ack), Some(Action::Consume(ConsumerId(1), tags)) if tags == (Tag(7)..=Tag(7)))
+        };
+        assert!(is_short(&|_| ()));
+        assert!(is_short(&|ack| (ack.kind, ack.first) = (INDIVIDUAL, None)));
+        assert!(!is_short(&|ack| ack.first = id(6)));
+        assert!(!is_short(&|ack| ack.first = None));
+        assert!(!is_short(&|ack| ack.kind = POISON));
+        assert!(!is_short(&|ack| ack.kind = DELIVERED));
+        assert!(!is_short(&|ack| ack.transaction = Some(wire::Id::Local(Arc::default()))));
+        assert!(!is_short(&|ack| ack.consumer = Some(Arc::default())));
+        assert!(!is_short(&|ack| (ack.first, ack.last) = (id(-1), id(-1))));
     }
 }

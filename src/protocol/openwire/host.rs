@@ -46,7 +46,7 @@ impl Host {
     pub(super) fn broker_info(&self, nonce: u64) -> BrokerInfo {
         let id = self.id.get_or_init(|| format_smolstr!("ID:{}-{nonce:016x}", self.introduction.name));
         BrokerInfo {
-            broker: Some(BrokerId { value: Some(id.clone()) }),
+            broker: Some(BrokerId { value: Some(id.clone()) }.into()),
             name: Some(self.introduction.name.clone()),
             ..BrokerInfo::default()
         }

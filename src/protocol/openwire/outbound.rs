@@ -1,5 +1,7 @@
 //! Translates messages for delivery.
 
+use std::sync::Arc;
+
 use smol_str::{SmolStr, format_smolstr};
 
 use super::codec::commands::{self as wire, MessageDispatch, ProducerId};
@@ -15,16 +17,16 @@ const FOREIGN: i64 = i64::MIN;
 #[derive(Default)]
 pub(super) struct Outbound {
     /// Most messages have the producer of the one before.
-    last_producer: Option<(SmolStr, ProducerId)>,
+    last_producer: Option<(SmolStr, Arc<ProducerId>)>,
     /// The next is written over it, as they have most of their names in common.
     last_dispatch: Option<Box<MessageDispatch>>,
 }
 
-fn producer_id<'a>(last: &'a mut Option<(SmolStr, ProducerId)>, name: &SmolStr) -> &'a ProducerId {
+fn producer_id<'a>(last: &'a mut Option<(SmolStr, Arc<ProducerId>)>, name: &SmolStr) -> &'a Arc<ProducerId> {
     last.take_if(|(last, _)| last != name);
     let (_, id) = last.get_or_insert_with(|| {
         let foreign = || ProducerId { connection: Some(name.clone()), value: FOREIGN, session: FOREIGN };
-        (name.clone(), names::producer_id(name).filter(|id| id.session != FOREIGN).unwrap_or_else(foreign))
+        (name.clone(), names::producer_id(name).filter(|id| id.session != FOREIGN).unwrap_or_else(foreign).into())
     });
     id
 }
@@ -33,7 +35,7 @@ impl Outbound {
     /// The client hands `broker_sequence` back when it acknowledges the message, or closes after it.
     pub(super) fn deliver(
         &mut self,
-        consumer: &wire::ConsumerId,
+        consumer: &Arc<wire::ConsumerId>,
         delivery: &Delivery,
         broker_sequence: i64,
         encoder: &mut Encoder,
@@ -44,7 +46,7 @@ impl Outbound {
         let dispatch = self.last_dispatch.get_or_insert_default();
         assign(&mut dispatch.consumer, Some(consumer));
         if !dispatch.destination.as_ref().is_some_and(|spelt| names::is_spelling(spelt, &head.destination)) {
-            dispatch.destination = Some(names::spell(&head.destination));
+            dispatch.destination = Some(names::spell(&head.destination).into());
         }
         dispatch.redeliveries = delivery.redeliveries.into();
 
@@ -62,7 +64,8 @@ impl Outbound {
             (millis(head.timestamp.0), head.expires.map_or(0, |time| millis(time.0)));
         (fields.persistent, fields.priority) = (head.persistent, head.priority as i8);
         fields.first_of_group = delivery.hints.opens_group;
-        fields.content = body::to_content(head.body_kind, body);
+        let (content, body) = body::to_content(head.body_kind, body);
+        fields.content = content;
         fields.properties = (!head.properties.is_empty()).then(|| values::write_map(&head.properties));
         fields.subject = advisories::subject(head);
         if let Some(extras) = head.extras.as_deref() {
@@ -71,13 +74,13 @@ impl Outbound {
             fields.group.clone_from(&extras.group);
             fields.group_sequence = extras.group_sequence;
             fields.reply_to = extras.reply_to.as_ref().map(names::spell);
-            fields.original_destination = extras.original_destination.as_ref().map(names::spell);
+            fields.original_destination = extras.original_destination.as_ref().map(|name| names::spell(name).into());
         }
-        encoder.encode(&**dispatch, outbox);
+        encoder.encode_around(&**dispatch, &body, outbox);
 
         // An idle connection must keep nothing large alive, and the next message may have no extras.
         let Some(wire::Message { fields, .. }) = &mut dispatch.message else { return };
-        (fields.content, fields.properties, fields.subject) = (None, None, None);
+        (fields.properties, fields.subject) = (None, None);
         if head.extras.is_some() {
             (fields.correlation_id, fields.jms_type, fields.group, fields.group_sequence) = (None, None, None, 0);
             (fields.reply_to, fields.original_destination) = (None, None);

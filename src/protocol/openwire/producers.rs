@@ -38,8 +38,8 @@ struct Producer {
 pub(super) struct Producers {
     by_key: BTreeMap<Key, Producer>,
     /// Most messages have the producer and the destination of the one before.
-    last_producer: Option<(ProducerId, SmolStr)>,
-    last_destination: Option<(wire::Destination, Destination)>,
+    last_producer: Option<(Arc<ProducerId>, SmolStr)>,
+    last_destination: Option<(Arc<wire::Destination>, Destination)>,
 }
 
 impl Producers {
@@ -60,16 +60,22 @@ impl Producers {
         removed.filter_map(|(_, producer)| producer.declared.map(Action::RemoveProducer))
     }
 
+    /// The message's producer, if the send takes some of its window.
+    #[inline]
+    pub(super) fn windowed<'a>(&self, fields: &'a MessageFields) -> Option<&'a ProducerId> {
+        let id = fields.producer.as_deref().filter(|_| !fields.base.response_required)?;
+        self.by_key.get(&(id.session, id.value)).is_some_and(|producer| producer.windowed).then_some(id)
+    }
+
     /// What reopens the producer's window after this send, if it takes any of that.
     pub(super) fn window_ack(&self, fields: &MessageFields) -> Option<Box<ProducerAck>> {
-        let id = fields.producer.as_ref().filter(|_| !fields.base.response_required)?;
-        self.by_key.get(&(id.session, id.value)).filter(|producer| producer.windowed)?;
-        let content = fields.content.as_ref().map_or(0, |content| content.bytes.len());
-        let size = WINDOW_OVERHEAD + content + fields.properties.as_ref().map_or(0, Vec::len);
+        let id = self.windowed(fields)?;
+        let size = WINDOW_OVERHEAD + fields.payload_bytes();
         Some(Box::new(ProducerAck { producer: Some(id.clone()), size: size as i32, ..ProducerAck::default() }))
     }
 
     /// The message, and the other parts of its destination if that is a composite.
+    #[inline(always)]
     pub(super) fn message(
         &mut self,
         wire::Message { kind, fields }: &mut wire::Message,
@@ -115,11 +121,15 @@ impl Producers {
         Ok((Arc::new(Message { head, body }), also))
     }
 
-    #[inline]
-    fn name(&mut self, id: &ProducerId) -> Result<SmolStr, Failure> {
-        if let Some((_, name)) = self.last_producer.as_ref().filter(|(last, _)| last == id) {
-            return Ok(name.clone());
+    #[inline(always)]
+    fn name(&mut self, id: &Arc<ProducerId>) -> Result<SmolStr, Failure> {
+        match &self.last_producer {
+            Some((last, name)) if last == id => Ok(name.clone()),
+            _ => self.new_name(id),
         }
+    }
+
+    fn new_name(&mut self, id: &Arc<ProducerId>) -> Result<SmolStr, Failure> {
         let name = names::producer_name(id);
         if name.len() > MAX_ID_BYTES {
             return Err(Failure::limit("bytes in a producer's id", MAX_ID_BYTES));
@@ -128,11 +138,15 @@ impl Producers {
         Ok(name)
     }
 
-    #[inline]
-    fn destination(&mut self, spelt: &wire::Destination) -> Result<(Destination, Vec<Destination>), Failure> {
-        if let Some((_, destination)) = self.last_destination.as_ref().filter(|(last, _)| last == spelt) {
-            return Ok((destination.clone(), Vec::new()));
+    #[inline(always)]
+    fn destination(&mut self, spelt: &Arc<wire::Destination>) -> Result<(Destination, Vec<Destination>), Failure> {
+        match &self.last_destination {
+            Some((last, destination)) if last == spelt => Ok((destination.clone(), Vec::new())),
+            _ => self.new_destination(spelt),
         }
+    }
+
+    fn new_destination(&mut self, spelt: &Arc<wire::Destination>) -> Result<(Destination, Vec<Destination>), Failure> {
         let (first, others) = names::parts(spelt, Destination::new)?;
         if first.name() == SCHEDULER_MANAGEMENT {
             return Err(Class::Jms.because("listing or cancelling scheduled messages is not supported"));

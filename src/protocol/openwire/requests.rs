@@ -121,7 +121,7 @@ impl Client {
 
     fn connect(&mut self, info: ConnectionInfo) -> Result<(Action, Purpose), Failure> {
         let connection =
-            required(info.connection.and_then(|id| id.value).filter(|id| !id.is_empty()), "connection id")?;
+            required(info.connection.and_then(|id| id.value.clone()).filter(|id| !id.is_empty()), "connection id")?;
         match &self.login {
             Some(login) if login.connection == connection => return Ok((Action::Nothing, Purpose::Plain)),
             Some(_) => return Err(Class::IllegalState.because("a socket carries one connection at a time")),
@@ -136,8 +136,15 @@ impl Client {
         Ok((action, if info.failover_reconnect { Purpose::Return } else { Purpose::Login }))
     }
 
+    /// Whether nothing is to be noted of a send, and nothing answered unless it fails.
     #[inline]
-    fn send(
+    pub(super) fn is_streamed(&self, fields: &wire::MessageFields) -> bool {
+        let is_plain = !fields.base.response_required && fields.transaction.is_none();
+        is_plain && self.is_logged_in() && self.producers.windowed(fields).is_none()
+    }
+
+    #[inline(always)]
+    pub(super) fn send(
         &mut self,
         message: &mut wire::Message,
         transaction: Option<TransactionId>,
@@ -181,7 +188,7 @@ impl Client {
 }
 
 fn destination(info: DestinationInfo) -> Result<Action, Failure> {
-    let destination = names::single(&required(info.destination, "destination")?)?;
+    let destination = names::single(required(info.destination.as_deref(), "destination")?)?;
     match info.operation {
         ADD if destination.kind().is_temporary() => Ok(Action::CreateTemporary(destination)),
         // A queue or topic comes to be when it is used.

@@ -39,6 +39,10 @@ struct Awaited {
     purpose: Purpose,
 }
 
+impl Awaited {
+    const NOTHING: Self = Self { request: None, purpose: Purpose::Plain };
+}
+
 pub(in crate::protocol) struct Session {
     host: Arc<Host>,
     peer: SocketAddr,
@@ -86,24 +90,28 @@ impl Session {
         fault
     }
 
-    /// Deals with the next frame, and returns its command, if it has one. None if `input` holds no whole frame.
+    /// Reads the next frame into `last_request`, or deals with it if it is the handshake. False if none is whole.
     #[inline]
-    fn take_frame(&mut self, input: &mut BytesMut, outbox: &mut Outbox) -> Result<Option<Option<Command>>, Fault> {
+    fn read_frame(&mut self, input: &mut BytesMut, outbox: &mut Outbox) -> Result<bool, Fault> {
         let limit = if self.client.is_logged_in() { self.host.max_frame_bytes() } else { GREETING_FRAME_BYTES };
         if self.phase == Phase::Greeting {
             let offer = self.decoder.decode(input, limit).map_err(|cause| self.violation(cause))?;
-            return offer.map(|offer| self.greet(&offer, outbox).map(|()| None)).transpose();
+            return offer.map_or(Ok(false), |offer| self.greet(&offer, outbox).map(|()| true));
         }
-        let length = input.len();
-        let request = match self.decoder.decode_over(&mut self.last_request, input, limit) {
-            Ok(Some(request)) => request,
-            Ok(None) => return Ok(None),
+        match self.decoder.decode_over(&mut self.last_request, input, limit) {
+            Ok(request) => Ok(request.is_some()),
             Err(cause) => {
                 // What was read of it would keep the whole frame in memory until the client has gone.
                 self.last_request = None;
-                return Err(self.violation(cause));
+                Err(self.violation(cause))
             }
-        };
+        }
+    }
+
+    /// The command for the request that was read last, if it has one.
+    #[inline(never)]
+    fn translate(&mut self, outbox: &mut Outbox) -> Result<Option<Command>, Fault> {
+        let Some(request) = &mut self.last_request else { return Ok(None) };
         let &Base { id, response_required } = request.base();
         let window = match &*request {
             Request::Message(message) => self.client.producers.window_ack(&message.fields),
@@ -111,22 +119,19 @@ impl Session {
             // It asks for another keep-alive, not for a response.
             Request::KeepAlive(_) if response_required => {
                 self.heart_beat(outbox);
-                return Ok(Some(None));
+                return Ok(None);
             }
             _ => None,
         };
         let (translated, request) = (self.client.translate(request), response_required.then_some(id));
-        if length - input.len() > KEPT_FRAME_BYTES {
-            self.last_request = None;
-        }
-        Ok(Some(match translated {
+        Ok(match translated {
             Ok((action, purpose)) => self.command(action, request, window.map_or(purpose, Purpose::Window), outbox),
             Err(failure) => {
                 let purpose = window.map_or(Purpose::Plain, Purpose::Window);
                 self.fail(Awaited { request, purpose }, failure, outbox)?;
                 None
             }
-        }))
+        })
     }
 
     fn greet(&mut self, offer: &WireFormatInfo, outbox: &mut Outbox) -> Result<(), Fault> {
@@ -140,7 +145,6 @@ impl Session {
     }
 
     /// None if the broker need not hear of the request.
-    #[inline]
     fn command(
         &mut self,
         action: Action,
@@ -166,7 +170,7 @@ impl Session {
 
     fn take_awaited(&mut self, token: Option<&Token>) -> Awaited {
         let awaited = token.and_then(|token| self.awaited.remove(&token.0.parse().ok()?));
-        let awaited = awaited.unwrap_or(Awaited { request: None, purpose: Purpose::Plain });
+        let awaited = awaited.unwrap_or(Awaited::NOTHING);
         if matches!(awaited.purpose, Purpose::Login | Purpose::Return) {
             self.phase = Phase::Open(self.heart_beats);
         }
@@ -213,6 +217,7 @@ impl Dialect for Session {
         self.phase
     }
 
+    #[inline]
     fn next_command(
         &mut self,
         input: &mut BytesMut,
@@ -225,10 +230,30 @@ impl Dialect for Session {
             } else if self.translated.is_some() {
                 return Ok(self.translated.take());
             }
-            match self.take_frame(input, outbox)? {
-                None => return Ok(None),
-                Some(Some(command)) if self.client.preludes.is_empty() => return Ok(Some(command)),
-                Some(command) => self.translated = command,
+            let length = input.len();
+            if !self.read_frame(input, outbox)? {
+                return Ok(None);
+            } else if length - input.len() > KEPT_FRAME_BYTES {
+                let translated = self.translate(outbox);
+                self.last_request = None;
+                self.translated = translated?;
+                continue;
+            }
+            // What clients write without waiting is most of what they write, and takes a shorter way.
+            match &mut self.last_request {
+                Some(Request::Ack(ack))
+                    if !ack.base.response_required
+                        && let Some(action) = self.client.consumers.consumed(ack) =>
+                {
+                    return Ok(Some(Command { action, confirm: None }));
+                }
+                Some(Request::Message(message)) if self.client.is_streamed(&message.fields) => {
+                    match self.client.send(message, None, true) {
+                        Ok(action) => return Ok(Some(Command { action, confirm: None })),
+                        Err(failure) => self.fail(Awaited::NOTHING, failure, outbox)?,
+                    }
+                }
+                _ => self.translated = self.translate(outbox)?,
             }
         }
     }

@@ -85,7 +85,10 @@ fn the_real_clients_frames_mean_the_same_in_every_format() {
         let counts = [
             count(|it| matches!(it, Action::Subscribe(_, it) if it.priority == 5 && it.selector.is_some())),
             count(|it| matches!(it, Action::Subscribe(_, it) if it.durable.as_deref() == Some("feed"))),
-            count(|it| matches!(it, Action::Acknowledge(it) if it.outcome == Some(Outcome::Consumed))),
+            count(|it| match it {
+                Action::Acknowledge(it) => it.outcome == Some(Outcome::Consumed),
+                other => matches!(other, Action::Consume(..)),
+            }),
             count(|it| matches!(it, Action::CreateTemporary(_) | Action::Delete(_))),
             count(|it| matches!(it, Action::Pull(_, Some(time)) if time.is_zero())),
             count(|it| matches!(it, Action::BeginApart(_) | Action::Rollback(_))),
@@ -129,7 +132,7 @@ fn a_compressed_body_is_inflated_no_further_than_the_limit() {
         encoder.write_all(&vec![0; length]).unwrap();
         let mut bytes = encoder.finish().unwrap();
         bytes.truncate(bytes.len() - cut);
-        body::from_content(BodyKind::Object, Some(Content { counted: false, bytes: bytes.into() }), true, 1000)
+        body::from_content(BodyKind::Object, Some(Content::Held(bytes.into())), true, 1000)
     };
     assert_eq!(inflate(1000, 0).unwrap().1.len(), 1000);
     assert!(matches!(inflate(1 << 20, 0), Err(Failure::Thrown(_, cause)) if cause.contains("message_size")));

@@ -1,6 +1,7 @@
 //! The client's end of an OpenWire connection. Commands are only queued, and [`Client::next`] writes them.
 
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Buf;
@@ -119,7 +120,7 @@ impl Client {
         client.shake_hands().await?;
         let info = ConnectionInfo {
             base: client.request(),
-            connection: Some(client.connection()),
+            connection: Some(client.connection().into()),
             client_id: Some(client_id),
             user: login.map(|(user, _)| user.into()),
             password: login.map(|(_, password)| password.expose().into()),
@@ -127,7 +128,7 @@ impl Client {
         };
         client.queue(&info);
         client.answer(info.base.id).await?;
-        let session = Some(SessionId { connection: Some(client.id.clone()), value: SESSION });
+        let session = Some(Arc::new(SessionId { connection: Some(client.id.clone()), value: SESSION }));
         client.queue(&SessionInfo { base: Base::default(), session });
         Ok(client)
     }
@@ -255,7 +256,7 @@ impl Client {
     }
 
     pub(super) async fn close(&mut self) -> Result<(), ClientError> {
-        let (base, object) = (self.request(), Some(Id::Connection(self.connection())));
+        let (base, object) = (self.request(), Some(Id::Connection(self.connection().into())));
         self.queue(&RemoveInfo { base: base.clone(), object, last_delivered: NONE_DELIVERED });
         self.answer(base.id).await?;
         self.queue(&ShutdownInfo::default());

@@ -1,5 +1,7 @@
 //! What the target is sent for a message of the source: the same bytes, less what the source noted for itself.
 
+use std::sync::Arc;
+
 use smol_str::{SmolStr, format_smolstr};
 
 use super::super::codec::commands::{Destination, Message, MessageFields, MessageId, ProducerId};
@@ -12,10 +14,10 @@ const SCHEDULING: &str = "AMQ_SCHEDULED_";
 /// What tells a message from the others at its source, and is the same each time that it is delivered.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Fingerprint {
-    producer: Option<ProducerId>,
+    producer: Option<Arc<ProducerId>>,
     sequence: i64,
     times: (i64, i64),
-    places: (Option<Destination>, Option<Destination>),
+    places: (Option<Arc<Destination>>, Option<Arc<Destination>>),
 }
 
 impl Fingerprint {
@@ -31,7 +33,7 @@ impl Fingerprint {
 
 /// The id as applications see it.
 pub(super) fn jms_id(id: &MessageId) -> SmolStr {
-    let producer = || id.producer.as_ref().map(names::producer_name).unwrap_or_default();
+    let producer = || id.producer.as_deref().map(names::producer_name).unwrap_or_default();
     id.text_view.clone().unwrap_or_else(|| format_smolstr!("{}:{}", producer(), id.sequence))
 }
 
@@ -40,7 +42,7 @@ pub(super) fn jms_id(id: &MessageId) -> SmolStr {
 pub(super) fn copy(
     Message { kind, fields }: Message,
     original: &MessageId,
-    series: &ProducerId,
+    series: &Arc<ProducerId>,
     sequence: i64,
 ) -> Result<Message, Malformed> {
     let id =

@@ -6,6 +6,7 @@ mod copy;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::pin::pin;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
@@ -74,7 +75,7 @@ pub(crate) struct Bridge<'a> {
     name: SmolStr,
     attempt: u64,
     /// The producer that the copies are numbered by.
-    series: ProducerId,
+    series: Arc<ProducerId>,
     last_sequence: i64,
     traces: FxHashMap<Fingerprint, Trace>,
     moved: &'a AtomicU64,
@@ -206,8 +207,7 @@ impl<'a> Bridge<'a> {
         if trace.confirmed {
             return span.confirmed.push(transfer);
         }
-        let content = message.fields.content.as_ref().map_or(0, |content| content.bytes.len());
-        if content + message.fields.properties.as_ref().map_or(0, Vec::len) > span.target.max_frame_bytes {
+        if message.fields.payload_bytes() > span.target.max_frame_bytes {
             let cause = format!("it takes frames of up to {} bytes", span.target.max_frame_bytes);
             return span.give_up(&transfer, Interruption { side: Side::Target, cause, refused: true });
         }
@@ -250,8 +250,8 @@ impl Span {
         for (value, queue) in (1..).zip(&route.queues) {
             let info = ConsumerInfo {
                 base: self.source.request(),
-                consumer: Some(ConsumerId { connection: Some(self.source.id.clone()), session: SESSION, value }),
-                destination: Some(Destination { kind: queue.kind(), name: Some(queue.name().into()) }),
+                consumer: Some(ConsumerId { connection: Some(self.source.id.clone()), session: SESSION, value }.into()),
+                destination: Some(Destination { kind: queue.kind(), name: Some(queue.name().into()) }.into()),
                 prefetch: PREFETCH,
                 dispatch_async: true,
                 selector: route.selector.as_ref().map(SmolStr::new),
@@ -286,6 +286,6 @@ impl Span {
     }
 }
 
-fn producer(connection: &SmolStr) -> ProducerId {
-    ProducerId { connection: Some(connection.clone()), session: SESSION, value: 1 }
+fn producer(connection: &SmolStr) -> Arc<ProducerId> {
+    Arc::new(ProducerId { connection: Some(connection.clone()), session: SESSION, value: 1 })
 }

@@ -1,9 +1,13 @@
 //! The layout of every command, for both encodings and both directions. The names are ActiveMQ's.
 
 use std::ops::RangeInclusive;
+use std::ptr::NonNull;
+use std::sync::Arc;
 
 use super::Result;
-use super::field::{Array, Cacheable, Cached, Content, Field, Nested, Object, Octets, Since, Text, one_of, structures};
+use super::field::{
+    Array, Cacheable, Cached, CachedId, Content, Field, Nested, Object, Octets, Since, Text, one_of, structures,
+};
 use super::reader::Reader;
 #[cfg(test)]
 use super::tests::{Dice, Draw};
@@ -50,7 +54,7 @@ structures! {
         base: Base, producer: Cached<ProducerId>, destination: Cached<Destination>, broker_path: Array<BrokerId>,
         dispatch_async: bool, window: i32,
     }
-    TransactionInfo = 7 { base: Base, connection: Cached<ConnectionId>, transaction: Cached<Id>, step: i8 }
+    TransactionInfo = 7 { base: Base, connection: Cached<ConnectionId>, transaction: CachedId, step: i8 }
     DestinationInfo = 8 {
         base: Base, connection: Cached<ConnectionId>, destination: Cached<Destination>, operation: i8, timeout: i64,
         broker_path: Array<BrokerId>,
@@ -58,7 +62,7 @@ structures! {
     RemoveSubscriptionInfo = 9 { base: Base, connection: Cached<ConnectionId>, subscription: Text, client_id: Text }
     KeepAliveInfo = 10 { base: Base }
     ShutdownInfo = 11 { base: Base }
-    RemoveInfo = 12 { base: Base, object: Cached<Id>, last_delivered: i64 }
+    RemoveInfo = 12 { base: Base, object: CachedId, last_delivered: i64 }
     FlushCommand = 15 { base: Base }
     ConnectionError = 16 { base: Base, exception: Option<Throwable>, connection: Nested<ConnectionId> }
     ConsumerControl = 17 {
@@ -79,12 +83,12 @@ structures! {
         redeliveries: i32,
     }
     MessageAck = 22 {
-        base: Base, destination: Cached<Destination>, transaction: Cached<Id>, consumer: Cached<ConsumerId>, kind: i8,
+        base: Base, destination: Cached<Destination>, transaction: CachedId, consumer: Cached<ConsumerId>, kind: i8,
         first: Nested<MessageId>, last: Nested<MessageId>, count: i32, poison_cause: Option<Throwable>,
     }
     MessageFields {
-        base: Base, producer: Cached<ProducerId>, destination: Cached<Destination>, transaction: Cached<Id>,
-        original_destination: Cached<Destination>, id: Nested<MessageId>, original_transaction: Cached<Id>,
+        base: Base, producer: Cached<ProducerId>, destination: Cached<Destination>, transaction: CachedId,
+        original_destination: Cached<Destination>, id: Nested<MessageId>, original_transaction: CachedId,
         group: Text, group_sequence: i32, correlation_id: Text, persistent: bool, expiration: i64, priority: i8,
         reply_to: Nested<Destination>, timestamp: i64, jms_type: Text, content: Content, properties: Octets,
         subject: Nested<Subject>, target_consumer: Cached<ConsumerId>, compressed: bool, redeliveries: i32,
@@ -137,18 +141,36 @@ macro_rules! cacheable {
     ($($variant:ident($inner:ty)),* $(,)?) => {
         one_of! {
             /// Whatever can be in the marshal cache.
-            Id { $($variant($inner)),* }
+            Id { $($variant(Arc<$inner>)),* }
         }
 
-        $(impl From<$inner> for Id {
-            fn from(inner: $inner) -> Self {
+        impl Cacheable for Id {
+            fn within(id: &Id) -> Option<&Self> {
+                Some(id)
+            }
+
+            #[inline(always)]
+            fn address(&self) -> NonNull<()> {
+                match self {
+                    $(Self::$variant(inner) => inner.address(),)*
+                }
+            }
+        }
+
+        $(impl From<Arc<$inner>> for Id {
+            fn from(inner: Arc<$inner>) -> Self {
                 Self::$variant(inner)
             }
         }
 
-        impl Cacheable for $inner {
+        impl Cacheable for Arc<$inner> {
             fn within(id: &Id) -> Option<&Self> {
                 if let Id::$variant(inner) = id { Some(inner) } else { None }
+            }
+
+            #[inline(always)]
+            fn address(&self) -> NonNull<()> {
+                NonNull::from_ref(&**self).cast()
             }
         })*
     };
@@ -157,12 +179,6 @@ macro_rules! cacheable {
 cacheable! {
     Connection(ConnectionId), Session(SessionId), Consumer(ConsumerId), Producer(ProducerId), Broker(BrokerId),
     Local(LocalTransactionId), Xa(XaTransactionId), Destination(Destination),
-}
-
-impl Cacheable for Id {
-    fn within(id: &Id) -> Option<&Self> {
-        Some(id)
-    }
 }
 
 /// Declares an object whose type code stands for its `kind`.
@@ -222,6 +238,14 @@ family! {
 
 impl Message {
     pub(super) const CODES: RangeInclusive<u8> = 23..=28;
+}
+
+impl MessageFields {
+    /// The properties and the content of a message that was read.
+    pub(in crate::protocol::openwire) fn payload_bytes(&self) -> usize {
+        let content = if let Some(Content::Held(bytes)) = &self.content { bytes.len() } else { 0 };
+        content + self.properties.as_ref().map_or(0, Vec::len)
+    }
 }
 
 impl Request {

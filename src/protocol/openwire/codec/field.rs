@@ -1,9 +1,14 @@
 //! The ways in which a field is encoded, and the macros that make a structure of a list of fields.
 //!
 //! A field names the types that it may hold, and none of those can hold itself. So no frame can nest deeply.
+//!
+//! Most of a message's 40 fields are absent or as they were in the frame before, which takes less to see than a call
+//! does. So that much of each is always inlined, and the rest is not.
 
 use std::hash::Hash;
 use std::marker::PhantomData;
+use std::ptr::NonNull;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use smol_str::SmolStr;
@@ -39,26 +44,35 @@ pub(in crate::protocol::openwire) trait Object: Sized {
 }
 
 /// Makes `slot` hold an object of this type, which is the one that it holds already if that will do.
-#[inline]
+#[inline(always)]
 pub(super) fn recycle<T: Object>(slot: &mut Option<T>, code: u8) -> Result<&mut T> {
     if slot.as_ref().is_none_or(|object| object.code() != code) {
-        *slot = T::blank(code);
+        renew(slot, code);
     }
     slot.as_mut().ok_or(Malformed::Type(code))
 }
 
-/// Sets an optional field. Comparing shared names costs less than counting their references.
-#[inline]
-pub(in crate::protocol::openwire) fn assign<T: Clone + PartialEq>(slot: &mut Option<T>, value: Option<&T>) {
-    if slot.as_ref() != value {
+#[inline(never)]
+fn renew<T: Object>(slot: &mut Option<T>, code: u8) {
+    *slot = T::blank(code);
+}
+
+/// Sets a cached field. Comparing addresses costs less than counting references.
+#[inline(always)]
+pub(in crate::protocol::openwire) fn assign<T: Cacheable>(slot: &mut Option<T>, value: Option<&T>) {
+    if slot.as_ref().map(T::address) != value.map(T::address) {
         *slot = value.cloned();
     }
 }
 
+/// A reference to an object that the marshal cache shares with the frames that name it.
 pub(in crate::protocol::openwire) trait Cacheable:
     Object + Clone + Eq + Hash + Into<Id>
 {
     fn within(id: &Id) -> Option<&Self>;
+
+    /// The same for all references to one object.
+    fn address(&self) -> NonNull<()>;
 }
 
 /// Declares structures by their type codes and their fields, in the order of the wire.
@@ -73,11 +87,13 @@ macro_rules! structures {
         impl Field for $name {
             type Value = Self;
 
+            #[inline]
             fn read(value: &mut Self, reader: &mut Reader<'_>) -> Result<()> {
                 $(<$kind>::read(&mut value.$field, reader)?;)*
                 Ok(())
             }
 
+            #[inline]
             fn write(value: &Self, encoder: &mut Encoder) {
                 $(<$kind>::write(&value.$field, encoder);)*
             }
@@ -165,12 +181,12 @@ macro_rules! fixed_width {
         impl Field for $number {
             type Value = Self;
 
-            #[inline]
+            #[inline(always)]
             fn read(value: &mut Self, reader: &mut Reader<'_>) -> Result<()> {
                 reader.bytes.array().map(|bytes| *value = Self::from_be_bytes(bytes))
             }
 
-            #[inline]
+            #[inline(always)]
             fn write(value: &Self, encoder: &mut Encoder) {
                 encoder.put(&value.to_be_bytes());
             }
@@ -183,12 +199,12 @@ fixed_width!(i8, i32, u64);
 impl Field for bool {
     type Value = Self;
 
-    #[inline]
+    #[inline(always)]
     fn read(value: &mut Self, reader: &mut Reader<'_>) -> Result<()> {
         reader.flag().map(|set| *value = set)
     }
 
-    #[inline]
+    #[inline(always)]
     fn write(value: &Self, encoder: &mut Encoder) {
         encoder.flag(*value);
     }
@@ -198,7 +214,7 @@ impl Field for bool {
 impl Field for i64 {
     type Value = Self;
 
-    #[inline]
+    #[inline(always)]
     fn read(value: &mut Self, reader: &mut Reader<'_>) -> Result<()> {
         *value = match if reader.format.tight { (reader.flag()?, reader.flag()?) } else { (true, true) } {
             (false, false) => 0,
@@ -209,7 +225,7 @@ impl Field for i64 {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn write(value: &Self, encoder: &mut Encoder) {
         match value {
             _ if !encoder.format.tight => encoder.put(&value.to_be_bytes()),
@@ -227,7 +243,7 @@ pub(in crate::protocol::openwire) enum Text {}
 impl Field for Text {
     type Value = Option<SmolStr>;
 
-    #[inline]
+    #[inline(always)]
     fn read(value: &mut Self::Value, reader: &mut Reader<'_>) -> Result<()> {
         reader.optional(value, |value, reader| {
             if reader.format.tight {
@@ -238,7 +254,7 @@ impl Field for Text {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn write(value: &Self::Value, encoder: &mut Encoder) {
         encoder.optional(value.as_ref(), |encoder, value| {
             if encoder.format.tight {
@@ -256,12 +272,12 @@ pub(in crate::protocol::openwire) enum Octets {}
 impl Field for Octets {
     type Value = Option<Vec<u8>>;
 
-    #[inline]
+    #[inline(always)]
     fn read(value: &mut Self::Value, reader: &mut Reader<'_>) -> Result<()> {
         reader.optional(value, |value, reader| reader.bytes.long_run().map(|bytes| bytes.clone_into(value)))
     }
 
-    #[inline]
+    #[inline(always)]
     fn write(value: &Self::Value, encoder: &mut Encoder) {
         encoder.optional(value.as_ref(), |encoder, bytes| {
             encoder.put(&(bytes.len() as u32).to_be_bytes());
@@ -271,31 +287,40 @@ impl Field for Octets {
 }
 
 /// A message's body, which is not copied if it is long.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub(in crate::protocol::openwire) struct Content {
-    /// It is to be written behind its own length, as a text is. What was read has that length among its `bytes`.
-    pub(in crate::protocol::openwire) counted: bool,
-    pub(in crate::protocol::openwire) bytes: Bytes,
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(in crate::protocol::openwire) enum Content {
+    /// As it was read. A text has its length in front.
+    Held(Bytes),
+    /// Stands for the body that is passed to [`Encoder::encode_around`], which saves counting references to it.
+    Lent { length: u32, is_text: bool },
 }
 
 impl Field for Content {
     type Value = Option<Self>;
 
-    #[inline]
+    #[inline(always)]
     fn read(value: &mut Self::Value, reader: &mut Reader<'_>) -> Result<()> {
-        reader.optional(value, |value, reader| reader.body().map(|bytes| *value = Self { counted: false, bytes }))
+        *value = if reader.flag()? { Some(Self::Held(reader.body()?)) } else { None };
+        Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn write(value: &Self::Value, encoder: &mut Encoder) {
-        encoder.optional(value.as_ref(), |encoder, Self { counted, bytes }| {
-            let length = bytes.len() as u32;
-            if *counted {
-                encoder.put(&(length + 4).to_be_bytes());
+        encoder.flag(value.is_some());
+        match *value {
+            None => {}
+            Some(Self::Held(ref bytes)) => {
+                encoder.put(&(bytes.len() as u32).to_be_bytes());
+                encoder.put_body(bytes);
             }
-            encoder.put(&length.to_be_bytes());
-            encoder.put_body(bytes);
-        });
+            Some(Self::Lent { length, is_text }) => {
+                if is_text {
+                    encoder.put(&(length + 4).to_be_bytes());
+                }
+                encoder.put(&length.to_be_bytes());
+                encoder.mark_body();
+            }
+        }
     }
 }
 
@@ -303,12 +328,12 @@ impl Field for Content {
 impl<F: Field> Field for Option<F> {
     type Value = Option<F::Value>;
 
-    #[inline]
+    #[inline(always)]
     fn read(value: &mut Self::Value, reader: &mut Reader<'_>) -> Result<()> {
         reader.optional(value, F::read)
     }
 
-    #[inline]
+    #[inline(always)]
     fn write(value: &Self::Value, encoder: &mut Encoder) {
         encoder.optional(value.as_ref(), |encoder, value| F::write(value, encoder));
     }
@@ -320,12 +345,12 @@ pub(in crate::protocol::openwire) struct Since<const VERSION: i32, F>(PhantomDat
 impl<const VERSION: i32, F: Field> Field for Since<VERSION, F> {
     type Value = F::Value;
 
-    #[inline]
+    #[inline(always)]
     fn read(value: &mut Self::Value, reader: &mut Reader<'_>) -> Result<()> {
         if reader.format.version >= VERSION { F::read(value, reader) } else { Ok(()) }
     }
 
-    #[inline]
+    #[inline(always)]
     fn write(value: &Self::Value, encoder: &mut Encoder) {
         if encoder.format.version >= VERSION {
             F::write(value, encoder);
@@ -343,27 +368,28 @@ fn has_extra_flag(code: u8) -> bool {
 impl<T: Object> Field for Nested<T> {
     type Value = Option<T>;
 
-    #[inline]
+    #[inline(always)]
     fn read(value: &mut Self::Value, reader: &mut Reader<'_>) -> Result<()> {
-        if !reader.flag()? {
-            *value = None;
-            return Ok(());
-        }
-        let code = reader.bytes.byte()?;
-        let object = recycle(value, code)?;
-        if reader.format.tight && has_extra_flag(code) && reader.flag()? {
-            return Err(Malformed::Premarshalled);
-        }
-        object.read_fields(reader)
+        if reader.is_present(value)? { read_nested(value, reader) } else { Ok(()) }
     }
 
-    #[inline]
+    #[inline(always)]
     fn write(value: &Self::Value, encoder: &mut Encoder) {
         write_nested(value.as_ref(), encoder);
     }
 }
 
-#[inline]
+#[inline(never)]
+fn read_nested<T: Object>(value: &mut Option<T>, reader: &mut Reader<'_>) -> Result<()> {
+    let code = reader.bytes.byte()?;
+    let object = recycle(value, code)?;
+    if has_extra_flag(object.code()) && reader.format.tight && reader.flag()? {
+        return Err(Malformed::Premarshalled);
+    }
+    object.read_fields(reader)
+}
+
+#[inline(always)]
 pub(super) fn write_nested(value: Option<&impl Object>, encoder: &mut Encoder) {
     encoder.optional(value, |encoder, value| {
         encoder.put(&[value.code()]);
@@ -375,19 +401,22 @@ pub(super) fn write_nested(value: Option<&impl Object>, encoder: &mut Encoder) {
 }
 
 /// A nested object that goes through the marshal cache, if there is one.
-pub(in crate::protocol::openwire) struct Cached<T>(PhantomData<T>);
+pub(in crate::protocol::openwire) struct InCache<T>(PhantomData<T>);
 
-impl<T: Cacheable> Field for Cached<T> {
+pub(super) type Cached<T> = InCache<Arc<T>>;
+pub(super) type CachedId = InCache<Id>;
+
+impl<T: Cacheable> Field for InCache<T> {
     type Value = Option<T>;
 
-    #[inline]
+    #[inline(always)]
     fn read(value: &mut Self::Value, reader: &mut Reader<'_>) -> Result<()> {
-        if reader.format.cache > 0 { reader.cached(value) } else { Nested::read(value, reader) }
+        reader.cached(value)
     }
 
-    #[inline]
+    #[inline(always)]
     fn write(value: &Self::Value, encoder: &mut Encoder) {
-        if encoder.format.cache > 0 { encoder.cached(value.as_ref()) } else { write_nested(value.as_ref(), encoder) }
+        encoder.cached(value.as_ref());
     }
 }
 
@@ -397,7 +426,7 @@ pub(in crate::protocol::openwire) struct Array<T>(PhantomData<T>);
 impl<T: Object> Field for Array<T> {
     type Value = Option<Vec<T>>;
 
-    #[inline]
+    #[inline(always)]
     fn read(value: &mut Self::Value, reader: &mut Reader<'_>) -> Result<()> {
         reader.optional(value, |objects, reader| {
             let count @ ..=MAX_ARRAY = usize::from(u16::from_be_bytes(reader.bytes.array()?)) else {
@@ -411,7 +440,7 @@ impl<T: Object> Field for Array<T> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn write(value: &Self::Value, encoder: &mut Encoder) {
         encoder.optional(value.as_ref(), |encoder, objects| {
             encoder.put(&(objects.len() as u16).to_be_bytes());
@@ -420,20 +449,26 @@ impl<T: Object> Field for Array<T> {
     }
 }
 
-impl<T: Object> Object for Box<T> {
-    fn code(&self) -> u8 {
-        T::code(self)
-    }
+macro_rules! behind_pointer {
+    ($($pointer:ident: $to_mut:path),*) => {$(
+        impl<T: Object + Clone> Object for $pointer<T> {
+            fn code(&self) -> u8 {
+                T::code(self)
+            }
 
-    fn blank(code: u8) -> Option<Self> {
-        T::blank(code).map(Self::new)
-    }
+            fn blank(code: u8) -> Option<Self> {
+                T::blank(code).map(Self::new)
+            }
 
-    fn read_fields(&mut self, reader: &mut Reader<'_>) -> Result<()> {
-        T::read_fields(self, reader)
-    }
+            fn read_fields(&mut self, reader: &mut Reader<'_>) -> Result<()> {
+                T::read_fields($to_mut(self), reader)
+            }
 
-    fn write_fields(&self, encoder: &mut Encoder) {
-        T::write_fields(self, encoder);
-    }
+            fn write_fields(&self, encoder: &mut Encoder) {
+                T::write_fields(self, encoder);
+            }
+        }
+    )*};
 }
+
+behind_pointer!(Box: Box::as_mut, Arc: Arc::make_mut);

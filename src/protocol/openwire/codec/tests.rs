@@ -1,6 +1,7 @@
 //! Seeded property tests. The macros that declare a layout also declare how to draw a value of it.
 
 use std::fmt::Debug;
+use std::sync::Arc;
 
 use bytes::BytesMut;
 use proptest::collection::vec;
@@ -9,7 +10,7 @@ use proptest::test_runner::RngSeed;
 use smol_str::SmolStr;
 
 use super::commands::*;
-use super::field::{Array, Cacheable, Cached, Nested, Object, Octets, Since, Text, one_of};
+use super::field::{Array, Cacheable, InCache, Nested, Object, Octets, Since, Text, one_of};
 use super::reader::Reader;
 use super::*;
 use crate::message::Value;
@@ -72,17 +73,18 @@ draws! {
         ["", "ID:host-1:1", "a\0b", "größe 🚢"][dice.below(4)].repeat([1, 1, 1, 2, 3000][dice.below(5)]).into()
     });
     [] Octets => Option<Vec<u8>>: |dice| dice.maybe(Dice::bytes);
-    [] Content => Option<Content>: |dice| dice.maybe(|dice| Content { counted: false, bytes: dice.bytes().into() });
+    [] Content => Option<Content>: |dice| dice.maybe(|dice| Content::Held(dice.bytes().into()));
     [T: Draw] Option<T> => Option<T::Drawn>: |dice| dice.maybe(T::draw);
     [T: Draw] Nested<T> => Option<T::Drawn>: |dice| dice.maybe(T::draw);
     [T: Draw] Box<T> => Box<T::Drawn>: |dice| Box::new(T::draw(dice));
+    [T: Draw] Arc<T> => Arc<T::Drawn>: |dice| Arc::new(T::draw(dice));
     [T: Draw] Array<T> => Option<Vec<T::Drawn>>: |dice| dice.maybe(|dice| {
         (0..[0, 1, 3, 256][dice.below(25).saturating_sub(21)]).map(|_| T::draw(dice)).collect()
     });
     [const VERSION: i32, T: Draw<Drawn: Default>] Since<VERSION, T> => T::Drawn: |dice| {
         if dice.version >= VERSION { T::draw(dice) } else { T::Drawn::default() }
     };
-    [T: Cacheable + Draw<Drawn = T>] Cached<T> => Option<T>: |dice| dice.maybe(|dice| {
+    [T: Cacheable + Draw<Drawn = T>] InCache<T> => Option<T>: |dice| dice.maybe(|dice| {
         let skip = dice.below(4);
         let known = dice.drawn.iter().rev().filter_map(T::within).take(2).nth(skip).cloned();
         let value = known.unwrap_or_else(|| T::draw(dice));
@@ -175,6 +177,24 @@ proptest! {
     }
 
     #[test]
+    fn a_lent_body_is_written_as_one_that_is_held(
+        format in formats(),
+        numbers in vec(any::<u64>(), 0..200),
+        is_text: bool,
+    ) {
+        let mut dice = Dice { numbers: numbers.into_iter(), version: format.version, drawn: Vec::new() };
+        let (fields, body) = (MessageFields::draw(&mut dice), dice.bytes());
+        let with = |content| {
+            let fields = MessageFields { content: Some(content), ..fields.clone() };
+            Message { kind: crate::message::BodyKind::Text, fields }
+        };
+        let (length, mut outbox) = (body.len() as u32, Outbox::default());
+        let held = if is_text { [&length.to_be_bytes(), &body[..]].concat() } else { body.clone() };
+        Encoder::new(format).encode_around(&with(Content::Lent { length, is_text }), &body.into(), &mut outbox);
+        prop_assert!(outbox.take_bytes() == encode(format, &[with(Content::Held(held.into()))]));
+    }
+
+    #[test]
     fn a_frame_that_is_cut_short_within_is_an_error(
         format in formats(),
         numbers in vec(any::<u64>(), 1..100),
@@ -239,7 +259,7 @@ fn a_cache_slot_must_be_in_range_and_hold_the_right_type() {
     let session = |slot: u8| [0, 0, 0, 9, 4, 0, 0, 0, 1, 0, 0, 0, slot];
     assert_eq!(decode::<Request>(format, &mut session(4)[..].into()), Err(Malformed::Slot(4)));
 
-    let object = Some(BrokerId::default().into());
+    let object = Some(Id::Broker(Arc::default()));
     let mut bytes = encode(Format { cache: 1, ..format }, &[RemoveInfo { object, ..RemoveInfo::default() }]);
     bytes.extend_from_slice(&session(0));
     assert_eq!(decode::<Request>(format, &mut bytes), Err(Malformed::Slot(0)));

@@ -1,13 +1,14 @@
 //! Puts frames together.
 
 use std::hash::BuildHasher;
+use std::mem;
 
 use bytes::Bytes;
 use rustc_hash::FxBuildHasher;
 
-use super::Format;
 use super::commands::Id;
 use super::field::{Cacheable, Object, write_nested};
+use super::{Format, apart};
 use crate::protocol::outbox::Outbox;
 
 /// The slots of the client's cache that are used. A value's hash picks its slot, so a collision only costs bytes.
@@ -17,97 +18,145 @@ const CACHE_SLOTS: u16 = 127;
 const KEPT_BYTES: usize = 4 << 10;
 
 /// Writes to one peer, which must get every frame, in order.
-#[derive(Default)]
 pub(in crate::protocol::openwire) struct Encoder {
     pub(super) format: Format,
-    cache: Vec<Option<Box<Id>>>,
+    cache: Vec<Option<Id>>,
     /// The slots that were used last, for the few types that a delivery has. They are tried before any hashing.
     recent: [u16; 4],
     flags: Vec<u8>,
-    /// Those that have yet to join `flags`, and how many they are.
-    last_flags: (u64, u32),
+    /// Those that have yet to be stored. They come in at the top, and push a marker out at the bottom when it is time.
+    last_flags: u64,
     pub(super) bytes: Vec<u8>,
-    /// The frame's one body, and where in `bytes` it belongs.
-    body: Option<(usize, Bytes)>,
+    /// Where in `bytes` the frame's one body belongs.
+    split: usize,
+    body: Option<Bytes>,
+}
+
+/// In a loose frame each flag is a byte among the fields, and so is stored at once.
+fn no_flags(format: Format) -> u64 {
+    if format.tight { 1 << (u64::BITS - 1) } else { 1 }
+}
+
+#[inline(always)]
+fn put_prefix<const N: usize>(size: usize, code: u8, flag_length: [u8; N], outbox: &mut Outbox) {
+    let [a, b, c, d] = ((size + N) as u32).to_be_bytes();
+    outbox.put(&[a, b, c, d, code]);
+    outbox.put(&flag_length);
+}
+
+impl Default for Encoder {
+    fn default() -> Self {
+        Self::new(Format::default())
+    }
 }
 
 impl Encoder {
     pub(in crate::protocol::openwire) fn new(format: Format) -> Self {
-        Self { format, cache: vec![None; format.cache.min(CACHE_SLOTS).into()], ..Self::default() }
+        let (recent, flags, bytes, split, body) = Default::default();
+        let cache = vec![None; format.cache.min(CACHE_SLOTS).into()];
+        Self { format, cache, recent, flags, last_flags: no_flags(format), bytes, split, body }
     }
 
     pub(in crate::protocol::openwire) fn encode(&mut self, object: &impl Object, outbox: &mut Outbox) {
         object.write_fields(self);
-        self.store_flags();
+        let body = self.body.take().unwrap_or_default();
+        self.finish(object.code(), &body, outbox);
+    }
+
+    /// For an object whose content is lent.
+    pub(in crate::protocol::openwire) fn encode_around(
+        &mut self,
+        object: &impl Object,
+        body: &Bytes,
+        outbox: &mut Outbox,
+    ) {
+        object.write_fields(self);
+        self.finish(object.code(), body, outbox);
+    }
+
+    fn finish(&mut self, code: u8, body: &Bytes, outbox: &mut Outbox) {
+        if self.format.tight {
+            let bits = mem::replace(&mut self.last_flags, no_flags(self.format));
+            let (unused, stored) = (bits.trailing_zeros() + 1, self.flags.len());
+            self.flags.extend_from_slice(&bits.unbounded_shr(unused).to_le_bytes());
+            self.flags.truncate(stored + (u64::BITS - unused).div_ceil(8) as usize);
+        }
         let [high, low] = (self.flags.len() as u16).to_be_bytes();
-        let flag_length: &[u8] = match self.flags.len() {
-            _ if !self.format.tight => &[],
-            0..64 => &[low],
-            64..256 => &[0xC0, low],
-            _ => &[0x80, high, low],
-        };
-        let (split, body) = self.body.take().unwrap_or_default();
-        let size = 1 + flag_length.len() + self.flags.len() + self.bytes.len() + body.len();
-        outbox.put(&(size as u32).to_be_bytes());
-        outbox.put(&[object.code()]);
-        outbox.put(flag_length);
+        let size = 1 + self.flags.len() + self.bytes.len() + body.len();
+        match self.flags.len() {
+            _ if !self.format.tight => put_prefix(size, code, [], outbox),
+            0..64 => put_prefix(size, code, [low], outbox),
+            64..256 => put_prefix(size, code, [0xC0, low], outbox),
+            _ => put_prefix(size, code, [0x80, high, low], outbox),
+        }
+        let (before, after) = self.bytes.split_at(mem::take(&mut self.split));
         outbox.put(&self.flags);
-        outbox.put(&self.bytes[..split]);
-        outbox.put_body(&body);
-        outbox.put(&self.bytes[split..]);
+        outbox.put(before);
+        outbox.put_body(body);
+        outbox.put(after);
+        outbox.expect(size);
         for buffer in [&mut self.flags, &mut self.bytes] {
             buffer.clear();
             buffer.shrink_to(KEPT_BYTES);
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn put(&mut self, bytes: &[u8]) {
         self.bytes.extend_from_slice(bytes);
     }
 
     pub(super) fn put_body(&mut self, body: &Bytes) {
         match self.body {
-            None => self.body = Some((self.bytes.len(), body.clone())),
+            None => (self.split, self.body) = (self.bytes.len(), Some(body.clone())),
             Some(_) => self.put(body),
         }
     }
 
-    #[inline]
+    /// The lent body belongs here.
+    #[inline(always)]
+    pub(super) fn mark_body(&mut self) {
+        self.split = self.bytes.len();
+    }
+
+    #[inline(always)]
     pub(super) fn flag(&mut self, set: bool) {
-        if !self.format.tight {
-            return self.bytes.push(set.into());
-        }
-        let (bits, count) = self.last_flags;
-        self.last_flags = (bits | u64::from(set) << count, count + 1);
-        if count + 1 == u64::BITS {
+        let full = self.last_flags & 1 == 1;
+        self.last_flags = self.last_flags >> 1 | u64::from(set) << (u64::BITS - 1);
+        if full {
             self.store_flags();
         }
     }
 
-    #[inline(never)]
+    #[cold]
     fn store_flags(&mut self) {
-        let (bits, count) = std::mem::take(&mut self.last_flags);
-        self.flags.extend_from_slice(&bits.to_le_bytes()[..count.div_ceil(8) as usize]);
-    }
-
-    /// A number, behind the two flags that give its width.
-    #[inline]
-    pub(super) fn sized<const N: usize>(&mut self, width: [bool; 2], bytes: [u8; N]) {
-        width.into_iter().for_each(|set| self.flag(set));
-        self.put(&bytes);
-    }
-
-    #[inline]
-    pub(super) fn optional<T>(&mut self, value: Option<T>, write: impl FnOnce(&mut Self, T)) {
-        self.flag(value.is_some());
-        if let Some(value) = value {
-            write(self, value);
+        match mem::replace(&mut self.last_flags, no_flags(self.format)) {
+            bits if self.format.tight => self.flags.extend_from_slice(&bits.to_le_bytes()),
+            bit => self.bytes.push((bit != 0).into()),
         }
     }
 
-    #[inline]
+    /// A number, behind the two flags that give its width.
+    #[inline(always)]
+    pub(super) fn sized<const N: usize>(&mut self, [high, low]: [bool; 2], bytes: [u8; N]) {
+        self.flag(high);
+        self.flag(low);
+        self.put(&bytes);
+    }
+
+    #[inline(always)]
+    pub(super) fn optional<T>(&mut self, value: Option<T>, write: impl FnOnce(&mut Self, T)) {
+        self.flag(value.is_some());
+        if let Some(value) = value {
+            apart(|| write(self, value));
+        }
+    }
+
+    #[inline(always)]
     pub(super) fn cached<T: Cacheable>(&mut self, value: Option<&T>) {
+        if self.format.cache == 0 {
+            return write_nested(value, self);
+        }
         let Some(value) = value else {
             // New, for no slot, and absent.
             self.flag(true);
@@ -115,31 +164,27 @@ impl Encoder {
             return self.flag(false);
         };
         let hint = usize::from(value.code()) % self.recent.len();
-        if self.holds(self.recent[hint], value) {
+        let slot = self.recent[hint];
+        if self.cache[usize::from(slot)].as_ref().is_some_and(|id| id.address() == value.address()) {
             self.flag(false);
-            self.put(&self.recent[hint].to_be_bytes());
+            self.put(&slot.to_be_bytes());
         } else {
             self.recent[hint] = self.cached_by_hash(value);
         }
-    }
-
-    #[inline]
-    fn holds<T: Cacheable>(&self, slot: u16, value: &T) -> bool {
-        self.cache[usize::from(slot)].as_deref().and_then(T::within) == Some(value)
     }
 
     /// Returns the slot.
     #[inline(never)]
     fn cached_by_hash<T: Cacheable>(&mut self, value: &T) -> u16 {
         let slot = (FxBuildHasher.hash_one(value) as u32 % self.cache.len() as u32) as u16;
-        let new = !self.holds(slot, value);
+        let new = self.cache[usize::from(slot)].as_ref().and_then(T::within) != Some(value);
         self.flag(new);
         self.put(&slot.to_be_bytes());
         if new {
             write_nested(Some(value), self);
-            // Only now, as the reader does: what is nested in the value may have taken the same slot.
-            self.cache[usize::from(slot)] = Some(Box::new(value.clone().into()));
         }
+        // Only now, as the reader does: what is nested in the value may have taken the same slot.
+        self.cache[usize::from(slot)] = Some(value.clone().into());
         slot
     }
 }
