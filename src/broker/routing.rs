@@ -63,7 +63,7 @@ impl VirtualQueues {
 
 impl Broker {
     /// The destination that a send names, if that is open, and is where the message goes: now, and nowhere else.
-    #[inline]
+    #[inline(always)]
     pub(super) fn sole_destination(&self, Outgoing { message, also, .. }: &Outgoing) -> Option<DestinationId> {
         let head = &message.head;
         if !also.is_empty() || VirtualQueue::is_virtual(&head.destination) || schedule::is_job(head) {

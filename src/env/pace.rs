@@ -7,10 +7,11 @@
 use std::cell::RefCell;
 use std::time::{Duration, Instant};
 
-const NAP: Duration = Duration::from_micros(500);
+/// No longer than a fast producer takes to fill its socket's buffer, which is not emptied meanwhile.
+const NAP: Duration = Duration::from_micros(375);
 
 /// What must come in the time of one nap for the next to be worth it.
-const WORTHWHILE: u32 = 16;
+const WORTHWHILE: u32 = 12;
 
 /// Naps that gather too little hold up clients that were waiting for each other. They are tried ever less often.
 const MAX_BACKOFF: Duration = Duration::from_millis(128);

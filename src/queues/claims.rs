@@ -36,7 +36,9 @@ impl Claim {
     #[inline]
     pub(crate) fn warm_up(&self) {
         if let Some(message) = &self.message {
-            black_box((Arc::strong_count(message), message.head.properties.len(), message.body.first().copied()));
+            let Message { head, body } = &**message;
+            black_box((Arc::strong_count(message), body.first().copied(), head.id.sequence, head.properties.len()));
+            black_box((head.destination.kind(), head.extras.is_some()));
         }
     }
 

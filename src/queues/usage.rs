@@ -59,7 +59,7 @@ impl Queues {
     }
 
     /// Whether a producer may add a message that stays in memory. One message may overshoot a limit.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn admits_to_memory(&self, id: DestinationId) -> bool {
         self[id].usage.pinned < self.memory_limit(id) && self.usage.memory() < self.for_producers(self.limits.memory)
     }

@@ -14,13 +14,19 @@ use crate::message::BodyKind;
 /// The length in front of a text, and of a bytes message's compressed content.
 const LENGTH_BYTES: usize = 4;
 
+#[inline(always)]
 pub(super) fn from_content(
     kind: BodyKind,
     content: Option<Content>,
     compressed: bool,
     limit: usize,
 ) -> Result<(BodyKind, Bytes), Failure> {
-    let mut content = if let Some(Content::Held(bytes)) = content { bytes } else { Bytes::new() };
+    let content = if let Some(Content::Held(bytes)) = content { bytes } else { Bytes::new() };
+    let is_as_kept = kind != BodyKind::Text && !compressed && content.len() <= limit;
+    if is_as_kept { Ok((kind, content)) } else { convert(kind, content, compressed, limit) }
+}
+
+fn convert(kind: BodyKind, mut content: Bytes, compressed: bool, limit: usize) -> Result<(BodyKind, Bytes), Failure> {
     if compressed && !content.is_empty() {
         content = inflate(kind, &content, limit)?;
     }
@@ -47,7 +53,8 @@ fn too_large(limit: usize) -> Failure {
     Class::Jms.because(format_args!("the body exceeds the message_size of {limit} bytes"))
 }
 
-/// Stops a little beyond the limit.
+/// Stops a little beyond the limit. Not inlined, as it takes pages of stack.
+#[inline(never)]
 fn inflate(kind: BodyKind, mut compressed: &[u8], limit: usize) -> Result<Bytes, Failure> {
     let (mut most, mut stated) = (limit.saturating_add(LENGTH_BYTES + 1), None);
     if kind == BodyKind::Bytes {

@@ -156,6 +156,7 @@ impl Producers {
     }
 }
 
+#[inline]
 fn extras(fields: &mut MessageFields) -> Result<Option<Box<Extras>>, Failure> {
     let MessageFields { correlation_id, reply_to, jms_type, group, group_sequence, original_destination, .. } = fields;
     if let (None, None, None, None, 0, None) =

@@ -223,6 +223,7 @@ impl Reader<'_> {
     }
 
     /// Bytes behind a 32-bit length.
+    #[inline(always)]
     pub(super) fn body(&mut self) -> Result<Bytes> {
         let run = self.bytes.long_run()?;
         Ok(self.shared.map_or_else(|| self.next_body.copy(run), |frame| body_from(frame, run)))
