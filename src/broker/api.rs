@@ -196,7 +196,7 @@ pub(crate) enum AckMode {
     /// A settlement covers the consumer's earlier deliveries too.
     Cumulative,
     Individual,
-    /// By [`Action::Acknowledge`]. The client keeps what it was sent, and redelivers it itself.
+    /// By [`Action::Acknowledge`] or [`Action::Consume`]. The client keeps what it was sent, and redelivers it itself.
     Ranges,
 }
 

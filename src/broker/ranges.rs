@@ -110,7 +110,9 @@ impl Broker {
             let count = consumer.held.range(start..).take_while(|it| it.tag <= *tags.end()).count();
             settled.extend(consumer.held.drain(start..start + count));
             settled.iter_mut().for_each(|held| note_seen(held, &mut consumer.outstanding));
-            consumer.waiters.wake(&mut self.queues);
+            if count > 0 {
+                consumer.waiters.wake(&mut self.queues);
+            }
         }
         self.ignored_acks += tags.end().0 - tags.start().0 + 1 - settled.len() as u64;
         settled.iter().flat_map(|held| &held.lease).for_each(|lease| lease.claim.warm_up());

@@ -244,6 +244,10 @@ impl Reader<'_> {
 
     #[inline(never)]
     fn change_cached<T: Cacheable>(&mut self, value: &mut Option<T>, new: bool, slot: i16) -> Result<()> {
+        if new {
+            // Read over an earlier object, it would bring that one's spare capacity into the cache, uncounted.
+            *value = None;
+        }
         if new && slot == -1 {
             return Nested::read(value, self);
         }

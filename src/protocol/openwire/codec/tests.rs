@@ -264,3 +264,17 @@ fn a_cache_slot_must_be_in_range_and_hold_the_right_type() {
     bytes.extend_from_slice(&session(0));
     assert_eq!(decode::<Request>(format, &mut bytes), Err(Malformed::Slot(0)));
 }
+
+#[test]
+fn a_short_id_that_follows_a_long_one_keeps_none_of_its_memory() {
+    let format = Format { version: 12, tight: true, cache: 1024 };
+    let removal = |length| {
+        let id = XaTransactionId { global: Some(vec![1; length]), ..XaTransactionId::default() };
+        RemoveInfo { object: Some(Id::Xa(id.into())), ..RemoveInfo::default() }
+    };
+    let (mut decoder, mut input) = (Decoder::new(format), encode(format, &[removal(100_000), removal(1)]));
+    let mut last = None::<RemoveInfo>;
+    while decoder.decode_over(&mut last, &mut input, LIMIT).unwrap().is_some() {}
+    let Some(Id::Xa(id)) = last.unwrap().object else { panic!("it was written as one") };
+    assert!(id.global.as_ref().is_some_and(|global| global.len() == 1 && global.capacity() < 100));
+}
