@@ -73,7 +73,9 @@ def ask_and_leave(mesh, _batch):
 
 
 @pytest.mark.parametrize("churn", [subscribe_and_leave, ask_and_leave])
-def test_what_has_come_and_gone_leaves_nothing_behind(churn):
+def test_what_has_come_and_gone_leaves_nothing_behind(churn, monkeypatch):
+    # Left to itself, an idle allocator keeps anything up to what the busiest round took, which would hide a leak.
+    monkeypatch.setenv("MIMALLOC_PURGE_DELAY", "0")
     with DrivenMesh("a b", "a-b", relays=False) as mesh:
         mesh.await_demand("a b", "a b")
         sizes, disks = [], []
@@ -83,6 +85,5 @@ def test_what_has_come_and_gone_leaves_nothing_behind(churn):
             sizes.append(resident(mesh))
             disks.append(sum(map(mesh.disk_bytes, mesh.nodes)))
         print("resident MiB after each round:", [round(size / MIB) for size in sizes])
-        # The allocator may keep what the busiest round took, but no round may add to that.
         assert min(sizes[2:]) < max(sizes[:2]) + 8 * MIB
         assert disks[-1] == disks[0]
