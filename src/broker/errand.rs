@@ -21,6 +21,8 @@ const MAX_SHOWN_BYTES: u64 = 1 << 20;
 /// An errand under way.
 pub(crate) struct Job {
     errand: Errand,
+    /// Whether a retry may return a dead letter to this destination.
+    may_fill: Box<dyn Fn(&Destination) -> bool + Send>,
     report: ErrandReport,
     /// How many messages it may yet look at, so that a producer cannot keep it going.
     left: Option<u64>,
@@ -29,8 +31,9 @@ pub(crate) struct Job {
 }
 
 impl Job {
-    pub(crate) fn new(errand: Errand) -> Self {
-        Self { errand, report: ErrandReport::default(), left: None, shown_bytes: 0, at_end: false }
+    pub(crate) fn new(errand: Errand, may_fill: impl Fn(&Destination) -> bool + Send + 'static) -> Self {
+        let may_fill = Box::new(may_fill);
+        Self { errand, may_fill, report: ErrandReport::default(), left: None, shown_bytes: 0, at_end: false }
     }
 
     pub(crate) fn only_reads(&self) -> bool {
@@ -155,7 +158,7 @@ impl Broker {
                 job.report.messages.push(MessageView::new(&message, state, queued.entry.history.deliveries));
             }
             Deed::Move(to) => self.move_to(to, &message, elsewhere)?,
-            Deed::Retry if self.retry(&message)? => {}
+            Deed::Retry if self.retry(&message, &job.may_fill)? => {}
             Deed::Retry => {
                 job.report.skipped += 1;
                 return Ok(());
@@ -186,10 +189,12 @@ impl Broker {
         Ok(())
     }
 
-    /// False if it is no dead letter, or was the copy of a subscriber that has gone.
-    fn retry(&mut self, letter: &Message) -> Result<bool, String> {
+    /// False if it is no dead letter, may not go back, or was the copy of a subscriber that has gone.
+    fn retry(&mut self, letter: &Message, may_fill: &dyn Fn(&Destination) -> bool) -> Result<bool, String> {
         let exists = |queue: &Destination| queue.kind() == Kind::Queue || self.durables.is_in_force(queue);
-        let Some((queue, message)) = revive(letter).filter(|(queue, _)| exists(queue)) else { return Ok(false) };
+        let Some((queue, message)) = revive(letter).filter(|(queue, _)| exists(queue) && may_fill(queue)) else {
+            return Ok(false);
+        };
         let destination = self.open_for_client(&queue).map_err(|refusal| refusal.to_string())?;
         self.require_room(destination)?;
         self.arrive(Arrival::new(destination, Arc::new(message)));

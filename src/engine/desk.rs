@@ -91,7 +91,10 @@ impl Engine {
         let attended = !self.desk.requests.is_empty();
         for (asker, node, request) in std::mem::take(&mut self.desk.requests) {
             if let Some(node) = node.filter(|node| *node != self.name) {
-                self.pass_on(asker, node, false, &request);
+                match self.clear_for(&node, &request) {
+                    Ok(()) => self.pass_on(asker, node, false, &request),
+                    Err(rejection) => self.desk.answer(asker, Err(rejection)),
+                }
                 continue;
             }
             match self.handle(&asker, request).unwrap_or_else(|rejection| Handling::Read(Err(rejection))) {

@@ -1,10 +1,12 @@
 //! What each of an operator's requests does.
 
+mod clearance;
+
 use serde_json::json;
 
 use super::Engine;
 use super::desk::{Asker, Handling, Task};
-use crate::broker::{First, Job};
+use crate::broker::First;
 use crate::identity::NodeName;
 use crate::message::{Destination, Message};
 use crate::operations::{Cause, Deed, Hop, MAX_ROWS, Rejection, RejectionKind, Request, Subject, report};
@@ -37,37 +39,8 @@ impl Engine {
         Status { destinations: self.broker.destination_status(), ..self.summary() }
     }
 
-    /// Another node may see figures, but gets at messages, and changes things, only where links would let messages go.
-    fn vet(&mut self, asker: &NodeName, request: &Request) -> Result<(), Rejection> {
-        let touched = match request {
-            Request::Status | Request::Summary | Request::List(..) | Request::Explain(_) => return Ok(()),
-            Request::Probe { .. } | Request::Ties(_) | Request::Reload => return Ok(()),
-            Request::Errand(errand) => Some(&errand.destination),
-            Request::Send(head, _) => Some(&head.destination),
-            _ => None,
-        };
-        let filled = match request {
-            Request::Errand(errand) if let Deed::Move(to) = &errand.deed => Some(to),
-            Request::Send(head, _) => Some(&head.destination),
-            _ => None,
-        };
-        if let Some(barred) = filled.filter(|name| !self.mesh.admits(asker, name)) {
-            let own = &self.name;
-            return Err(RejectionKind::Forbidden
-                .because(format_args!("no link lets {barred} go from {asker} to {own}; ask {own} itself")));
-        }
-        if self.mesh.serves(asker, touched) {
-            return Ok(());
-        }
-        let (own, what) = (&self.name, touched.map_or("messages".to_owned(), ToString::to_string));
-        Err(RejectionKind::Forbidden
-            .because(format_args!("no link lets {what} go from {own} to {asker}; ask {own} itself")))
-    }
-
     pub(super) fn handle(&mut self, asker: &Asker, request: Request) -> Result<Handling, Rejection> {
-        if let Asker::Node(node, _) = asker {
-            self.vet(node, &request)?;
-        }
+        self.clear(asker, &request)?;
         let Self { broker, mesh, .. } = self;
         let changed = |value| Handling::Changed(Ok(value));
         Ok(match request {
@@ -85,7 +58,7 @@ impl Engine {
             Request::Errand(errand) if errand.deed == Deed::Move(errand.destination.clone()) => {
                 return Err(RejectionKind::Invalid.because("messages cannot be moved to where they are"));
             }
-            Request::Errand(errand) => Handling::Task(Task::Errand(Box::new(Job::new(errand)))),
+            Request::Errand(errand) => Handling::Task(Task::Errand(Box::new(self.job_for(asker, errand)))),
             Request::Send(head, body) => {
                 let id = broker.send_for_operator(Message { head: *head, body }, mesh.elsewhere())?;
                 changed(json!({ "id": id.to_string() }))

@@ -5,6 +5,7 @@ pub(crate) mod analysis;
 mod file;
 mod model;
 mod origins;
+mod passage;
 mod policy;
 mod schema;
 mod security;
