@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::input::{self, Body, Query};
+use super::quota;
 use super::switchboard::{Missing, Switchboard};
 use super::views::Reply;
 use crate::message::{
@@ -23,7 +24,7 @@ use crate::time::Timestamp;
 
 pub(super) type Caller = Extension<Arc<Principal>>;
 
-/// How many messages each node shows, unless the call says.
+/// How many messages each node shows, unless the call has a limit.
 const SHOWN: u64 = 50;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -115,7 +116,7 @@ impl Choice {
             (Verb::Purge, _) => Deed::Purge,
             (Verb::Delete, _) => Deed::Delete,
         };
-        if verb == Verb::Delete && (self.selector.is_some() || self.id.is_some() || self.limit.is_some()) {
+        if verb == Verb::Delete && (self.selector.is_some() || self.id.is_some()) {
             return Err(
                 RejectionKind::Invalid.because("a destination is deleted whole; to choose messages, purge them")
             );
@@ -147,7 +148,10 @@ pub(super) async fn act(
     if verb == Verb::Delete {
         refuse_if_consumed(&mesh, &errand.destination).await?;
     }
-    let poll = mesh.poll::<ErrandReport>(choice.node.as_deref(), Request::Errand(errand)).await?;
+    let poll = match (choice.node.as_deref(), choice.limit) {
+        (None, Some(_)) => quota::share_out(&mesh, errand).await?,
+        (node, _) => mesh.poll::<ErrandReport>(node, Request::Errand(errand)).await?,
+    };
     let nodes: Vec<_> = poll.answers.into_iter().map(|(node, report)| NodeOutcome { node, report }).collect();
     Ok(Json(json!(Outcome { count: nodes.iter().map(|it| it.report.count).sum(), nodes, missing: poll.missing })))
 }
@@ -168,6 +172,9 @@ async fn refuse_if_consumed(mesh: &Switchboard, destination: &Destination) -> Re
 
 fn property(name: &str, value: serde_json::Value) -> Result<Value, Rejection> {
     use serde_json::Value as Json;
+    if name.trim().is_empty() {
+        return Err(input::invalid("properties", "a property needs a name"));
+    }
     match value {
         Json::Null => Ok(Value::Null),
         Json::Bool(value) => Ok(Value::Bool(value)),

@@ -6,6 +6,7 @@ mod guard;
 mod input;
 mod messages;
 mod metrics;
+mod quota;
 mod routes;
 mod switchboard;
 #[cfg(test)]

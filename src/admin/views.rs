@@ -72,12 +72,14 @@ pub(crate) struct TimedHop {
     pub(crate) round_trip_ms: f64,
 }
 
-fn rows(poll: Poll<Page<Row>>) -> Reply {
+/// No more than `limit` over all nodes.
+fn rows(poll: Poll<Page<Row>>, limit: Option<usize>) -> Reply {
     let total: u64 = poll.answers.iter().map(|(_, page)| page.total).sum();
     let rows = poll.answers.into_iter().flat_map(|(node, page)| {
         page.rows.into_iter().map(move |row| row.into_iter().chain([("node".to_owned(), json!(node))]).collect::<Row>())
     });
-    Ok(Json(json!({ "rows": rows.collect::<Vec<_>>(), "total": total, "missing": poll.missing })))
+    let rows: Vec<_> = rows.take(limit.unwrap_or(usize::MAX)).collect();
+    Ok(Json(json!({ "rows": rows, "total": total, "missing": poll.missing })))
 }
 
 pub(super) async fn status(State(mesh): State<Switchboard>, Query(Where { node }): Query<Where>) -> Reply {
@@ -111,7 +113,7 @@ pub(super) async fn links(State(mesh): State<Switchboard>, Query(Where { node })
     let Poll { answers, missing } = mesh.poll(node.as_deref(), Request::Summary).await?;
     let pages =
         answers.into_iter().map(|(node, Links { links })| (node, Page { total: links.len() as u64, rows: links }));
-    rows(Poll { answers: pages.collect(), missing })
+    rows(Poll { answers: pages.collect(), missing }, None)
 }
 
 pub(super) async fn list(subject: Subject, State(mesh): State<Switchboard>, Query(query): Query<ListQuery>) -> Reply {
@@ -122,7 +124,7 @@ pub(super) async fn list(subject: Subject, State(mesh): State<Switchboard>, Quer
     if pattern.is_some() && matches!(subject, Subject::Connections | Subject::Branches) {
         return Err(input::invalid("match", "these have no destination to match"));
     }
-    rows(mesh.poll(query.node.as_deref(), Request::List(subject, Listing { pattern, limit })).await?)
+    rows(mesh.poll(query.node.as_deref(), Request::List(subject, Listing { pattern, limit })).await?, query.limit)
 }
 
 async fn explanation(mesh: &Switchboard, destination: Destination) -> Result<(Explanation, Vec<Missing>), Rejection> {

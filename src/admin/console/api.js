@@ -28,26 +28,28 @@ export const post = (route, body) =>
   });
 
 /**
- * Carries an action on messages through to its end on every node.
- * @type {(route: string, body: Row) => Promise<{count: number, notes: string[]}>}
+ * Carries an action on messages through to its end: on every node, or on those of `limits`, each up to its own.
+ * @type {(route: string, body: Row, limits?: Map<string, number>) => Promise<{count: number, counts: Map<string, number>, notes: string[]}>}
  */
-export async function postToEnd(route, body) {
-  const first = await post(route, body);
-  const notes = first.missing.map((/** @type {Row} */ missing) => missing.error);
+export async function postToEnd(route, body, limits) {
+  const answers = await Promise.all(limits ? [...limits].map(([node, limit]) => post(route, { ...body, node, limit })) : [post(route, body)]);
+  const notes = answers.flatMap((answer) => answer.missing.map((/** @type {Row} */ missing) => missing.error));
+  const counts = new Map();
   let [count, skipped] = [0, 0];
-  for (let report of first.nodes) {
+  for (let report of answers.flatMap((answer) => answer.nodes)) {
+    const limit = limits?.get(report.node);
     let own = 0;
     for (;;) {
       [own, skipped] = [own + report.count, skipped + report.skipped];
-      if (!report.next || report.stopped || own >= body.limit) break;
-      const limit = body.limit && body.limit - own;
-      [report] = (await post(route, { ...body, node: report.node, after: report.next, limit })).nodes;
+      if (!report.next || report.stopped || own === limit) break;
+      [report] = (await post(route, { ...body, node: report.node, after: report.next, limit: limit && limit - own })).nodes;
     }
     count += own;
+    if (own) counts.set(report.node, own);
     if (report.stopped) notes.push(`Stopped on ${report.node}: ${report.stopped}`);
   }
-  if (skipped) notes.push(`${skipped} are no dead letters, or their subscriber has gone`);
-  return { count, notes };
+  if (skipped) notes.push(`${skipped} are no dead letters, or cannot go back from here`);
+  return { count, counts, notes };
 }
 
 /** Figures over time, by name. What a sample leaves out is forgotten. */

@@ -56,9 +56,10 @@ function browser(destination) {
   const action = (route, verb, done, choice) =>
     reporting(outcome, async () => {
       const chosen = { destination, ...choice() };
-      const found = (await postToEnd(route, { ...chosen, dry_run: true })).count;
-      if (!found || !(await confirm(`${verb} ${counted(found, "message")} from ${destination}?`))) return "Nothing was changed.";
-      const result = await postToEnd(route, { ...chosen, limit: found });
+      const found = await postToEnd(route, { ...chosen, dry_run: true });
+      if (!found.count || !(await confirm(`${verb} ${counted(found.count, "message")} from ${destination}?`))) return "Nothing was changed.";
+      // No more on any node than was agreed to, whatever has come since.
+      const result = await postToEnd(route, chosen, found.counts);
       await load();
       // The button that had the focus may have gone with its row.
       selector.focus();

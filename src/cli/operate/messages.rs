@@ -54,7 +54,7 @@ impl<'a> Calls<'a> {
         mut step: impl FnMut(&ErrandReport) -> Result<(), Failure>,
     ) -> Result<u64, Failure> {
         let mut count = 0;
-        while limit.is_none_or(|limit| count < limit) {
+        loop {
             let mut outcome = self.call(Some(node), limit.map(|limit| limit - count), after.as_deref())?;
             let Some(NodeOutcome { report, .. }) = outcome.nodes.pop() else { break };
             count += report.count;
@@ -62,8 +62,10 @@ impl<'a> Calls<'a> {
             if let Some(cause) = report.stopped {
                 return Err(Failure::failed(format_args!("stopped on {node} after {count}: {cause}")));
             }
-            let Some(next) = report.next else { break };
-            after = Some(next);
+            after = report.next;
+            if after.is_none() || limit.is_some_and(|limit| count >= limit) {
+                break;
+            }
         }
         Ok(count)
     }
@@ -76,7 +78,8 @@ impl<'a> Calls<'a> {
         let (mut counts, mut left) = (Vec::new(), choice.limit.unwrap_or(u64::MAX));
         for NodeOutcome { node, report } in nodes {
             let limit = choice.limit.map(|_| left.saturating_sub(report.count));
-            let rest = report.next.map_or(Ok(0), |next| dry.finish(&node, limit, Some(next), |_| Ok(())))?;
+            let unfinished = report.next.filter(|_| limit != Some(0));
+            let rest = unfinished.map_or(Ok(0), |next| dry.finish(&node, limit, Some(next), |_| Ok(())))?;
             let count = left.min(report.count + rest);
             left -= count;
             counts.push((node, count));
@@ -91,6 +94,9 @@ pub(super) fn browse(api: &Api, destination: &Destination, choice: &Choice, json
     let Outcome { nodes, missing, .. } = calls.call(choice.node.as_deref(), Some(0), None)?;
     let (limit, mut shown, mut rows) = (choice.limit.unwrap_or(BROWSED), 0, Vec::new());
     for NodeOutcome { node, .. } in nodes {
+        if shown == limit {
+            break;
+        }
         shown += calls.finish(&node, Some(limit - shown), None, |report| {
             rows.extend(report.messages.iter().filter(|_| !json).map(|message| row(&node, message)));
             report.messages.iter().filter(|_| json).try_for_each(|message| {
@@ -153,19 +159,29 @@ pub(super) fn act(
 
     let (bar, mut count, mut skipped) = (progress_bar("Working"), 0, 0);
     bar.set_length(total);
-    for (node, agreed) in counts {
+    for (node, agreed) in counts.into_iter().filter(|(_, agreed)| *agreed > 0 || whole) {
+        let mut has_more = false;
         // No more than was agreed to, whatever has come since.
-        count += calls.finish(&node, Some(agreed).filter(|_| !whole), None, |report| {
+        count += calls.finish(&node, Some(agreed), None, |report| {
+            has_more = report.next.is_some();
             bar.inc(report.count + report.skipped);
             skipped += report.skipped;
             Ok(())
         })?;
+        if whole && has_more {
+            let removed = counted(count as usize, "message");
+            return Err(Failure::failed(format_args!(
+                "removed {removed}, but {destination} stays: more have come to {node}"
+            )));
+        }
     }
     bar.finish_and_clear();
     let mut report = Report::default();
     report.line(format_args!("{done} {} {object}.", counted(count as usize, "message")));
     if skipped > 0 {
-        report.line(format_args!("Left {skipped}, which are no dead letters, or whose subscriber has gone."));
+        report.line(format_args!(
+            "Left {skipped}, which are no dead letters, whose subscriber has gone, or which a link's filter bars."
+        ));
     }
     output::print(&report)?;
     if missing.is_empty() { Ok(()) } else { Err(Failure::failed("not every node was reached")) }
