@@ -24,6 +24,7 @@ mod mesh;
 mod message;
 mod node;
 mod operations;
+mod panics;
 mod password;
 mod printable;
 mod protocol;

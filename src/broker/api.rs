@@ -274,6 +274,8 @@ pub(crate) enum Output {
     Taken(u64),
     /// Whether the connection is to stop reading, though its window has room: too many sends wait on this node.
     Hold(bool),
+    /// The node takes no more of the session's commands. [`Output::Closed`] follows once its deliveries are flushed.
+    SentAway,
     /// The last output of a session that disconnected.
     Closed,
 }

@@ -19,6 +19,7 @@ mod run;
 mod secrets;
 mod send;
 mod setup;
+mod sink;
 mod store;
 mod up;
 
@@ -35,7 +36,7 @@ use crate::yaml::{FileError, did_you_mean};
 
 /// Runs the command line on this process's arguments.
 pub fn main() -> ExitCode {
-    process::exit_on_panic();
+    crate::panics::exit_on_panic();
     let outcome = match Arguments::parse().command {
         Command::Run { file, node, serving } => run::run(file.as_deref(), node.as_deref(), &serving),
         Command::Up { file, serving } => up::up(&file, &serving),

@@ -1,10 +1,12 @@
 //! Where `ferrymq receive` puts its messages.
 
 use std::fs::{self, File};
-use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
+use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
+use super::process::Stop;
 use super::record;
+use super::sink::Sink;
 use crate::printable::Printable;
 use crate::protocol::stomp::client::Frame;
 
@@ -16,12 +18,14 @@ pub(super) enum Form {
 }
 
 pub(super) struct Printer {
-    stdout: BufWriter<StdoutLock<'static>>,
+    stdout: Sink,
     /// A pipe or a file gets the exact bytes. A terminal gets nothing that could steer it.
     escape: bool,
     form: Form,
     /// Where each message gets a file, and the number of the last.
     folder: Option<(PathBuf, u64)>,
+    /// The names of the files that have yet to be printed.
+    names: Vec<u8>,
 }
 
 fn in_place(path: &Path) -> impl Fn(io::Error) -> io::Error {
@@ -29,17 +33,21 @@ fn in_place(path: &Path) -> impl Fn(io::Error) -> io::Error {
 }
 
 impl Printer {
-    pub(super) fn new(form: Form, folder: Option<PathBuf>) -> io::Result<Self> {
+    /// With `consumes`, what is printed is gone from its queue.
+    pub(super) fn new(form: Form, folder: Option<PathBuf>, consumes: bool) -> io::Result<Self> {
         let folder =
             folder.map(|folder| last_number(&folder).map_err(in_place(&folder)).map(|last| (folder.clone(), last)));
-        let (stdout, escape) = (BufWriter::new(io::stdout().lock()), io::stdout().is_terminal());
-        Ok(Self { stdout, escape, form, folder: folder.transpose()? })
+        let (stdout, escape) = (Sink::stdout(consumes && folder.is_none())?, io::stdout().is_terminal());
+        Ok(Self { stdout, escape, form, folder: folder.transpose()?, names: Vec::new() })
     }
 
-    pub(super) fn print(&mut self, message: &Frame) -> io::Result<()> {
+    /// The message is safe once [`Self::sync`] has succeeded too.
+    pub(super) fn print(&mut self, message: &Frame, stop: &Stop) -> io::Result<()> {
         let Some((folder, last)) = &mut self.folder else {
-            write_message(&mut self.stdout, message, self.form, self.escape)?;
-            return self.stdout.write_all(b"\n");
+            let mut line = Vec::with_capacity(message.body.len() + 1);
+            write_message(&mut line, message, self.form, self.escape)?;
+            line.push(b'\n');
+            return self.stdout.write(&line, stop);
         };
         let (path, mut file) = loop {
             *last = last.wrapping_add(1);
@@ -53,15 +61,20 @@ impl Printer {
         // Half a message must not pass for one.
         let written = written.and_then(|()| file.get_ref().sync_data()).inspect_err(|_| _ = fs::remove_file(&path));
         written.map_err(in_place(&path))?;
-        writeln!(self.stdout, "{}", Printable(path.display()))
+        writeln!(self.names, "{}", Printable(path.display()))
     }
 
-    /// After this, what was printed has left the process, and files are on disk.
-    pub(super) fn flush(&mut self) -> io::Result<()> {
-        if let Some((folder, _)) = &self.folder {
-            File::open(folder).and_then(|folder| folder.sync_all()).map_err(in_place(folder))?;
+    /// After this, what was printed to files is on disk.
+    pub(super) fn sync(&self) -> io::Result<()> {
+        match &self.folder {
+            Some((folder, _)) => File::open(folder).and_then(|folder| folder.sync_all()).map_err(in_place(folder)),
+            None => self.stdout.sync(),
         }
-        self.stdout.flush()
+    }
+
+    /// Prints the names of the new files. Their messages are safe whether or not anyone reads that.
+    pub(super) fn name_files(&mut self, stop: &Stop) -> io::Result<()> {
+        if self.names.is_empty() { Ok(()) } else { self.stdout.write(&std::mem::take(&mut self.names), stop) }
     }
 }
 

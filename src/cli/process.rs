@@ -1,4 +1,4 @@
-//! What a process sets up once: panics, logs, limits, the runtime and signals.
+//! What a process sets up once: logs, limits, the runtime and signals.
 
 use std::time::Duration;
 
@@ -9,21 +9,9 @@ use tokio::sync::watch;
 use super::flags::Serving;
 use super::{Failure, logging, output};
 use crate::env::pace;
-use crate::security::SACRIFICIAL_THREAD;
 
 /// One task owns the broker, so more threads than this only add wake-ups.
 const MAX_DEFAULT_THREADS: usize = 4;
-
-/// Tokio would catch a task's panic, and leave a node running with a part missing.
-pub(super) fn exit_on_panic() {
-    let report = std::panic::take_hook();
-    std::panic::set_hook(Box::new(move |panic| {
-        report(panic);
-        if std::thread::current().name() != Some(SACRIFICIAL_THREAD) {
-            std::process::exit(1);
-        }
-    }));
-}
 
 /// Readies this process to run nodes.
 pub(super) fn prepare_to_serve(serving: &Serving) -> Result<Runtime, Failure> {
@@ -96,6 +84,10 @@ impl Stop {
             std::process::exit(1);
         });
         Ok(stop)
+    }
+
+    pub(super) fn is_requested(&self) -> bool {
+        *self.0.borrow()
     }
 
     pub(super) fn request(&self) {

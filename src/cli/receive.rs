@@ -1,8 +1,8 @@
-//! `ferrymq receive`. A message is acknowledged only after its line has left this process.
+//! `ferrymq receive`. A message is acknowledged only once it is safe: read from the pipe, or on disk.
 
 use std::io;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use clap::Args;
 
@@ -20,6 +20,9 @@ use crate::topology::ClientUrl;
 use crate::yaml::Interval;
 
 const MAX_PREFETCH: u64 = 256;
+/// Behind a slow reader, what it has read is acknowledged this often.
+const BATCH_TIME: Duration = Duration::from_millis(100);
+const SUBSCRIPTION: &str = "0";
 const STOP_TIME_LIMIT: Duration = Duration::from_secs(5);
 
 #[derive(Args)]
@@ -74,13 +77,14 @@ pub(super) fn receive(arguments: ReceiveArguments) -> Result<(), Failure> {
         (_, true) => Form::HeadersAndBody,
         _ => Form::Body,
     };
-    let printer =
-        Printer::new(form, arguments.out.clone()).map_err(|error| Failure::failed(ReceiveError::Output(error)))?;
+    let consumes = !arguments.pattern.kind().is_any_topic();
+    let printer = Printer::new(form, arguments.out.clone(), consumes)
+        .map_err(|error| Failure::failed(ReceiveError::Output(error)))?;
     // The worker takes signals while this thread is blocked on a full pipe.
     process::block_on(process::multi_threaded(1)?, async {
         let client = connect::stomp(&arguments.url, &arguments.identity).await?;
         let stop = Stop::on_signal(STOP_TIME_LIMIT)?;
-        let mut receiver = Receiver { client, printer, printed: 0, unacknowledged: None };
+        let mut receiver = Receiver { client, printer, printed: 0, unacknowledged: None, last_seen: None };
         let outcome = match receiver.print_messages(&arguments, &stop).await {
             Err(ReceiveError::Client(error)) => Err(error.into()),
             outcome => receiver.finish().await.map_err(ReceiveError::from).and(outcome),
@@ -102,6 +106,8 @@ struct Receiver {
     printed: u64,
     /// The last message that was printed, if it is yet to be acknowledged. That covers the earlier ones too.
     unacknowledged: Option<Frame>,
+    /// The last message of which anything may have been printed.
+    last_seen: Option<Frame>,
 }
 
 impl Receiver {
@@ -120,31 +126,50 @@ impl Receiver {
         let mut headers = vec![("activemq.prefetchSize", prefetch.as_str())];
         headers.extend(arguments.selector.as_deref().map(|selector| ("selector", selector)));
         headers.extend(arguments.headers.iter().rev().map(|(name, value)| (name.as_str(), value.as_str())));
-        self.client.subscribe("0", &arguments.pattern, AckMode::Cumulative, &headers);
+        self.client.subscribe(SUBSCRIPTION, &arguments.pattern, AckMode::Cumulative, &headers);
 
         let idle_limit = arguments.timeout.map_or(Duration::MAX, |timeout| timeout.0);
         while self.printed < count {
-            let mut next = tokio::select! {
+            let first = tokio::select! {
                 biased;
                 () = stop.requested() => break,
-                frame = self.client.next_frame() => Some(frame?),
+                frame = self.client.next_frame() => frame?,
                 () = tokio::time::sleep(idle_limit) => break,
             };
             let batch_end = if self.printed < acknowledge_up_to { acknowledge_up_to } else { count };
-            let mut last = None;
-            while let Some(message) = next.filter(|frame| frame.verb == Verb::Message) {
-                self.printer.print(&message)?;
-                self.printed += 1;
-                last = Some(message);
-                next = if self.printed < batch_end { self.client.buffered_frame()? } else { None };
-            }
-            self.printer.flush()?;
-            self.unacknowledged = last.or(self.unacknowledged.take());
+            let outcome = self.print_batch(first, batch_end, stop);
             if self.printed <= acknowledge_up_to {
                 self.acknowledge();
+                self.client.flush().await?;
             }
+            outcome.and(self.printer.name_files(stop).map_err(ReceiveError::from))?;
         }
         Ok(())
+    }
+
+    /// Prints `first` and the messages that have come with it. Those before a failure count as printed.
+    fn print_batch(&mut self, first: Frame, end: u64, stop: &Stop) -> Result<(), ReceiveError> {
+        let (began, mut next, mut printed, mut last) = (Instant::now(), Some(first), self.printed, None);
+        let mut outcome = Ok(());
+        while let Some(message) = next.take().filter(|frame| frame.verb == Verb::Message) {
+            outcome = self.printer.print(&message, stop);
+            if outcome.is_err() {
+                self.last_seen = Some(message);
+                break;
+            }
+            (printed, last) = (printed + 1, Some(message));
+            if printed < end && began.elapsed() < BATCH_TIME && !stop.is_requested() {
+                next = self.client.buffered_frame()?;
+            }
+        }
+        if let Some(last) = last {
+            if outcome.is_ok() {
+                self.last_seen = Some(last.clone());
+            }
+            self.printer.sync()?;
+            (self.printed, self.unacknowledged) = (printed, Some(last));
+        }
+        Ok(outcome?)
     }
 
     fn acknowledge(&mut self) {
@@ -156,6 +181,7 @@ impl Receiver {
     /// The acknowledgement and the goodbye go in one write, which leaves the node no time to fill the freed room.
     async fn finish(&mut self) -> Result<(), ClientError> {
         self.acknowledge();
+        self.client.unsubscribe(SUBSCRIPTION, self.last_seen.as_ref());
         connect::disconnect(&mut self.client).await
     }
 }

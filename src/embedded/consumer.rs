@@ -129,10 +129,17 @@ impl Consumer {
 
     /// Returns once the node has let the consumer go, so that its client id is free.
     pub async fn close(mut self) -> Result<(), Error> {
-        // A session leaves only when all that it was sent is accounted for, and nothing comes after this.
-        self.session.request([Action::Unsubscribe(CONSUMER)]).await?;
-        self.session.tell(Action::Flushed(Tag(u64::MAX))).await?;
-        self.session.request([Action::Disconnect]).await
+        let leave = async {
+            // A session leaves only when all that it was sent is accounted for, and nothing comes after this.
+            self.session.request([Action::Unsubscribe(CONSUMER)]).await?;
+            self.session.tell(Action::Flushed(Tag(u64::MAX))).await?;
+            self.session.request([Action::Disconnect]).await
+        };
+        match leave.await {
+            // The node has let it go already.
+            Err(Error::Draining) => Ok(()),
+            outcome => outcome,
+        }
     }
 
     async fn settle(&mut self, deliveries: impl IntoIterator<Item = Delivery>, outcome: Outcome) -> Result<(), Error> {

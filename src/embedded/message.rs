@@ -103,6 +103,9 @@ impl Message {
         max_body_bytes: u64,
     ) -> Result<message::Message, Error> {
         let Self { body, kind, persistent, priority, time_to_live, correlation_id, reply_to, properties } = self;
+        if properties.iter().any(|(name, _)| name.trim().is_empty()) {
+            return Err(Error::invalid("a property needs a name"));
+        }
         let expires = time_to_live.map(|time| Timestamp(now.0.saturating_add(millis(time))));
         let mut head =
             Head { body_kind: kind, persistent, priority, expires, properties, ..Head::new(id, destination, now) };

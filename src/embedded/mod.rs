@@ -61,6 +61,10 @@ pub enum Error {
     /// The node has stopped, and [`Node::stop`] says why. A request that was under way may have taken effect.
     #[error("the node has stopped")]
     Stopped,
+    /// The node is being drained, and has ended this producer or consumer. It makes no new one until the drain is
+    /// cancelled. What it has not confirmed had no effect.
+    #[error("the node is being drained, and takes no clients")]
+    Draining,
 }
 
 impl Error {

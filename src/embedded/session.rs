@@ -8,7 +8,7 @@ use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 
 use super::Error;
-use crate::broker::api::{Action, Command, Delivery, Output, SessionId, Token};
+use crate::broker::api::{Action, Command, Delivery, Output, SessionId, Tag, Token};
 use crate::env::Env;
 use crate::protocol::ClientEvent;
 
@@ -36,6 +36,18 @@ pub(super) struct Session {
     pub(super) dismissal: Option<Error>,
     /// The prefetch and the broker's delivery window bound these.
     pub(super) deliveries: VecDeque<Delivery>,
+    phase: Phase,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Phase {
+    Open,
+    /// The node is sending the session away, and waits to hear that its deliveries are accounted for.
+    SentAway,
+    /// The answers to earlier requests are still to come.
+    Leaving,
+    /// The node answers nothing more.
+    Closed,
 }
 
 impl Sessions {
@@ -58,6 +70,7 @@ impl Sessions {
             refusal: None,
             dismissal: None,
             deliveries: VecDeque::new(),
+            phase: Phase::Open,
         };
         session.request([Action::Connect { connection, client_id }]).await?;
         Ok(session)
@@ -69,6 +82,7 @@ impl Session {
     /// waits for the answers first, which bounds what a session has under way.
     pub(super) async fn request(&mut self, actions: impl IntoIterator<Item = Action>) -> Result<(), Error> {
         self.await_answers().await?;
+        self.require_open()?;
         self.refusal = None;
         let commands = actions.into_iter().map(|action| Command { action, confirm: Some(Token(SmolStr::default())) });
         let commands = Vec::from_iter(commands);
@@ -96,7 +110,18 @@ impl Session {
 
     /// Takes in the broker's next outputs. Safe to cancel.
     pub(super) async fn listen(&mut self) -> Result<(), Error> {
-        for output in self.outputs.recv().await.ok_or(Error::Stopped)? {
+        self.require_open()?;
+        if self.phase == Phase::SentAway {
+            self.tell(Action::Flushed(Tag(u64::MAX))).await?;
+            self.phase = Phase::Leaving;
+        }
+        let outputs = tokio::select! {
+            biased;
+            outputs = self.outputs.recv() => outputs,
+            // A node that stops just as the session opens never takes the other end of `outputs`.
+            () = self.events.closed() => None,
+        };
+        for output in outputs.ok_or(Error::Stopped)? {
             match output {
                 Output::Deliver(delivery) => self.deliveries.push_back(delivery),
                 Output::Confirmed(_) => self.unanswered -= 1,
@@ -107,21 +132,40 @@ impl Session {
                     }
                     (None, refusal) => self.dismissal = Some(Error::Refused(refusal.to_string())),
                 },
-                // The others answer what only a socket's session asks.
-                _ => {}
+                Output::SentAway => {
+                    // They are back in their queue, and could not be acknowledged.
+                    self.deliveries.clear();
+                    self.phase = Phase::SentAway;
+                }
+                Output::Closed => self.close(),
+                // These answer what only a socket's session asks.
+                Output::Answered(_) | Output::Browsed(_) | Output::Taken(_) | Output::Hold(_) => {}
             }
         }
         Ok(())
     }
-}
 
-impl Drop for Session {
-    fn drop(&mut self) {
+    fn require_open(&self) -> Result<(), Error> {
+        if self.phase == Phase::Closed { Err(Error::Draining) } else { Ok(()) }
+    }
+
+    /// The node forgets the session now, whether or not the program keeps its handle.
+    fn close(&mut self) {
+        if std::mem::replace(&mut self.phase, Phase::Closed) == Phase::Closed {
+            return;
+        }
+        self.deliveries.clear();
         if let Err(mpsc::error::TrySendError::Full(ended)) =
             self.events.try_send(ClientEvent::Ended { session: self.id })
         {
             let events = self.events.clone();
             self.runtime.spawn(async move { drop(events.send(ended).await) });
         }
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.close();
     }
 }

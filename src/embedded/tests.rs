@@ -95,6 +95,7 @@ async fn bad_input_is_named_and_the_session_goes_on() {
         ("queue://a.*", Message::text(""), "wildcard"),
         ("queue://q", Message::text("").reply_to("nowhere"), "\"nowhere\""),
         ("queue://q", Message::bytes(vec![0; (1 << 20) + 1]), "message_size"),
+        ("queue://q", Message::text("").property(" ", "x"), "needs a name"),
         ("queue://q", Message::text("").property("p", "x".repeat(1 << 20)), "headers and properties"),
     ] {
         let error = producer.send(destination, message).await.unwrap_err();

@@ -6,7 +6,7 @@ use std::time::Duration;
 use std::{io, mem};
 
 use tokio::time::Instant;
-use tracing::debug;
+use tracing::{debug, error};
 
 use super::caller::Caller;
 use super::dialect::{Dialect, Fault, HeartBeats, Phase};
@@ -319,6 +319,8 @@ impl<D: Dialect> Connection<D> {
             Output::Browsed(consumer) => self.dialect.browsed(consumer, &mut self.outbox),
             Output::Taken(cost) => self.untaken = self.untaken.saturating_sub(cost),
             Output::Hold(held) => self.held = held,
+            // A socket's deliveries are flushed without being asked for.
+            Output::SentAway => {}
             Output::Closed => (self.leaving, self.unanswered) = (true, 0),
         }
     }
@@ -342,6 +344,13 @@ impl<D: Dialect> Connection<D> {
         if !self.leaving {
             self.fault = Some(Fault::new("the node ended the session"));
         }
+    }
+
+    /// Serving the client has panicked, perhaps amid a frame.
+    pub(super) fn abandon(&mut self) {
+        error!("a bug has ended the connection from {}; the node goes on", self.caller.address());
+        self.outbox.drop_unsealed();
+        self.fault = Some(Fault::new("an internal error has ended this connection; the node's log has the cause"));
     }
 
     pub(super) fn report_fault(&mut self) {

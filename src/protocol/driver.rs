@@ -1,9 +1,6 @@
 //! Drives one client connection, in any protocol: waits for the socket, the broker and the timer.
 
-use std::future::poll_fn;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::pin;
-use std::task::Poll;
 use std::{io, mem};
 
 use tokio::io::{AsyncWriteExt, ReadHalf, WriteHalf};
@@ -18,6 +15,7 @@ use super::inbox::Inbox;
 use super::long_frames::Grant;
 use crate::broker::api::{Command, Output, SessionId};
 use crate::env::{Env, Stream};
+use crate::panics::contain_future;
 
 pub(super) struct Accepted {
     pub(super) stream: Box<dyn Stream>,
@@ -41,13 +39,9 @@ pub(super) async fn run(accepted: Accepted, dialect: impl Dialect, env: &Env, ev
     let mut socket = Socket { reader, writer };
     let mut connection = Connection::new(dialect, caller, inbox, grant, login_deadline);
     connection.outbox.enveloped = is_websocket;
-    {
-        let mut conversation = pin!(converse(&mut connection, &mut socket, session, outputs, env, events));
-        // A bug that one client runs into must not leave its session open, holding messages.
-        poll_fn(|context| {
-            catch_unwind(AssertUnwindSafe(|| conversation.as_mut().poll(context))).unwrap_or(Poll::Ready(()))
-        })
-        .await;
+    // A bug that one client runs into must not end the node, nor leave the session open, holding messages.
+    if contain_future(pin!(converse(&mut connection, &mut socket, session, outputs, env, events))).await.is_none() {
+        connection.abandon();
     }
     // If these fail, the node has stopped, and the client is still owed its last frames.
     if !connection.commands.is_empty() {
@@ -87,6 +81,7 @@ async fn converse(
         if let Some(deadline) = deadline.filter(|&deadline| deadline < timer.deadline() || timer.is_elapsed()) {
             timer.as_mut().reset(deadline);
         }
+        connection.outbox.seal();
         let (writing, reading) = (!connection.outbox.is_flushed(), connection.wants_input());
         let (listening, cramped) = (connection.is_listening(), connection.grant.is_waiting());
         let step = tokio::select! {

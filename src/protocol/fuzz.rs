@@ -62,7 +62,7 @@ fn answer(dialect: &mut impl Dialect, output: Output, outbox: &mut Outbox) -> Re
             return Ok(Some(Command { action: Action::Flushed(delivery.tag), confirm: None }));
         }
         Output::Closed => return Err(Fault::new("closed")),
-        Output::Taken(_) | Output::Hold(_) => {}
+        Output::Taken(_) | Output::Hold(_) | Output::SentAway => {}
     }
     Ok(None)
 }

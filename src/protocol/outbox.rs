@@ -29,6 +29,8 @@ pub(super) struct Outbox {
     /// How much of `tail` has been written.
     tail_start: usize,
     written: u64,
+    /// Up to here, as `written` counts, the frames are known to be whole.
+    sealed: u64,
     /// The stream may hold bytes back, as TLS does.
     unflushed: bool,
     /// The stream is a WebSocket, so each frame is a message of its own.
@@ -102,6 +104,23 @@ impl Outbox {
     /// What [`Self::written`] will be once all that waits now has been written.
     pub(super) fn end(&self) -> u64 {
         self.written + self.len() as u64
+    }
+
+    /// Says that all the frames that wait are whole.
+    #[inline]
+    pub(super) fn seal(&mut self) {
+        self.sealed = self.end();
+    }
+
+    /// Drops what was put since [`Self::seal`].
+    pub(super) fn drop_unsealed(&mut self) {
+        let mut kept = self.sealed.saturating_sub(self.written) as usize;
+        for chunk in &mut self.chunks {
+            chunk.truncate(kept);
+            kept -= chunk.len();
+        }
+        self.chunk_bytes = self.chunks.iter().map(Bytes::len).sum();
+        self.tail.truncate(self.tail_start + kept);
     }
 
     /// Writes once, or flushes the stream if nothing waits. Safe to cancel.
@@ -188,6 +207,22 @@ mod tests {
     use tokio::io::AsyncReadExt;
 
     use super::*;
+
+    #[test]
+    fn half_a_frame_is_dropped_and_whole_ones_stay() {
+        let long = Bytes::from(vec![b'x'; UNCOPIED_BODY_BYTES]);
+        for (whole, half) in [(&long, &long), (&long, &Bytes::new()), (&Bytes::new(), &long)] {
+            let mut outbox = Outbox::default();
+            outbox.put_body(whole);
+            outbox.put(b"end");
+            outbox.seal();
+            outbox.put(b"head");
+            outbox.put_body(half);
+            outbox.drop_unsealed();
+            assert_eq!(outbox.len(), whole.len() + 3);
+            assert!(outbox.take_bytes() == [whole, &b"end"[..]].concat());
+        }
+    }
 
     #[tokio::test]
     async fn long_bodies_are_shared_and_written_in_order_through_a_narrow_stream() {

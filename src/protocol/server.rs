@@ -1,6 +1,7 @@
 //! Accepts connections, and gives each to the protocol that its first bytes show.
 
 use std::net::SocketAddr;
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -20,6 +21,7 @@ use super::websocket::{self, Rejection};
 use super::{ClientEvent, Introduction, openwire, stomp};
 use crate::broker::api::SessionId;
 use crate::env::{Env, Listener, Stream};
+use crate::panics::contain_future;
 use crate::security::{Gate, Occasion, Peer};
 use crate::topology::{ClientAuth, Limits, Origins};
 
@@ -96,7 +98,7 @@ impl Server {
                     Ok(slot) => {
                         let (server, websocket) = (self.clone(), websocket.clone());
                         let connection = async move {
-                            server.connect(stream, peer, tls, websocket.as_deref()).await;
+                            contain_future(pin!(server.connect(stream, peer, tls, websocket.as_deref()))).await;
                             drop(slot);
                         };
                         connections.spawn(connection.instrument(debug_span!("client", %peer)).in_current_span());

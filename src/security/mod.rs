@@ -15,7 +15,7 @@ mod x509;
 pub(crate) use self::audit::Occasion;
 pub(crate) use self::files::{SecurityError, read_secret};
 pub(crate) use self::gate::Gate;
-pub(crate) use self::login::{Login, Peer, Realm, SACRIFICIAL_THREAD, properties};
+pub(crate) use self::login::{Login, Peer, Realm, properties};
 pub(crate) use self::mesh::{Credentials, certs, named_node, refusal_text};
 pub(crate) use self::principal::{Denial, Principal, Right};
 pub(crate) use self::tls::{client_config, handshake_fault};

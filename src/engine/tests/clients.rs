@@ -166,6 +166,7 @@ impl Rig {
                     state.deliveries.push(delivery);
                 }
                 Output::Hold(held) => state.held = held,
+                Output::SentAway => {}
                 Output::Browsed(consumer) => state.browsed.push(consumer),
                 _ => {}
             }

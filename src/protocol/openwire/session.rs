@@ -333,6 +333,7 @@ impl Dialect for Session {
         // Before the handshake, the client could not read it. Pools discard a connection that reports an error.
         if self.phase != Phase::Greeting && (self.at_fault || !self.client.fails_over()) {
             let exception = Some(Class::Jms.throwable(fault.cause.as_str().into()));
+            self.encoder.reset();
             self.encoder.encode(&ConnectionError { exception, ..ConnectionError::default() }, outbox);
         }
     }

@@ -13,14 +13,16 @@ use super::encode::FrameWriter;
 pub(crate) use super::frame::Verb;
 use super::frame::Version;
 use super::names;
+use super::subscriptions::LAST_SEEN;
 use crate::broker::api::AckMode;
 use crate::env::Stream;
 use crate::message::{Destination, MAX_HEAD_BYTES, Pattern};
 use crate::protocol::inbox::Inbox;
 use crate::protocol::outbox::Outbox;
 
-/// A node adds headers to those that it took, and escapes double their length. ActiveMQ's bodies end at 2 GiB.
-const BOUNDS: Bounds = Bounds { head: 8 * MAX_HEAD_BYTES, body: 2 << 30 };
+/// Whatever a node took in any protocol must fit. It adds headers of its own, and escapes and numbers grow as text.
+/// ActiveMQ's bodies end at 2 GiB.
+const BOUNDS: Bounds = Bounds { head: 16 * MAX_HEAD_BYTES, body: 2 << 30, headers: MAX_HEAD_BYTES };
 
 /// Extra headers, such as `("receipt", "7")` or `("persistent", "true")`.
 pub(crate) type Headers<'a> = &'a [(&'a str, &'a str)];
@@ -107,7 +109,12 @@ impl Client {
         self.settle(Verb::Ack, message, headers);
     }
 
-    #[cfg(any(test, feature = "sim"))]
+    /// What the subscription was sent after `last_seen` does not count as delivered.
+    pub(crate) fn unsubscribe(&mut self, id: &str, last_seen: Option<&Frame>) {
+        let ack = last_seen.and_then(|message| message.header("ack")).unwrap_or_default();
+        self.queue(Verb::Unsubscribe, &[("id", id), (LAST_SEEN, ack)]);
+    }
+
     #[cfg(any(test, feature = "sim"))]
     pub(crate) fn nack(&mut self, message: &Frame, headers: Headers<'_>) {
         self.settle(Verb::Nack, message, headers);
@@ -132,7 +139,6 @@ impl Client {
 
     /// Writes all that is queued, and reads nothing: a broker stops reading from a client that leaves thousands
     /// of receipts unread. Safe to cancel.
-    #[cfg(test)]
     pub(crate) async fn flush(&mut self) -> Result<(), ClientError> {
         Ok(self.outbox.flush_to(&mut self.writer).await?)
     }

@@ -10,16 +10,17 @@ use super::frame::{Excerpt, Frame, Header, Verb, Version};
 use crate::message::SHARED_BODY_BYTES;
 
 /// As in ActiveMQ. It bounds what a head of tiny headers costs once it is parsed.
-const MAX_HEADERS: usize = 1000;
+pub(super) const MAX_HEADERS: usize = 1000;
 
 /// A head with more takes an allocation.
 const USUAL_LINES: usize = 12;
 
-/// In bytes.
 #[derive(Clone, Copy)]
 pub(super) struct Bounds {
+    /// In bytes, as `body` is.
     pub(super) head: usize,
     pub(super) body: usize,
+    pub(super) headers: usize,
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -28,8 +29,8 @@ pub(crate) enum FrameError {
     UnknownCommand(Excerpt),
     #[error("a frame's headers are over the limit of {0} bytes")]
     HeadTooLong(usize),
-    #[error("a frame has more than {MAX_HEADERS} headers")]
-    TooManyHeaders,
+    #[error("a frame has more than {0} headers")]
+    TooManyHeaders(usize),
     #[error("a frame has a NUL before the blank line that ends its headers")]
     NulInHead,
     #[error("a frame's headers are not UTF-8")]
@@ -77,7 +78,7 @@ impl Decoder {
             input.advance(input.iter().take_while(|byte| matches!(byte, b'\n' | b'\r' | 0)).count());
         }
         if self.head.is_none() {
-            self.head = self.scan_head(input, bounds.head)?;
+            self.head = self.scan_head(input, bounds)?;
         }
         let Some(head) = self.head else { return Ok(None) };
         let Some(nul) = self.scan_body(input, head, bounds.body)? else { return Ok(None) };
@@ -110,7 +111,8 @@ impl Decoder {
         self.content_length?.checked_add(head.body_start + 1)
     }
 
-    fn scan_head(&mut self, input: &[u8], limit: usize) -> Result<Option<Head>, FrameError> {
+    fn scan_head(&mut self, input: &[u8], bounds: Bounds) -> Result<Option<Head>, FrameError> {
+        let limit = bounds.head;
         let allowed = &input[..input.len().min(limit)];
         while let Some(offset) = memchr2(b'\n', 0, &allowed[self.scanned..]) {
             let (start, end) = (self.line_ends.last().map_or(0, |&end| end as usize + 1), self.scanned + offset);
@@ -122,8 +124,8 @@ impl Decoder {
             if matches!(line, b"" | b"\r") {
                 return Ok(Some(Head { verb: verb(input)?, body_start: end + 1 }));
             }
-            if self.line_ends.len() > MAX_HEADERS {
-                return Err(FrameError::TooManyHeaders);
+            if self.line_ends.len() > bounds.headers {
+                return Err(FrameError::TooManyHeaders(bounds.headers));
             }
             self.line_ends.push(end as u32);
             if let (None, Some(value)) = (self.content_length, line.strip_prefix(b"content-length:")) {

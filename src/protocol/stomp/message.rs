@@ -160,6 +160,12 @@ fn is_reserved(name: &str) -> bool {
     )
 }
 
+/// Some clients trim a header's name, and a line with no name is no header: it would end the consumer's connection.
+fn can_be_header(property: &str) -> bool {
+    let name = property.trim();
+    property == USER_ID || !(name.is_empty() || is_reserved(name))
+}
+
 /// The headers that most messages share with the one before.
 #[derive(Default)]
 pub(super) struct RecentHeaders {
@@ -210,8 +216,7 @@ pub(super) fn write_message(
             frame.name("JMSXGroupSeq").number(extras.group_sequence);
         }
     }
-    // Some clients trim a header's name.
-    for (name, value) in head.properties.iter().filter(|(name, _)| name == USER_ID || !is_reserved(name.trim())) {
+    for (name, value) in head.properties.iter().filter(|(name, _)| can_be_header(name)) {
         match value {
             Value::String(text) => frame.header(name, text),
             other => frame.header(name, &other.to_string()),

@@ -3,7 +3,7 @@
 use bytes::{Bytes, BytesMut};
 use smol_str::format_smolstr;
 
-use super::decode::{Bounds, Decoder, salvage_receipt, unescape};
+use super::decode::{Bounds, Decoder, MAX_HEADERS, salvage_receipt, unescape};
 use super::encode::FrameWriter;
 use super::error::StompError;
 use super::frame::{Frame, Verb, Version};
@@ -19,7 +19,7 @@ use crate::security::Login;
 use crate::time::Timestamp;
 
 /// A client that has not logged in gets room for a long password, and little more.
-const GREETING_BOUNDS: Bounds = Bounds { head: 64 << 10, body: 64 << 10 };
+const GREETING_BOUNDS: Bounds = Bounds { head: 64 << 10, body: 64 << 10, headers: MAX_HEADERS };
 
 pub(in crate::protocol) struct Session {
     bounds: Bounds,
@@ -43,7 +43,11 @@ impl Session {
     pub(in crate::protocol) fn new(nonce: u64, max_body_bytes: u64) -> Self {
         let connection = format_smolstr!("ID:{nonce:016x}");
         Self {
-            bounds: Bounds { head: MAX_HEAD_BYTES, body: max_body_bytes.try_into().unwrap_or(usize::MAX) },
+            bounds: Bounds {
+                head: MAX_HEAD_BYTES,
+                body: max_body_bytes.try_into().unwrap_or(usize::MAX),
+                headers: MAX_HEADERS,
+            },
             decoder: Decoder::default(),
             client: Client {
                 phase: Phase::Greeting,

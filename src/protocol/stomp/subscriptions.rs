@@ -26,6 +26,9 @@ const TOPIC_PREFETCH: u32 = 32_766;
 const MAX_SUBSCRIPTIONS: usize = 10_000;
 const MAX_ID_BYTES: usize = 2048;
 
+/// In UNSUBSCRIBE: the `ack` of the last message that the application saw, or nothing if it saw none.
+pub(super) const LAST_SEEN: &str = "ferrymq.last-seen";
+
 pub(super) struct Subscriptions {
     connection: SmolStr,
     /// Starts every `ack` value, so that another connection's values are known as stale.
@@ -76,10 +79,9 @@ impl Subscriptions {
     }
 
     pub(super) fn unsubscribe(&mut self, frame: &Frame<'_>, version: Version) -> Result<Action, StompError> {
+        // The broker refuses this while the subscription has a consumer, be it this connection's.
         if let Some(name) = durable_name(frame) {
-            let consumer = frame.header("id").and_then(|id| self.by_id.remove(id));
-            consumer.map(|consumer| self.consumers.remove(&consumer));
-            return Ok(Action::RemoveDurable(name, consumer));
+            return Ok(Action::RemoveDurable(name, None));
         }
         let (name, found) = match subscription_id(frame, version)? {
             Some(id) => (id, self.by_id.get(id)),
@@ -91,10 +93,23 @@ impl Subscriptions {
             }
         };
         let consumer = *found.ok_or_else(|| StompError::NoSuchSubscription(Excerpt::of(name)))?;
+        let last_seen = frame.header(LAST_SEEN).map(|value| match self.tagged(value) {
+            Some((holder, tag)) if holder == consumer => Ok(tag),
+            None if value.is_empty() => Ok(Tag(0)),
+            _ => Err(StompError::bad_header(LAST_SEEN, value, "the `ack` of a message of this subscription")),
+        });
+        let last_seen = last_seen.transpose()?;
         if let Some(id) = self.consumers.remove(&consumer).and_then(|consumer| consumer.id) {
             self.by_id.remove(&id);
         }
-        Ok(Action::Unsubscribe(consumer))
+        Ok(last_seen.map_or(Action::Unsubscribe(consumer), |tag| Action::Close(consumer, tag)))
+    }
+
+    /// The delivery that an `ack` value of this connection names.
+    #[inline]
+    fn tagged(&self, ack: &str) -> Option<(ConsumerId, Tag)> {
+        let (consumer, tag) = ack.strip_prefix(self.ack_prefix.as_str())?.split_once('-')?;
+        Some((ConsumerId(consumer.parse().ok()?), Tag(tag.parse().ok()?)))
     }
 
     pub(super) fn deliver(&mut self, delivery: &Delivery, version: Version, outbox: &mut Outbox) {
@@ -129,10 +144,7 @@ impl Subscriptions {
         let (usual, other) = if version == Version::V1_2 { ("id", "message-id") } else { ("message-id", "id") };
         let name = frame.header(usual).or_else(|| frame.header(other));
         let name = name.ok_or(StompError::MissingHeader(frame.verb, usual))?;
-        let by_tag = || {
-            let (consumer, tag) = name.strip_prefix(self.ack_prefix.as_str())?.split_once('-')?;
-            Some(DeliveryRef::Tag(ConsumerId(consumer.parse().ok()?), Tag(tag.parse().ok()?)))
-        };
+        let by_tag = self.tagged(name).map(|(consumer, tag)| DeliveryRef::Tag(consumer, tag));
         let by_message = || {
             let consumer = match frame.header("subscription") {
                 Some(id) => Some(*self.by_id.get(id)?),
@@ -141,7 +153,7 @@ impl Subscriptions {
             };
             Some(DeliveryRef::Message(consumer, MessageId::parse(name)?))
         };
-        Ok(by_tag().or_else(by_message).unwrap_or(DeliveryRef::Stale))
+        Ok(by_tag.or_else(by_message).unwrap_or(DeliveryRef::Stale))
     }
 }
 

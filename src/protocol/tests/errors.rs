@@ -119,3 +119,13 @@ async fn a_refusal_by_the_broker_is_an_error() {
     broker.say(Output::refused(token, Refusal::Limit { what: "destinations", limit: 3 }));
     assert_eq!(wire.expect_error("limit of 3 destinations").await.get("receipt-id"), Some("1"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_panic_ends_its_session_with_an_error_and_the_next_client_is_served() {
+    let (mut wire, mut broker) = subscribed("accept-version:1.2\n").await;
+    CLOCK_PANICS.set(true);
+    wire.write(send_frame("", 1)).await;
+    wire.expect_error("internal error").await;
+    assert!(broker.drain().await.is_empty() && broker.ended);
+    broker.node.connect("").await;
+}

@@ -40,8 +40,14 @@ const PATIENCE: Duration = Duration::from_secs(100);
 /// A clock that stands still, and "random" bytes that count the draws.
 struct Fixed(AtomicU8);
 
+thread_local! {
+    /// Makes the next frame that is translated panic.
+    static CLOCK_PANICS: std::cell::Cell<bool> = const { std::cell::Cell::new(false) };
+}
+
 impl Environment for Fixed {
     fn wall_clock(&self) -> Timestamp {
+        assert!(!CLOCK_PANICS.take(), "a planted bug");
         NOW
     }
 

@@ -86,3 +86,14 @@ async fn subscriptions_are_capped() {
     };
     assert_eq!(tokio::join!(biased; subscribe, broker.drain()).1.len(), 10_000);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_client_may_say_which_message_it_saw_last() {
+    let (mut wire, mut broker) = subscribed("accept-version:1.2\n").await;
+    let seen = broker.deliver(FIRST, sample(b"seen"));
+    let ack = wire.expect("MESSAGE").await.get("ack").unwrap().to_owned();
+    wire.write(format!("UNSUBSCRIBE\nid:s\nferrymq.last-seen:{ack}\n\n\0")).await;
+    assert!(matches!(broker.next().await.action, Action::Close(FIRST, tag) if tag == seen));
+    wire.write(format!("SUBSCRIBE\nid:s\ndestination:b\n\n\0UNSUBSCRIBE\nid:s\nferrymq.last-seen:{ack}\n\n\0")).await;
+    wire.expect_error("ferrymq.last-seen").await;
+}

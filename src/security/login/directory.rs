@@ -9,7 +9,8 @@ use smol_str::SmolStr;
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
-use super::{Rejection, SACRIFICIAL_THREAD};
+use super::Rejection;
+use crate::panics::contain;
 use crate::password::Secret;
 use crate::security::files::{SecurityError, read_secret};
 use crate::security::principal::Denial;
@@ -45,9 +46,9 @@ impl Directory {
     pub(super) async fn look_up(self: &Arc<Self>, user: &SmolStr, password: &Secret) -> Result<Found, Rejection> {
         let (directory, user, password) = (self.clone(), user.clone(), password.clone());
         let (reply, answer) = oneshot::channel();
-        let started = std::thread::Builder::new().name(SACRIFICIAL_THREAD.into()).spawn(move || {
+        let started = std::thread::Builder::new().name("directory".into()).spawn(move || {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().ok()?;
-            reply.send(runtime.block_on(directory.ask_each(&user, &password))).ok()
+            reply.send(contain(|| runtime.block_on(directory.ask_each(&user, &password)))?).ok()
         });
         let unavailable = |cause: String| Rejection(Denial::Unavailable, cause);
         started.map_err(|error| unavailable(format!("cannot ask the directory: {error}")))?;

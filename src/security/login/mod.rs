@@ -22,9 +22,6 @@ use crate::env::Env;
 use crate::password::{MAX_PASSWORD_BYTES, Secret};
 use crate::topology::{Subject, check_user_name};
 
-/// A panic on a thread of this name fails one login, and must not end the process.
-pub(crate) const SACRIFICIAL_THREAD: &str = "directory";
-
 /// No refusal comes sooner, so that its timing does not tell a wrong name from a wrong password.
 const REFUSAL_DELAY: Duration = Duration::from_millis(250);
 

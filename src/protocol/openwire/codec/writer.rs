@@ -63,6 +63,11 @@ impl Encoder {
         self.finish(object.code(), &body, outbox);
     }
 
+    /// Forgets a frame that a panic has left unfinished, and the cache, which the peer may not have been sent.
+    pub(in crate::protocol::openwire) fn reset(&mut self) {
+        *self = Self::new(self.format);
+    }
+
     /// For an object whose content is lent.
     pub(in crate::protocol::openwire) fn encode_around(
         &mut self,

@@ -8,7 +8,7 @@ use super::*;
 use crate::protocol::outbox::Outbox;
 use crate::protocol::stomp::encode::FrameWriter;
 
-const BOUNDS: Bounds = Bounds { head: 400, body: 100 };
+const BOUNDS: Bounds = Bounds { head: 400, body: 100, headers: MAX_HEADERS };
 
 type Decoded = (Vec<(String, String)>, Vec<u8>);
 
