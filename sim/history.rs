@@ -182,6 +182,10 @@ pub(super) enum StoreFate {
     Wiped,
     /// An older copy.
     Restored,
+    /// An empty one, while its own lies intact elsewhere.
+    SetAside,
+    /// The one that was set aside.
+    PutBack,
 }
 
 /// A flow that a transfer spends on, with its key if it runs on a loan.

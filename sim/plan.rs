@@ -158,20 +158,21 @@ impl Plan {
 
     /// A generous bound on the time that `bytes` need to cross the whole mesh while there is no fault.
     pub(super) fn crossing_time(&self, bytes: u64) -> Duration {
-        let hop = |(from, to)| {
-            let conditions = self.conditions(from, to);
-            let one_way = conditions.latency.unwrap_or_default().0 + conditions.jitter.unwrap_or_default().0;
-            let round_trip = 2.0 * (one_way + NODE_DELAY).as_secs_f64();
-            // QUIC takes a packet that is overtaken for a lost one.
-            let loss =
-                conditions.loss.unwrap_or_default().fraction() + conditions.reorder.unwrap_or_default().fraction();
-            // Mathis's bound on a congestion window, and the window that a connection starts with.
-            let window = PACKET_BYTES * if loss > 0.0 { loss.sqrt().recip().min(10.0) } else { 10.0 };
-            let rate = conditions.bandwidth.map_or(f64::MAX, |rate| rate.bytes_per_second() as f64);
-            let round_trips = if loss > 0.0 { 8.0 } else { 2.0 };
-            round_trips * round_trip + bytes as f64 / rate.min(window / round_trip)
-        };
-        let slowest = self.directions().map(hop).fold(0.0, f64::max);
-        Duration::from_secs_f64((slowest * (self.topology.nodes.len() - 1) as f64).min(1e9))
+        let slowest = self.directions().map(|(from, to)| self.hop_time(from, to, bytes)).max().unwrap_or_default();
+        (slowest * (self.topology.nodes.len() - 1) as u32).min(Duration::from_secs(1_000_000_000))
+    }
+
+    /// The same for one link.
+    pub(super) fn hop_time(&self, from: &NodeName, to: &NodeName, bytes: u64) -> Duration {
+        let conditions = self.conditions(from, to);
+        let one_way = conditions.latency.unwrap_or_default().0 + conditions.jitter.unwrap_or_default().0;
+        let round_trip = 2.0 * (one_way + NODE_DELAY).as_secs_f64();
+        // QUIC takes a packet that is overtaken for a lost one.
+        let loss = conditions.loss.unwrap_or_default().fraction() + conditions.reorder.unwrap_or_default().fraction();
+        // Mathis's bound on a congestion window, and the window that a connection starts with.
+        let window = PACKET_BYTES * if loss > 0.0 { loss.sqrt().recip().min(10.0) } else { 10.0 };
+        let rate = conditions.bandwidth.map_or(f64::MAX, |rate| rate.bytes_per_second() as f64);
+        let round_trips = if loss > 0.0 { 8.0 } else { 2.0 };
+        Duration::from_secs_f64((round_trips * round_trip + bytes as f64 / rate.min(window / round_trip)).min(1e9))
     }
 }

@@ -49,6 +49,8 @@ impl Ledger<'_> {
                 StoreFate::Kept => "",
                 StoreFate::Wiped => " with an empty store",
                 StoreFate::Restored => " with an older copy of its store",
+                StoreFate::SetAside => " without its store",
+                StoreFate::PutBack => " with its own store again",
             };
             let ends = [(outage.span.start, "goes down".to_owned()), (outage.span.end, format!("is back{store}"))];
             let ends = ends.into_iter().filter(|(at, _)| (journey.sent..FOREVER).contains(at));
