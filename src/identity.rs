@@ -46,3 +46,29 @@ pub(crate) struct Identity {
     /// Random.
     pub(crate) run: u64,
 }
+
+impl Identity {
+    pub(crate) fn epoch(&self) -> Epoch {
+        Epoch { store: self.store, boot: self.boot, run: self.run }
+    }
+}
+
+/// Tells the processes that have run as one node apart. Each start on a store raises `boot`, a standby's takeover too.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Epoch {
+    pub(crate) store: StoreId,
+    pub(crate) boot: u64,
+    pub(crate) run: u64,
+}
+
+impl Epoch {
+    /// Whether this process took the store over from `other`.
+    pub(crate) fn follows(&self, other: &Self) -> bool {
+        self.store == other.store && self.boot > other.boot
+    }
+
+    /// Whether `other` shows this process to be a replaced master, or to run on an older copy of the store.
+    pub(crate) fn is_outdated_by(&self, other: &Self) -> bool {
+        self.store == other.store && self.run != other.run && self.boot <= other.boot
+    }
+}

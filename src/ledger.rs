@@ -40,6 +40,12 @@ pub(crate) enum Table {
     Branch = 10,
     Drain = 11,
     Adoption = 12,
+    Run = 13,
+    Sighting = 14,
+    NodeStore = 15,
+    Missing = 16,
+    StoreAccepted = 17,
+    Repeats = 18,
 }
 
 /// Asks for a queue's messages, from a position on.
@@ -68,6 +74,10 @@ pub(crate) struct Ledger {
     /// The batch being gathered.
     open: Ticket,
     done: Ticket,
+    /// The last batch that was taken with a sync, and the last such that is done.
+    syncing: Ticket,
+    synced: Ticket,
+    op_count: u64,
     urgent: bool,
     must_sync: bool,
     gathering_since: Option<Moment>,
@@ -84,6 +94,9 @@ impl Ledger {
             max_gathered_bytes: JournalOptions::default().write_batch,
             open: Ticket(1),
             done: Ticket(0),
+            syncing: Ticket(0),
+            synced: Ticket(0),
+            op_count: 0,
             urgent: false,
             must_sync: false,
             gathering_since: None,
@@ -96,6 +109,12 @@ impl Ledger {
             self.gathered_bytes += message.cost();
         }
         self.ops.push(op);
+        self.op_count += 1;
+    }
+
+    /// How many writes this run has made.
+    pub(crate) fn op_count(&self) -> u64 {
+        self.op_count
     }
 
     pub(crate) fn put(&mut self, table: Table, key: &impl Serialize, value: &impl Serialize) {
@@ -143,6 +162,11 @@ impl Ledger {
         ticket <= self.done
     }
 
+    /// Whether the batch outlives a power cut, which under a relaxed policy one that is done need not.
+    pub(crate) fn is_synced(&self, ticket: Ticket) -> bool {
+        ticket <= self.synced
+    }
+
     fn is_busy(&self) -> bool {
         self.done.0 + 1 < self.open.0
     }
@@ -170,7 +194,7 @@ impl Ledger {
         }
         let sync = self.must_sync || self.policy == SyncPolicy::Always || self.sync_due().is_some_and(|due| due <= now);
         if sync {
-            self.unsynced_since = None;
+            (self.syncing, self.unsynced_since) = (self.open, None);
         } else if !self.ops.is_empty() {
             self.unsynced_since.get_or_insert(now);
         }
@@ -184,6 +208,7 @@ impl Ledger {
     pub(crate) fn batch_done(&mut self) {
         assert!(self.is_busy(), "only a batch that was taken can be done");
         self.done.0 += 1;
+        self.synced = self.syncing;
     }
 }
 

@@ -118,7 +118,7 @@ impl Broker {
         let Some(principal) = self.restricted(id) else { return Ok(()) };
         // Subscribing anew under a subscription's name deletes what it holds, just as removing it does.
         let may_replace =
-            |name| self.durable_pattern(id, name).map_or(Ok(()), |old| principal.require(Right::Read, old));
+            |name| self.durable_patterns(id, name).into_iter().try_for_each(|old| principal.require(Right::Read, old));
         Ok(match action {
             Action::Send(message, options) => self.authorize_send(id, &message.head.destination, options),
             Action::AddProducer(_, destinations) => may_write(principal, destinations),

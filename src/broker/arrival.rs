@@ -7,10 +7,10 @@ use smallvec::SmallVec;
 use super::Broker;
 use super::api::{AckMode, Refusal};
 use super::audience::Mode;
-use super::demand::{Elsewhere, selects};
+use super::demand::{Demand, Elsewhere, selects};
 use super::dispatch::Scene;
 use super::resend::AuditKey;
-use crate::message::{Destination, Kind, Message};
+use crate::message::{Destination, Kind, Message, Pattern, Resend};
 use crate::queues::{Cause, DestinationId, Role, Target, Travel};
 use crate::store::{History, QueueId};
 use crate::topology::SlowSubscribers;
@@ -48,6 +48,11 @@ impl Broker {
         let mut arrival = Arrival::new(destination, message);
         if arrival.message.head.destination.kind() == Kind::Topic {
             self.succession.mark(&mut arrival.message);
+            // Two homes of one subscription may each collect it. The subscriber's node then drops the second by its id.
+            let head = &arrival.message.head;
+            if head.resend == Resend::Unknown && self.durables.contested(&head.destination).next().is_some() {
+                Arc::make_mut(&mut arrival.message).head.resend = Resend::ById;
+            }
             let head = &arrival.message.head;
             let remote = elsewhere.demand(destination, &head.destination);
             for node in remote.chunk_by(|one, next| one.target.node == next.target.node) {
@@ -123,6 +128,7 @@ impl Broker {
         if self.queues[destination].policy.history.as_ref().is_some_and(|rule| rule.is_kept_on(&self.name)) {
             arrival.onward.push(self.queues.queue(destination, Role::History));
         }
+        let contested = Vec::from_iter(self.durables.contested(&head.destination));
         for collector in &self.audiences[&destination].collectors {
             // Non-persistent messages for an absent subscriber would fill the memory, and stop the producers.
             let attended =
@@ -132,10 +138,14 @@ impl Broker {
                 continue;
             }
             let queue = self.queues.main(collector.hidden);
-            if !collector.resigned {
+            let is_own = |demand: &&Demand| {
+                let topics = Pattern::subscribed_by(&self.queues[collector.hidden].name);
+                demand.selector == collector.selector && topics.as_ref() == Some(&demand.pattern)
+            };
+            if !collector.resigned && !contested.iter().any(is_own) {
                 arrival.onward.push(queue);
-            } else if arrival.by_link {
-                // The other home may have been sent a copy too.
+            } else if !collector.resigned || arrival.by_link {
+                // The other home may have been sent a copy too, and the subscriber may read the two on different nodes.
                 let history = History { deliveries: arrival.history.deliveries.max(1), ..arrival.history };
                 self.queues.insert(Arc::clone(&arrival.message), &[queue], history, Travel::default(), self.now.moment);
             }

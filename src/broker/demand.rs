@@ -34,6 +34,18 @@ pub(crate) enum Advert {
     },
     /// The node has taken over the durable subscriptions of this one, which is draining.
     Adopted(NodeName),
+    /// `home` had this on an earlier store, and lacks it on its present one. The node keeps its messages meanwhile.
+    Missing {
+        home: NodeName,
+        interest: StoredInterest,
+    },
+}
+
+/// What a node's store asks other nodes to keep messages for.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) enum StoredInterest {
+    Durable(Durable),
+    VirtualQueue(VirtualQueue),
 }
 
 /// What one or more consumers ask for.
@@ -62,7 +74,10 @@ pub(crate) struct DurableKey {
 impl Advert {
     /// Whether it holds while its node is out of reach, so that other nodes must store it.
     pub(crate) fn is_lasting(&self) -> bool {
-        !matches!(self, Self::Demand(_) | Self::Owner(_) | Self::Temporary(_) | Self::Login { .. })
+        !matches!(
+            self,
+            Self::Demand(_) | Self::Owner(_) | Self::Temporary(_) | Self::Login { .. } | Self::Missing { .. }
+        )
     }
 }
 

@@ -4,23 +4,28 @@
 //! ordinary consumer of that queue, on whichever node it connects to. Every node judges from the same adverts which
 //! generation of a subscription is in force and where it lives, so that a partition needs no repair.
 
-use std::cmp::Reverse;
-use std::collections::BTreeMap;
+mod entry;
+mod missing;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 use smol_str::SmolStr;
 
+use self::entry::{Entry, Home, Own, View};
+use self::missing::Missing;
 use super::Broker;
 use super::api::{ConsumerId, Refusal, SessionId, Subscription};
 use super::audience::Collector;
-use super::demand::{Advert, Demand, Durable, DurableKey, Elsewhere};
+use super::demand::{Demand, Durable, DurableKey, Elsewhere};
 use crate::identity::NodeName;
 use crate::ledger::{self, Table};
 use crate::message::{Destination, Kind, Pattern, PatternMap};
 use crate::queues::{Cause, DestinationId};
 use crate::store::{Recovered, StoreError};
-use crate::time::{Moment, Timestamp};
+use crate::topology::Topology;
 
 const MAX_SUBSCRIPTIONS: usize = 100_000;
 const MAX_NAME_BYTES: usize = 1024;
@@ -32,63 +37,35 @@ const AFTERMATH: Duration = Duration::from_secs(60);
 /// How stale the stored time of a subscriber's last visit may be while it is connected.
 const VISIT_PRECISION: Duration = Duration::from_secs(3600);
 
-/// This node's part in a subscription.
-#[derive(Clone, Serialize, Deserialize)]
-struct Own {
-    generation: u64,
-    /// None once it has been deleted here.
-    demand: Option<Demand>,
-    /// A partition made two homes, and the other has won.
-    resigned: bool,
-    last_visit: Timestamp,
-    /// The draining node that it was adopted from, for as long as that is its home too.
-    inherited_from: Option<NodeName>,
-}
-
-#[derive(Default)]
-struct Entry {
-    own: Option<Own>,
-    /// When `own` last changed, or the mesh was last split.
-    calm_since: Moment,
-    remote: BTreeMap<NodeName, Durable>,
-    /// The hidden queue of the generation in force.
-    hidden: Option<Destination>,
-    consumer: Option<(SessionId, ConsumerId)>,
-}
-
-#[derive(Default)]
 pub(super) struct Durables {
+    /// Its links say which node has a say over which subscription.
+    topology: Arc<Topology>,
     entries: BTreeMap<DurableKey, Entry>,
     changed: Vec<DurableKey>,
     /// By topic, the hidden queues that this node fills.
     collecting: PatternMap<BTreeMap<DestinationId, Collector>>,
-}
-
-impl Own {
-    fn new(generation: u64, demand: Option<Demand>, now: Timestamp) -> Self {
-        Self { generation, demand, resigned: false, last_visit: now, inherited_from: None }
-    }
-
-    fn advert(&self, key: &DurableKey) -> Option<Advert> {
-        let durable = Durable { key: key.clone(), generation: self.generation, demand: self.demand.clone() };
-        if self.resigned { durable.demand.map(Advert::Resigned) } else { Some(Advert::Durable(durable)) }
-    }
-}
-
-impl Entry {
-    /// The generation in force, what it asks for, and its home.
-    fn current<'a>(&'a self, here: &'a NodeName) -> Option<(u64, Option<&'a Demand>, &'a NodeName)> {
-        let own = self.own.iter().filter(|own| !own.resigned).map(|own| (own.generation, own.demand.as_ref(), here));
-        let remote = self.remote.iter().map(|(node, durable)| (durable.generation, durable.demand.as_ref(), node));
-        own.chain(remote).max_by_key(|&(generation, demand, node)| (generation, demand, Reverse(node)))
-    }
-}
-
-fn hidden_queue(key: &DurableKey, generation: u64, demand: &Demand) -> Destination {
-    demand.pattern.subscription(&format!("{:?},{:?},{generation}", key.client_id, key.name))
+    /// By topic, what the subscriptions with two homes ask for, and how many do.
+    contested: PatternMap<BTreeMap<Demand, usize>>,
+    /// The entries whose own part is provisional.
+    provisional: BTreeSet<DurableKey>,
+    missing: Missing,
 }
 
 impl Durables {
+    pub(super) fn new(topology: Arc<Topology>) -> Self {
+        let (entries, changed, collecting, contested, provisional, missing) = Default::default();
+        Self { topology, entries, changed, collecting, contested, provisional, missing }
+    }
+
+    pub(super) fn reconfigure(&mut self, topology: Arc<Topology>) {
+        self.topology = topology;
+        self.review_all();
+    }
+
+    fn view<'a>(&'a self, key: &DurableKey, here: &'a NodeName) -> Option<View<'a>> {
+        Some(View { entry: self.entries.get(key)?, here, topology: &self.topology })
+    }
+
     pub(super) fn learn(&mut self, node: &NodeName, durable: &Durable, holds: bool) {
         let remote = &mut self.entries.entry(durable.key.clone()).or_default().remote;
         if holds {
@@ -99,12 +76,25 @@ impl Durables {
         self.changed.push(durable.key.clone());
     }
 
+    /// Counts a subscription with two homes in or out. A home that has resigned is still one of two.
+    pub(super) fn count_contested(&mut self, demand: &Demand, holds: bool) {
+        self.contested.edit(&demand.pattern, |counts| {
+            let count = counts.remove(demand).unwrap_or(0).saturating_add_signed(if holds { 1 } else { -1 });
+            counts.extend((count > 0).then(|| (demand.clone(), count)));
+        });
+    }
+
+    /// What the subscriptions to a topic ask for that have two homes, and so may collect a message twice.
+    pub(super) fn contested<'a>(&'a self, topic: &'a Destination) -> impl Iterator<Item = &'a Demand> {
+        self.contested.matching(topic).flat_map(BTreeMap::keys)
+    }
+
     pub(super) fn collectors(&self, topic: &Destination) -> Vec<Collector> {
         self.collecting.matching(topic).flat_map(BTreeMap::values).cloned().collect()
     }
 
     pub(super) fn is_in_force(&self, hidden: &Destination) -> bool {
-        self.entries.values().any(|entry| entry.hidden.as_ref() == Some(hidden))
+        self.entries.values().any(|entry| entry.hidden.contains(hidden))
     }
 
     pub(super) fn review_all(&mut self) {
@@ -113,13 +103,18 @@ impl Durables {
 
     /// Those that this node is a home of, each with what it asks for and its hidden queue.
     pub(super) fn at_home(&self) -> impl Iterator<Item = (&DurableKey, &Demand, &Destination)> {
-        self.entries.iter().filter_map(|(key, it)| Some((key, it.own.as_ref()?.demand.as_ref()?, it.hidden.as_ref()?)))
+        self.entries.iter().filter_map(|(key, it)| Some((key, it.own.as_ref()?.demand.as_ref()?, it.hidden.first()?)))
     }
 
     /// The hidden queues of all the subscriptions in force, each with whether this node fills it.
     pub(super) fn hidden_queues(&self) -> BTreeMap<&Destination, bool> {
         let fills = |entry: &Entry| entry.own.as_ref().is_some_and(|own| own.demand.is_some());
-        self.entries.values().filter_map(|entry| Some((entry.hidden.as_ref()?, fills(entry)))).collect()
+        // An entry lists this node's own queue first.
+        let queues = self
+            .entries
+            .values()
+            .flat_map(|entry| entry.hidden.iter().zip([fills(entry)].into_iter().chain(std::iter::repeat(false))));
+        queues.collect()
     }
 }
 
@@ -136,10 +131,12 @@ impl Broker {
         }
     }
 
-    /// The topics of the session's durable subscription of this name.
-    pub(super) fn durable_pattern(&self, session: SessionId, name: &SmolStr) -> Option<&Pattern> {
-        let key = DurableKey { client_id: self.sessions[&session].client_id.clone()?, name: name.clone() };
-        self.durables.entries.get(&key)?.current(&self.name)?.1.map(|demand| &demand.pattern)
+    /// The topics of the session's durable subscriptions of this name: those that it would change or delete.
+    pub(super) fn durable_patterns(&self, session: SessionId, name: &SmolStr) -> Vec<&Pattern> {
+        let key =
+            self.sessions[&session].client_id.clone().map(|client_id| DurableKey { client_id, name: name.clone() });
+        let view = key.and_then(|key| self.durables.view(&key, &self.name));
+        view.into_iter().flat_map(View::readable_homes).map(|home| &home.demand.pattern).collect()
     }
 
     /// Finds or makes the durable subscription that `subscription` names, and turns it to the hidden queue.
@@ -157,22 +154,26 @@ impl Broker {
             }
             _ => return Err(Refusal::NotDurable),
         };
-        let current = self.durables.entries.get(&key).and_then(|entry| entry.current(&self.name));
-        if current.is_none() && self.durables.entries.len() >= MAX_SUBSCRIPTIONS {
+        let view = self.durables.view(&key, &self.name);
+        if view.is_none() && self.durables.entries.len() >= MAX_SUBSCRIPTIONS {
             return Err(Refusal::Limit { what: "durable subscriptions", limit: MAX_SUBSCRIPTIONS });
         }
-        let known = current.filter(|(_, known, _)| *known == Some(&demand)).map(|(generation, ..)| generation);
-        let generation = known.unwrap_or_else(|| current.map_or(1, |(generation, ..)| generation + 1));
-        let hidden = hidden_queue(&key, generation, &demand);
         // As in JMS, another topic or selector makes it a new subscription.
+        let known = view.and_then(|view| view.readable_homes().find(|home| *home.demand == demand));
+        let generation = match known {
+            Some(home) => home.generation,
+            None => view.map_or(1, |view| new_generation(view, &demand)),
+        };
+        let hidden = Home { node: &self.name, generation, demand: &demand }.hidden_queue(&key);
         if known.is_none() {
             self.set_own(&key, Some(Own::new(generation, Some(demand), self.now.wall)));
         }
+        self.confirm_provisional(&key);
         self.review_durable(&key);
         self.open(&hidden);
         self.note_write(session);
-        self.durables.entries.entry(key.clone()).or_default().consumer = Some((session, id));
         subscription.patterns = vec![Pattern::from(&hidden)];
+        self.durables.entries.entry(key.clone()).or_default().consumer = Some((session, id, hidden));
         Ok(Some(key))
     }
 
@@ -183,46 +184,58 @@ impl Broker {
 
     pub(super) fn remove_durable(&mut self, session: SessionId, name: &SmolStr) -> Result<(), Refusal> {
         let key = self.durable_key(session, name)?;
-        self.remove_by_key(key)?;
+        if !self.delete_durable(&key) {
+            return Err(Refusal::NoSuchDurable(key.name));
+        }
         self.note_write(session);
         Ok(())
     }
 
-    /// A subscriber that is connected is dismissed.
-    pub(super) fn remove_by_key(&mut self, key: DurableKey) -> Result<(), Refusal> {
-        match self.durables.entries.get(&key).and_then(|entry| entry.current(&self.name)) {
-            Some((generation, Some(_), _)) => self.delete_durable(&key, generation),
-            _ => return Err(Refusal::NoSuchDurable(key.name)),
-        }
-        Ok(())
+    /// A home of the subscription, wherever it is.
+    pub(super) fn durable_home(&self, key: &DurableKey) -> Option<&NodeName> {
+        self.durables.view(key, &self.name)?.homes().next().map(|home| home.node)
+    }
+
+    /// The topics of a subscription that lives on `home` alone, and whose backlog the links keep from `other`.
+    pub(crate) fn barred_subscription(&self, home: &NodeName, other: &NodeName) -> Option<&Pattern> {
+        let Durables { entries, topology, .. } = &self.durables;
+        let views = entries.values().map(|entry| View { entry, here: &self.name, topology });
+        let homes = views.flat_map(View::homes).filter(|it| it.node == home);
+        homes.map(|it| &it.demand.pattern).find(|topics| topology.carries(topics, home, other) == Some(false))
     }
 
     /// Becomes the home of the subscriptions that live on a draining node alone.
     pub(super) fn adopt_durables(&mut self, leaver: &NodeName) {
-        let adopt = |(key, entry): (&DurableKey, &Entry)| {
-            let (generation, demand, _) = entry.current(&self.name)?;
-            let theirs =
-                entry.remote.get(leaver).filter(|it| (it.generation, it.demand.as_ref()) == (generation, demand))?;
-            let own = Own::new(generation, Some(theirs.demand.clone()?), self.now.wall);
-            entry.own.is_none().then(|| (key.clone(), Own { inherited_from: Some(leaver.clone()), ..own }))
+        let adopt = |key: &DurableKey| {
+            let view = self.durables.view(key, &self.name)?;
+            let theirs = view.homes().find(|home| home.node == leaver)?;
+            let mut own = Own::new(theirs.generation, Some(theirs.demand.clone()), self.now.wall);
+            own.inherited_from = Some(leaver.clone());
+            view.entry.own.as_ref().is_none_or(|own| own.resigned).then(|| (key.clone(), own))
         };
-        for (key, own) in self.durables.entries.iter().filter_map(adopt).collect::<Vec<_>>() {
+        for (key, own) in self.durables.entries.keys().filter_map(adopt).collect::<Vec<_>>() {
             self.set_own(&key, Some(own));
+            self.durables.changed.push(key);
         }
     }
 
     /// The node that subscriptions were adopted from has gone, or is in service again.
     pub(super) fn complete_adoption(&mut self, leaver: &NodeName) {
         let homes = self.durables.entries.iter().filter_map(|(key, entry)| Some((key.clone(), entry.own.clone()?)));
-        for (key, own) in homes.filter(|(_, own)| own.inherited_from.as_ref() == Some(leaver)).collect::<Vec<_>>() {
-            self.set_own(&key, Some(Own { inherited_from: None, ..own }));
+        for (key, mut own) in homes.filter(|(_, own)| own.inherited_from.as_ref() == Some(leaver)).collect::<Vec<_>>() {
+            own.inherited_from = None;
+            self.set_own(&key, Some(own));
             self.durables.changed.push(key);
         }
     }
 
-    fn delete_durable(&mut self, key: &DurableKey, generation: u64) {
-        self.set_own(key, Some(Own::new(generation + 1, None, self.now.wall)));
+    /// A subscriber that is connected is dismissed. False if there is no subscription that this node may delete.
+    pub(super) fn delete_durable(&mut self, key: &DurableKey) -> bool {
+        let view = self.durables.view(key, &self.name).filter(|view| view.readable_homes().next().is_some());
+        let Some(generation) = view.map(View::next_generation) else { return false };
+        self.set_own(key, Some(Own::new(generation, None, self.now.wall)));
         self.review_durable(key);
+        true
     }
 
     fn set_own(&mut self, key: &DurableKey, own: Option<Own>) {
@@ -237,13 +250,17 @@ impl Broker {
         let entry = self.durables.entries.entry(key.clone()).or_default();
         entry.calm_since = self.now.moment;
         let old = std::mem::replace(&mut entry.own, own.clone());
+        match own.as_ref().is_some_and(Own::is_provisional) {
+            true => self.durables.provisional.insert(key.clone()),
+            false => self.durables.provisional.remove(key),
+        };
         old.iter().filter_map(|old| old.advert(key)).for_each(|advert| self.adverts.remove(advert));
         own.iter().filter_map(|own| own.advert(key)).for_each(|advert| self.adverts.add(advert));
         for (Own { generation, demand, resigned, inherited_from, .. }, holds) in
             old.map(|old| (old, false)).into_iter().chain(own.map(|own| (own, true)))
         {
             let Some(demand) = demand else { continue };
-            let hidden = self.open(&hidden_queue(key, generation, &demand));
+            let hidden = self.open(&Home { node: &self.name, generation, demand: &demand }.hidden_queue(key));
             let collector = Collector { hidden, inherited_from, selector: demand.selector.clone(), resigned };
             self.durables.collecting.edit(&demand.pattern, |queues| match holds {
                 true => drop(queues.insert(hidden, collector.clone())),
@@ -262,42 +279,70 @@ impl Broker {
 
     /// Acts on what other nodes have said since the last call.
     pub(super) fn review_durables(&mut self) {
-        std::mem::take(&mut self.durables.changed).iter().for_each(|key| self.review_durable(key));
+        self.recreate_missing();
+        for key in std::mem::take(&mut self.durables.changed) {
+            self.review_durable(&key);
+        }
     }
 
     fn review_durable(&mut self, key: &DurableKey) {
-        let Some(entry) = self.durables.entries.get(key) else { return };
-        let current = entry.current(&self.name);
-        let hidden = current.and_then(|(generation, demand, _)| Some(hidden_queue(key, generation, demand?)));
-        if let Some(own) = &entry.own {
-            match current
-                .filter(|&(generation, demand, _)| (generation, demand) == (own.generation, own.demand.as_ref()))
-            {
-                None => self.set_own(key, None),
-                // In a drain, two homes share the messages by another rule.
-                Some(_) if self.is_draining() || own.inherited_from.is_some() => {}
-                Some((_, Some(_), home))
-                    if *home != self.name && !own.resigned && !self.succession.is_leaving(home) =>
-                {
-                    self.set_own(key, Some(Own { resigned: true, ..own.clone() }));
-                }
-                Some(_) => {}
+        self.review_own(key);
+        let Some(view) = self.durables.view(key, &self.name) else { return };
+        let in_force = || view.homes().map(|home| home.node);
+        let lost = view.entry.remote.keys().filter(|node| self.durables.missing.has(node, key));
+        let given_up = Vec::from_iter(lost.filter(|lost| in_force().all(|node| node != *lost)).cloned());
+        let mut hidden = SmallVec::<[Destination; 1]>::new();
+        for queue in view.homes().map(|home| home.hidden_queue(key)) {
+            if !hidden.contains(&queue) {
+                hidden.push(queue);
             }
         }
-        let entry = self.durables.entries.entry(key.clone()).or_default();
-        let ended = std::mem::replace(&mut entry.hidden, hidden).filter(|old| Some(old) != entry.hidden.as_ref());
-        let (consumer, forgotten) = (entry.consumer, entry.own.is_none() && entry.remote.is_empty());
-        if let Some(ended) = ended {
-            consumer
-                .into_iter()
-                .for_each(|(session, id)| self.dismiss(session, id, Refusal::DurableGone(key.name.clone())));
-            self.queues
-                .find(&ended)
-                .into_iter()
-                .for_each(|hidden| self.queues.purge_destination(hidden, Cause::Unwanted));
-        }
-        if forgotten {
+        let is_leaving =
+            |node: &NodeName| self.succession.is_leaving(node) || (*node == self.name && self.is_draining());
+        let contested = view.contested(is_leaving).cloned();
+
+        let entry = self.durables.entries.get_mut(key).expect("it was just viewed");
+        let mut ended = std::mem::replace(&mut entry.hidden, hidden);
+        ended.retain(|old| !entry.hidden.contains(old));
+        let dismissed = entry.consumer.clone().filter(|(.., queue)| ended.contains(queue));
+        let was_contested = std::mem::replace(&mut entry.contested, contested.clone());
+        if entry.own.is_none() && entry.remote.is_empty() {
             self.durables.entries.remove(key);
+        }
+        for (demand, holds) in [(was_contested, false), (contested, true)] {
+            if let Some(demand) = demand {
+                self.durables.count_contested(&demand, holds);
+            }
+        }
+        if let Some((session, id, _)) = dismissed {
+            self.dismiss(session, id, Refusal::DurableGone(key.name.clone()));
+        }
+        for queue in ended {
+            if let Some(queue) = self.queues.find(&queue) {
+                self.queues.purge_destination(queue, Cause::Unwanted);
+            }
+        }
+        for home in given_up {
+            self.release_missing_durable(&home, key);
+        }
+    }
+
+    /// Drops this node's part if a later generation has ended it, and settles which of two homes stays.
+    fn review_own(&mut self, key: &DurableKey) {
+        let Some(view) = self.durables.view(key, &self.name) else { return };
+        let Some(own) = &view.entry.own else { return };
+        match view.own_home() {
+            None if view.homes().any(|home| home.generation >= own.generation) => self.set_own(key, None),
+            Some(home) if view.has_ended(home) => self.set_own(key, None),
+            // In a drain, two homes share the messages by another rule.
+            Some(home) if !self.is_draining() && own.inherited_from.is_none() && !own.is_provisional() => {
+                let mut own = own.clone();
+                let resigned = view.must_resign(home, |node| self.succession.is_leaving(node));
+                if std::mem::replace(&mut own.resigned, resigned) != resigned {
+                    self.set_own(key, Some(own));
+                }
+            }
+            _ => {}
         }
     }
 
@@ -316,22 +361,23 @@ impl Broker {
         let (now, whole) = (self.now, elsewhere.is_whole());
         let own = self.durables.entries.iter().filter(|(_, entry)| entry.own.is_some());
         for key in own.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
-            let Some(Entry { own: Some(own), calm_since, remote, hidden, .. }) = self.durables.entries.get_mut(&key)
-            else {
+            let Some(view) = self.durables.view(&key, &self.name) else { continue };
+            let pending = view.own_home().is_none() && view.has_pending_deletion();
+            let Some(Entry { own: Some(own), calm_since, hidden, .. }) = self.durables.entries.get_mut(&key) else {
                 continue;
             };
             if own.demand.is_none() || own.resigned {
-                let pending = own.demand.is_none() && remote.values().any(|remote| remote.demand.is_some());
                 if !whole || pending {
                     *calm_since = now.moment;
                 } else if now.moment - *calm_since >= AFTERMATH {
                     self.set_own(&key, None);
                     self.review_durable(&key);
                 }
-            } else if let Some(hidden) = hidden.as_ref().and_then(|hidden| self.queues.find(hidden)) {
+            } else if let Some(hidden) = hidden.first().and_then(|hidden| self.queues.find(hidden)) {
                 let limit = self.queues[hidden].policy.remove_after;
-                let (generation, away) = (own.generation, now.wall.since(own.last_visit));
+                let away = now.wall.since(own.last_visit);
                 if self.audiences.get(&hidden).is_some_and(|audience| audience.has_consumer_anywhere()) {
+                    self.confirm_provisional(&key);
                     self.note_visit(&key, limit.map_or(VISIT_PRECISION, |limit| VISIT_PRECISION.min(limit / 20)));
                 // The node must have been up long enough for its subscribers to come back.
                 } else if limit.is_some_and(|limit| away >= limit && now.moment - *calm_since >= limit.min(AFTERMATH)) {
@@ -340,7 +386,7 @@ impl Broker {
                         key.name,
                         key.client_id
                     );
-                    self.delete_durable(&key, generation);
+                    self.delete_durable(&key);
                 }
             }
         }
@@ -351,6 +397,14 @@ impl Broker {
             self.install_own(&key, Some(own));
             self.durables.changed.push(key);
         }
-        Ok(())
+        self.recover_missing(recovered)
     }
+}
+
+/// The generation of a subscription that this node makes. Where a site that it cannot read has the same subscription,
+/// it takes that one's, so that the two merge if the links are opened, and neither ends the other.
+fn new_generation(view: View<'_>, demand: &Demand) -> u64 {
+    let twin = view.homes().find(|home| home.demand == demand).filter(|_| view.readable_homes().next().is_none());
+    let twin = twin.filter(|twin| !view.has_ended(Home { node: view.here, ..*twin }));
+    twin.map_or_else(|| view.next_generation(), |twin| twin.generation)
 }

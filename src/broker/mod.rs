@@ -33,6 +33,7 @@ mod temporary;
 mod transaction;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
 
 use smol_str::{SmolStr, format_smolstr};
 
@@ -47,7 +48,9 @@ use self::branch::Branches;
 use self::crowd::Crowd;
 use self::deletion::Deletion;
 use self::demand::Tally;
-pub(crate) use self::demand::{Advert, Demand, Elsewhere, News, RemoteDemand, Round, Route, Seniority, selects};
+pub(crate) use self::demand::{
+    Advert, Demand, Elsewhere, News, RemoteDemand, Round, Route, Seniority, StoredInterest, selects,
+};
 #[cfg(test)]
 pub(crate) use self::demand::{Durable, DurableKey};
 use self::durable::Durables;
@@ -65,7 +68,7 @@ use crate::message::{Destination, PatternMap};
 use crate::queues::{Claim, DestinationId, Queues};
 use crate::store::{Position, QueueId, Recovered, StoreError};
 use crate::time::{Moment, Now};
-use crate::topology::{Limits, Policies};
+use crate::topology::{Limits, Topology};
 
 pub(crate) struct Broker {
     pub(crate) queues: Queues,
@@ -115,7 +118,12 @@ pub(crate) struct Broker {
 }
 
 impl Broker {
-    pub(crate) fn recover(identity: &Identity, queues: Queues, recovered: &Recovered) -> Result<Self, StoreError> {
+    pub(crate) fn recover(
+        identity: &Identity,
+        topology: &Arc<Topology>,
+        queues: Queues,
+        recovered: &Recovered,
+    ) -> Result<Self, StoreError> {
         let mut broker = Self {
             resends: Resends::recover(queues.limits().resend_window, recovered)?,
             access: Access::default(),
@@ -145,7 +153,7 @@ impl Broker {
             pulls: pull::Alarms::default(),
             producers: Producers::default(),
             branches: Branches::default(),
-            durables: Durables::default(),
+            durables: Durables::new(Arc::clone(topology)),
             temporaries: Temporaries::default(),
             virtual_queues: VirtualQueues::default(),
             advisories: Advisories::default(),
@@ -167,9 +175,10 @@ impl Broker {
             .collect()
     }
 
-    pub(crate) fn reconfigure(&mut self, limits: Limits, linked: bool, policies: Policies) {
+    pub(crate) fn reconfigure(&mut self, limits: Limits, topology: &Arc<Topology>) {
         let old = self.history_adverts();
-        self.queues.reconfigure(limits, linked, policies);
+        self.queues.reconfigure(limits, topology.is_linked(&self.name), topology.policies.clone());
+        self.durables.reconfigure(Arc::clone(topology));
         self.history_adverts().into_iter().for_each(|advert| self.adverts.add(advert));
         old.into_iter().for_each(|advert| self.adverts.remove(advert));
         self.resends.resize(limits.resend_window);
@@ -218,8 +227,13 @@ impl Broker {
 
     /// Hears what another node has begun or ceased to advertise. It is acted on in [`Self::prepare`].
     pub(crate) fn learn(&mut self, node: &NodeName, advert: &Advert, holds: bool) {
+        if holds {
+            self.match_missing(node, advert);
+        }
         self.succession.learn(node, advert, holds);
         match advert {
+            Advert::Resigned(demand) => self.durables.count_contested(demand, holds),
+            Advert::Draining { .. } => self.durables.review_all(),
             Advert::Durable(durable) => self.durables.learn(node, durable, holds),
             Advert::VirtualQueue(queue) => self.virtual_queues.count(queue, holds),
             Advert::Login { connection, user } => self.access.learn(connection, user, holds),
@@ -227,11 +241,7 @@ impl Broker {
             Advert::Demand(demand) if demand.pattern.is_advisory() => {
                 self.advisories.listeners = self.advisories.listeners.saturating_add_signed(if holds { 1 } else { -1 });
             }
-            Advert::Demand(_)
-            | Advert::Owner(_)
-            | Advert::Resigned(_)
-            | Advert::Draining { .. }
-            | Advert::Adopted(_) => {}
+            Advert::Demand(_) | Advert::Owner(_) | Advert::Adopted(_) | Advert::Missing { .. } => {}
         }
     }
 

@@ -66,7 +66,17 @@ impl Broker {
         })
     }
 
-    pub(crate) fn drop_subscription(&mut self, client_id: SmolStr, name: SmolStr) -> Result<(), Refusal> {
-        self.remove_by_key(DurableKey { client_id, name })
+    pub(crate) fn drop_subscription(&mut self, client_id: SmolStr, name: SmolStr) -> Result<(), Rejection> {
+        let key = DurableKey { client_id, name };
+        if self.delete_durable(&key) {
+            return Ok(());
+        }
+        Err(match self.durable_home(&key) {
+            Some(home) => RejectionKind::Forbidden.because(format_args!(
+                "no link lets the subscription's messages go from {home} to {}; ask {home} itself",
+                self.name
+            )),
+            None => Refusal::NoSuchDurable(key.name).into(),
+        })
     }
 }

@@ -16,7 +16,7 @@ pub(crate) use self::desk::Asker;
 use self::desk::Desk;
 use crate::broker::Broker;
 use crate::broker::api::{Command, Output, SessionId};
-use crate::identity::{Identity, NodeName, StoreId};
+use crate::identity::{Epoch, Identity, NodeName, StoreId};
 use crate::ledger::{self, Batch, Ledger, Table};
 use crate::mesh::wire::{ConnectionId, Frame};
 use crate::mesh::{LinkEffect, Mesh};
@@ -118,8 +118,8 @@ impl Engine {
         let mut queues =
             Queues::new(ledger, limits_of(&topology.nodes[name]), topology.is_linked(name), topology.policies.clone());
         queues.recover(recovered)?;
-        let mut broker = Broker::recover(&identity, queues, recovered)?;
-        let mesh = Mesh::new(identity, topology, recovered, &mut broker)?;
+        let mut broker = Broker::recover(&identity, topology, queues, recovered)?;
+        let mesh = Mesh::new(identity, StoreId::from_random(entropy.store), topology, recovered, &mut broker)?;
         Ok(Self {
             name: name.clone(),
             topology: Arc::clone(topology),
@@ -152,8 +152,7 @@ impl Engine {
             Event::StoreHealth(health) => broker.queues.health = health,
             Event::Request(number, node, request) => self.desk.take(Asker::Admin(number), node, request),
             Event::Reconfigure(topology) => {
-                let (limits, linked) = (limits_of(&topology.nodes[&self.name]), topology.is_linked(&self.name));
-                broker.reconfigure(limits, linked, topology.policies.clone());
+                broker.reconfigure(limits_of(&topology.nodes[&self.name]), &topology);
                 mesh.reconfigure(&self.topology, &topology, &mut broker.queues);
                 self.topology = topology;
             }
@@ -174,7 +173,7 @@ impl Engine {
         }
         broker.bury_dead();
 
-        mesh.release_effects(&mut broker.queues, |link| effect(Effect::Link(link)));
+        mesh.release_effects(&mut broker.queues, now.moment, |link| effect(Effect::Link(link)));
         broker.release_outputs(|session, outputs| effect(Effect::Client(session, outputs)));
         let batch = broker.queues.ledger.take_batch(now.moment);
         let cut = batch.is_some();
@@ -200,6 +199,15 @@ impl Engine {
             self.next_cleanup = now.moment + CLEANUP;
             mesh.clean_up(broker);
         }
+    }
+
+    pub(crate) fn epoch(&self) -> Epoch {
+        self.mesh.epoch()
+    }
+
+    /// Whether the node must stop, because the mesh is linked to another process of its name.
+    pub(crate) fn is_duplicate(&self) -> bool {
+        self.mesh.is_duplicate()
     }
 
     /// Asks for all that has been written to be synced. Returns whether it is.

@@ -9,7 +9,7 @@ use smol_str::SmolStr;
 
 use super::graph::{Graph, Routes, Site};
 use super::records::{Change, Fact, LinkFact};
-use crate::broker::{Advert, Demand, Elsewhere, RemoteDemand, Seniority};
+use crate::broker::{Advert, Demand, Elsewhere, RemoteDemand, Seniority, StoredInterest};
 use crate::identity::NodeName;
 use crate::message::{Destination, Kind, Pattern, PatternMap};
 use crate::operations::Cause;
@@ -27,6 +27,8 @@ enum Tenure {
     Passing,
     Durable,
     Resigned,
+    /// A durable subscription that its node has lost with its store. The node is sent none of the topic's messages.
+    Missing,
 }
 
 pub(super) struct Atlas {
@@ -96,9 +98,14 @@ impl Atlas {
                 Fact::Link(link) => drop(site.links.remove(&link.peer)),
                 Fact::Topology(digest) if holds => site.topology = Some(digest),
                 Fact::Forgotten if holds => drop(self.sites.remove(node)),
-                Fact::Topology(_) | Fact::Forgotten => {}
+                Fact::Topology(_) | Fact::Forgotten | Fact::Outbids(_) => {}
                 Fact::Advert(Advert::Draining { .. }) => site.draining = holds,
                 Fact::Advert(advert) if *node != self.name => self.learn_advert(node, advert, holds),
+                Fact::Advert(Advert::Missing { home, interest: StoredInterest::Durable(durable) }) => {
+                    if let Some(demand) = durable.demand {
+                        self.count_demand(&home, demand, Tenure::Missing, holds);
+                    }
+                }
                 Fact::Advert(_) => {}
             }
         }
@@ -119,8 +126,12 @@ impl Atlas {
                 return;
             }
             Advert::Durable(_) | Advert::VirtualQueue(_) | Advert::Temporary(_) | Advert::Login { .. } => return,
-            Advert::Draining { .. } | Advert::Adopted(_) => return,
+            Advert::Draining { .. } | Advert::Adopted(_) | Advert::Missing { .. } => return,
         };
+        self.count_demand(node, demand, tenure, holds);
+    }
+
+    fn count_demand(&mut self, node: &NodeName, demand: Demand, tenure: Tenure, holds: bool) {
         self.seniority = self.seniority.max(demand.exclusive.unwrap_or_default());
         let (pattern, key) = (demand.pattern.clone(), (node.clone(), demand, tenure));
         self.demand.edit(&pattern, |counts| {
@@ -240,6 +251,12 @@ impl Atlas {
         &self.live
     }
 
+    /// The nodes that have lost a durable subscription to the topic with their store.
+    fn withheld(&self, name: &Destination) -> BTreeSet<NodeName> {
+        let demand = self.demand.matching(name).flat_map(BTreeMap::keys);
+        demand.filter(|(.., tenure)| *tenure == Tenure::Missing).map(|(node, ..)| node.clone()).collect()
+    }
+
     fn plan(&mut self, name: &Destination) -> Arc<[RemoteDemand]> {
         let (live, declared) = (self.live.routes(name), self.declared.routes(name));
         let mut plan = Vec::new();
@@ -253,9 +270,10 @@ impl Atlas {
                 route: Some(route.clone()),
             }));
         }
+        let withheld = self.withheld(name);
         for &(ref node, ref demand, tenure) in self.demand.matching(name).flat_map(BTreeMap::keys) {
             let (durable, resigned) = (tenure != Tenure::Passing, tenure == Tenure::Resigned);
-            let route = live.get(node).cloned();
+            let route = live.get(node).filter(|_| !withheld.contains(node)).cloned();
             let owed = name.kind() == Kind::Topic && (durable || !self.lapsed.contains(node));
             if route.is_some() || (owed && declared.contains_key(node)) {
                 let target = Target { node: node.clone(), selector: demand.selector.clone() };

@@ -5,8 +5,10 @@
 
 use super::Mesh;
 use super::lanes::Fate;
+use super::marks::Inbound;
 use super::wire::{ConnectionId, LANES, Marks, Note};
 use crate::broker::Broker;
+use crate::encoding::Appended;
 use crate::identity::{NodeName, StoreId};
 use crate::queues::Queues;
 
@@ -18,7 +20,9 @@ impl Mesh {
             return;
         }
         let fences = self.doubts.iter().map(|(&connection, lanes)| (lanes.peer.clone(), Note::Fence(connection)));
-        let reports = self.ended.iter().map(|(&connection, inbound)| (inbound.peer.clone(), self.report(connection)));
+        let latest_store = |peer| self.sightings.of(peer).first().map(|sighting| sighting.epoch.store);
+        let awaited = self.ended.iter().filter(|(_, inbound)| inbound.is_settled_by(latest_store(&inbound.peer)));
+        let reports = awaited.map(|(&connection, inbound)| (inbound.peer.clone(), self.report(connection)));
         for (peer, note) in fences.chain(reports).collect::<Vec<_>>() {
             if self.can_reach(&peer) {
                 self.notes.push_back((queues.ledger.for_custody(), peer, note));
@@ -53,6 +57,7 @@ impl Mesh {
                 tracing::warn!(
                     "node {from} has a new store: what was on its way there is sent again, flagged redelivered"
                 );
+                self.sightings.overrule(&from, Some(lanes.store));
             }
             let (arrived, given_up) = lanes.settle(&fate, queues);
             broker.dropped += given_up;
@@ -60,11 +65,19 @@ impl Mesh {
             self.resume = true;
         }
         // The receiver forgets its marks on this, so the releases must be durable first.
-        self.notes.push_back((broker.queues.ledger.for_custody(), from, Note::Settled(connection)));
+        let settled = Note::Settled(connection, Appended(Some(self.identity.store)));
+        self.notes.push_back((broker.queues.ledger.for_custody(), from, settled));
     }
 
-    pub(super) fn forget_marks(&mut self, from: &NodeName, connection: ConnectionId, queues: &mut Queues) {
-        for (_, ended) in self.ended.extract_if(connection..=connection, |_, ended| ended.peer == *from) {
+    pub(super) fn forget_marks(
+        &mut self,
+        from: &NodeName,
+        connection: ConnectionId,
+        store: Option<StoreId>,
+        queues: &mut Queues,
+    ) {
+        let is_settled = |_: &_, ended: &mut Inbound| ended.peer == *from && ended.is_settled_by(store);
+        for (_, ended) in self.ended.extract_if(connection..=connection, is_settled) {
             ended.forget(&mut queues.ledger);
         }
     }

@@ -10,12 +10,16 @@ use super::credit::Accounts;
 use super::lanes::{Claims, Lanes};
 use super::marks::Inbound;
 use super::wire::{ConnectionId, Control, FlowId, Frame, Target, Transfer, Waybill};
-use crate::identity::NodeName;
+use crate::identity::{Epoch, NodeName};
 use crate::queues::{DestinationId, Queues};
 use crate::store::{Position, QueueId};
 use crate::time::Moment;
 
 pub(super) struct Connection {
+    /// The peer's process, once it is accepted. A node of the first release sends none.
+    pub(super) epoch: Option<Epoch>,
+    /// The last progress that the peer was told of, and when.
+    pub(super) progress_told: Option<(u64, Moment)>,
     pub(super) inbound: Inbound,
     pub(super) inflows: FxHashMap<FlowId, (DestinationId, Target)>,
     pub(super) loans_offered: bool,
@@ -33,6 +37,8 @@ pub(super) struct Connection {
 impl Connection {
     pub(super) fn new(id: ConnectionId, peer: NodeName) -> Self {
         Self {
+            epoch: None,
+            progress_told: None,
             inbound: Inbound::new(id, peer),
             inflows: FxHashMap::default(),
             loans_offered: false,

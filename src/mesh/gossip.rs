@@ -33,19 +33,32 @@ impl Mesh {
                 if change.store(&update.node, &mut broker.queues.ledger) {
                     self.adverts_stored = broker.queues.ledger.for_custody();
                 }
-                self.learn(&update.node, change, broker);
+                let epoch = change.added.iter().find_map(|fact| fact.epoch(update.stamp));
+                let moved = epoch.is_some_and(|epoch| self.follow_epoch(&update.node, epoch, &mut broker.queues));
+                self.learn(&update.node, change, moved, broker);
                 self.flood(update, from);
                 if update.confirm {
                     self.to_confirm.insert(update.node.clone(), update.stamp);
                 }
             }
             Merge::Gap => from.into_iter().for_each(|from| self.tell(from, Control::Fetch(update.node.clone()))),
+            Merge::OtherProcess => self.meet_other_process(update, broker),
             Merge::Known => {}
         }
     }
 
-    pub(super) fn learn(&mut self, node: &NodeName, change: Change, broker: &mut Broker) {
-        change.adverts().for_each(|(advert, holds)| broker.learn(node, advert, holds));
+    /// With `other_store`, what has left the record is missing, and was not deleted.
+    pub(super) fn learn(&mut self, node: &NodeName, change: Change, other_store: bool, broker: &mut Broker) {
+        for (advert, holds) in change.adverts() {
+            if other_store && !holds { broker.learn_of_loss(node, advert) } else { broker.learn(node, advert, holds) }
+        }
+        let missing = if other_store { broker.missing_subscriptions(node) } else { 0 };
+        if missing > 0 {
+            tracing::warn!(
+                "node {node} runs on another store, which lacks {missing} of its durable subscriptions: their topics' \
+                 messages wait here until its store is back, or `ferrymq accept-store {node}` is run"
+            );
+        }
         if change.added.contains(&Fact::Forgotten) {
             self.let_go_of(node, broker);
         }
@@ -141,7 +154,7 @@ impl Mesh {
             Note::Marks { connection, store, marks, exact } => {
                 self.resolve(from, connection, (store, &marks, exact), broker)
             }
-            Note::Settled(connection) => self.forget_marks(&from, connection, &mut broker.queues),
+            Note::Settled(connection, store) => self.forget_marks(&from, connection, store.0, &mut broker.queues),
             Note::Letter(letter) => self.letters.push((from, letter)),
         }
     }

@@ -7,7 +7,8 @@ use std::collections::{BTreeMap, VecDeque};
 use serde::{Deserialize, Serialize};
 
 use super::wire::{ConnectionId, Control, Frame, LANES, LaneId, Marks};
-use crate::identity::NodeName;
+use crate::encoding::Appended;
+use crate::identity::{NodeName, StoreId};
 use crate::ledger::{self, Ledger, Table, Ticket};
 use crate::store::{Recovered, StoreError};
 
@@ -15,10 +16,13 @@ use crate::store::{Recovered, StoreError};
 struct MarksRecord {
     peer: NodeName,
     marks: Marks,
+    store: Appended<StoreId>,
 }
 
 pub(super) struct Inbound {
     pub(super) peer: NodeName,
+    /// The sender's. Only that store can say that it will not ask for the marks again.
+    pub(super) store: Option<StoreId>,
     pub(super) marks: Marks,
     /// The marks have been in memory all along, so they cover non-persistent transfers too.
     pub(super) exact: bool,
@@ -32,13 +36,13 @@ pub(super) struct Inbound {
 impl Inbound {
     pub(super) fn new(connection: ConnectionId, peer: NodeName) -> Self {
         let (fresh, acks) = Default::default();
-        Self { peer, marks: [0; LANES], exact: true, connection, recorded: false, fresh, acks }
+        Self { peer, store: None, marks: [0; LANES], exact: true, connection, recorded: false, fresh, acks }
     }
 
     pub(super) fn recover(recovered: &Recovered) -> Result<BTreeMap<ConnectionId, Self>, StoreError> {
         let records = ledger::recover(&recovered.records, Table::Marks)?.into_iter();
-        let inbound = records.map(|(connection, MarksRecord { peer, marks })| {
-            (connection, Self { marks, exact: false, recorded: true, ..Self::new(connection, peer) })
+        let inbound = records.map(|(connection, MarksRecord { peer, marks, store })| {
+            (connection, Self { store: store.0, marks, exact: false, recorded: true, ..Self::new(connection, peer) })
         });
         Ok(inbound.collect())
     }
@@ -59,7 +63,8 @@ impl Inbound {
         let mut after = Ticket::default();
         if self.fresh.contains(&Some(true)) {
             self.recorded = true;
-            ledger.put(Table::Marks, &self.connection, &MarksRecord { peer: self.peer.clone(), marks: self.marks });
+            let record = MarksRecord { peer: self.peer.clone(), marks: self.marks, store: Appended(self.store) };
+            ledger.put(Table::Marks, &self.connection, &record);
             after = ledger.for_custody();
         }
         for (lane, fresh) in self.fresh.iter_mut().enumerate() {
@@ -75,6 +80,11 @@ impl Inbound {
             let safe = std::iter::from_fn(|| acks.pop_front_if(|(after, _)| ledger.is_done(*after))).last();
             output.extend(safe.map(|(_, number)| Frame::Control(Control::Ack { lane: LaneId(lane as u8), number })));
         }
+    }
+
+    /// Whether the word of the sender's `store`, which a node of the first release leaves out, ends the need for this.
+    pub(super) fn is_settled_by(&self, store: Option<StoreId>) -> bool {
+        !self.recorded || self.store.zip(store).is_none_or(|(sender, store)| sender == store)
     }
 
     pub(super) fn forget(self, ledger: &mut Ledger) {

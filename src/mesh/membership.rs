@@ -105,6 +105,9 @@ impl Mesh {
     pub(crate) fn settle_doubts(&mut self, peer: &NodeName, resend: bool, broker: &mut Broker) -> u64 {
         let fate = if resend { Fate::StoreReplaced } else { Fate::Marked { marks: &[u64::MAX; LANES], exact: true } };
         let count = self.in_doubt_toward(peer);
+        if resend && count > 0 {
+            self.sightings.overrule(peer, None);
+        }
         for (_, lanes) in self.doubts.extract_if(.., |_, lanes| lanes.peer == *peer) {
             broker.dropped += lanes.settle(&fate, &mut broker.queues).1;
         }
@@ -119,6 +122,12 @@ impl Mesh {
         }
         if !self.atlas.knows(node) && self.in_doubt_toward(node) == 0 {
             return Err(RejectionKind::NotFound.because(format_args!("the mesh knows no node {node}")));
+        }
+        if let Some(topics) = broker.barred_subscription(node, &self.identity.name) {
+            return Err(RejectionKind::Forbidden.because(format_args!(
+                "{node} has a durable subscription to {topics}, which no link lets go to {}; ask a node that it may reach",
+                self.identity.name
+            )));
         }
         self.merge(None, &self.records.obituary(node), broker);
         Ok(())
@@ -135,8 +144,11 @@ impl Mesh {
             tracing::warn!("node {node} is forgotten: {resent} transfers in doubt are sent again, flagged redelivered");
         }
         for (_, ended) in self.ended.extract_if(.., |_, ended| ended.peer == *node) {
+            // Should it return, it cannot learn which of its transfers in doubt have arrived.
+            self.sightings.overrule(node, ended.store);
             ended.forget(&mut broker.queues.ledger);
         }
+        broker.forget_missing(node);
         self.seen.remove(node);
     }
 }

@@ -7,6 +7,7 @@ mod census;
 mod clock;
 mod connection;
 mod credit;
+mod fencing;
 mod forward;
 mod gossip;
 mod graph;
@@ -18,6 +19,8 @@ mod membership;
 mod outbox;
 mod receive;
 mod records;
+mod runs;
+mod sightings;
 pub(crate) mod wire;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -28,16 +31,19 @@ use rustc_hash::FxHashMap;
 
 use self::atlas::Atlas;
 use self::connection::Connection;
+use self::fencing::Fencing;
 use self::forward::Offer;
 use self::intake::{Allowance, Intake};
 use self::lanes::Lanes;
 use self::marks::Inbound;
 use self::outbox::OutboxState;
 use self::records::{Fact, LinkFact, Records};
+use self::runs::Runs;
+use self::sightings::Sightings;
 pub(crate) use self::wire::Letter;
 use self::wire::{ConnectionId, Control, Frame, Note, Stamp, Target};
 use crate::broker::{Broker, Elsewhere, RemoteDemand, Round, Route};
-use crate::identity::{Identity, NodeName};
+use crate::identity::{Identity, NodeName, StoreId};
 use crate::ledger::Ticket;
 use crate::message::{Destination, Kind};
 use crate::printable::Printable;
@@ -107,6 +113,9 @@ impl Traffic {
 
 pub(crate) struct Mesh {
     identity: Identity,
+    runs: Runs,
+    sightings: Sightings,
+    fencing: Fencing,
     records: Records,
     atlas: Atlas,
     neighbours: BTreeMap<NodeName, Neighbour>,
@@ -147,23 +156,26 @@ fn route_to<'a>(remote: &'a [RemoteDemand], kind: Kind, target: &Target) -> Opti
 }
 
 impl Mesh {
+    /// `spare_store` is random: the id that the node takes if its store turns out to be an older copy.
     pub(crate) fn new(
         identity: Identity,
+        spare_store: StoreId,
         topology: &Topology,
         recovered: &Recovered,
         broker: &mut Broker,
     ) -> Result<Self, StoreError> {
-        let neighbours =
-            LinkFact::declared(topology, &identity.name).map(|link| (link.peer.clone(), Neighbour::new(link)));
-        let mut records = Records::new(identity.clone());
-        let message_size = topology.nodes[&identity.name].limits.message_size;
-        records.state(&Fact::Node { store: identity.store, boot: identity.boot, message_size }, true);
+        let links = LinkFact::declared(topology, &identity.name);
+        let neighbours = BTreeMap::from_iter(links.map(|link| (link.peer.clone(), Neighbour::new(link))));
+        let mut records = Records::new(identity.clone(), topology.nodes[&identity.name].limits.message_size);
         records.state(&Fact::Topology(topology.digest), true);
         let remembered = records.recover(recovered)?;
         let mut mesh = Self {
+            runs: Runs::recover(identity.epoch(), recovered, &mut broker.queues.ledger)?,
+            sightings: Sightings::recover(recovered)?,
+            fencing: Fencing::new(spare_store, neighbours.keys().cloned().collect(), &broker.queues),
             records,
             atlas: Atlas::new(&identity.name, topology),
-            neighbours: neighbours.collect(),
+            neighbours,
             connections: BTreeMap::new(),
             closed: Vec::new(),
             doubts: Lanes::recover(recovered, &mut broker.queues)?,
@@ -181,7 +193,7 @@ impl Mesh {
             adverts_stored: Ticket::default(),
             identity,
         };
-        remembered.into_iter().for_each(|(node, change)| mesh.learn(&node, change, broker));
+        remembered.into_iter().for_each(|(node, change)| mesh.learn(&node, change, false, broker));
         Ok(mesh)
     }
 
@@ -192,11 +204,13 @@ impl Mesh {
     /// A new connection replaces any that the neighbour had.
     pub(crate) fn connect(&mut self, id: ConnectionId, peer: NodeName, queues: &mut Queues, now: Moment) {
         let reused = self.connections.contains_key(&id) || self.ended.contains_key(&id);
-        let Some(old) = self.neighbours.get(&peer).filter(|_| !reused).map(|neighbour| neighbour.connection) else {
+        let neighbour = self.neighbours.get(&peer).filter(|_| !reused && self.fencing.may_connect(&queues.ledger));
+        let Some(old) = neighbour.map(|neighbour| neighbour.connection) else {
             return self.closed.push(id);
         };
         old.into_iter().for_each(|old| self.close(old, queues));
         let mut connection = Connection::new(id, peer.clone());
+        connection.tell(Control::Epoch { own: self.epoch(), seen: self.sightings_of(&peer) });
         connection.tell(Control::Open { store: self.identity.store, known: self.records.known(), sent: now.0 });
         connection.clock.asked(now);
         self.connections.insert(id, connection);
@@ -260,15 +274,21 @@ impl Mesh {
 
     fn obey(&mut self, id: ConnectionId, control: Control, broker: &mut Broker, now: Now) -> Result<(), Breach> {
         let connection = self.connections.get_mut(&id).expect("frames come from a live connection");
-        if connection.lanes.is_some() == matches!(control, Control::Open { .. }) {
+        let opening = matches!(control, Control::Epoch { .. } | Control::Open { .. });
+        if connection.lanes.is_some() == opening && control != Control::Duplicate {
             return Err(Breach::Opening);
         }
         let mut touched = None;
         match control {
+            Control::Epoch { own, seen } => self.check_epoch(id, own, &seen, broker, now.moment),
+            Control::Progress(progress) => self.note_progress(id, progress, &mut broker.queues.ledger),
+            Control::Duplicate => self.refused_as_duplicate(id, &mut broker.queues),
             Control::Open { store, known, sent } => {
+                connection.inbound.store = Some(store);
                 connection.tell(Control::Pong { sent, clock: now.wall });
                 let peer = connection.peer().clone();
                 self.records.state(&Fact::Link(self.neighbours[&peer].link.clone()), true);
+                self.fencing.heard_from(&peer);
                 connection.lanes = Some(Lanes::new(id, peer, store));
                 self.resume = true;
                 self.reconcile(id, known);
@@ -311,6 +331,7 @@ impl Mesh {
         if self.atlas.refresh(queues, now) {
             self.pursue_doubts(queues);
         }
+        self.fencing.end_start_check(queues, now);
         if mem::take(&mut self.resume) {
             queues.touch_all();
         }
@@ -322,6 +343,9 @@ impl Mesh {
 
     /// Moves a destination's messages as far as they can go now: to local consumers first, then onward.
     pub(crate) fn look_at(&mut self, destination: DestinationId, broker: &mut Broker, now: Now) {
+        if self.fencing.holds(destination) {
+            return;
+        }
         broker.release_due(destination, &mut self.atlas);
         let remote = self.atlas.demand(destination, &broker.queues[destination].name);
         let invited = self.traffic.get(&destination).is_some_and(|traffic| !traffic.intakes.is_empty());
@@ -355,32 +379,35 @@ impl Mesh {
     }
 
     /// Ends a turn: writes what custody needs, and hands over the frames that wait for nothing any more.
-    pub(crate) fn release_effects(&mut self, queues: &mut Queues, mut effect: impl FnMut(LinkEffect)) {
+    pub(crate) fn release_effects(&mut self, queues: &mut Queues, now: Moment, mut effect: impl FnMut(LinkEffect)) {
         self.offer_loans(queues);
         let ledger = &mut queues.ledger;
         while let Some((_, to, note)) = self.notes.pop_front_if(|(after, ..)| ledger.is_done(*after)) {
             self.send_note(to, &note);
         }
+        self.fencing.linger(now, &mut self.closed, |id, frames| effect(LinkEffect::Send(id, frames)));
         self.closed.drain(..).for_each(|id| effect(LinkEffect::Close(id)));
-        for (&id, connection) in &mut self.connections {
+        for connection in self.connections.values_mut() {
             connection.inbound.record(ledger);
             connection.inbound.acknowledge(ledger, &mut connection.output);
             let sent = connection.lanes.as_mut().map_or(0, |lanes| lanes.transmit(ledger, &mut connection.output));
             let neighbour = self.neighbours.get_mut(&connection.inbound.peer).expect("only neighbours connect");
             neighbour.sent += sent;
             neighbour.received += mem::take(&mut connection.received);
-            if !connection.output.is_empty() {
-                effect(LinkEffect::Send(id, mem::take(&mut connection.output)));
-            }
+        }
+        self.report_progress(ledger, now);
+        for (&id, connection) in self.connections.iter_mut().filter(|(_, connection)| !connection.output.is_empty()) {
+            effect(LinkEffect::Send(id, mem::take(&mut connection.output)));
         }
     }
 
     pub(crate) fn deadline(&self) -> Option<Moment> {
-        self.announcements.front().map(|&(_, deadline, _)| deadline)
+        self.announcements.front().map(|&(_, deadline, _)| deadline).into_iter().chain(self.fencing.deadline()).min()
     }
 
     pub(crate) fn tick(&mut self, queues: &mut Queues, now: Moment) {
         self.atlas.tick(now);
+        self.sightings.tick();
         self.report_dissent(now);
         for connection in
             self.connections.values_mut().filter(|link| link.clock.is_stale(!link.inflows.is_empty(), now))

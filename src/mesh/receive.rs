@@ -104,6 +104,11 @@ impl Mesh {
             return Err(Breach::Sequence);
         }
         link.received += 1;
+        if message.head.persistent {
+            // A delivery waits for the batch with this transfer's mark, even if nothing else is stored. Otherwise a
+            // power cut would have the sender repeat, with no flag, what a topic's subscriber has had.
+            queues.ledger.for_testimony();
+        }
         if let Some(expires) = message.head.expires {
             Arc::make_mut(&mut message).head.expires = Some(link.clock.to_local(expires));
         }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::wire::{Stamp, Update};
 use crate::broker::Advert;
 use crate::encoding;
-use crate::identity::{Identity, NodeName, StoreId};
+use crate::identity::{Epoch, Identity, NodeName, StoreId};
 use crate::ledger::{self, Ledger, Table};
 use crate::store::{Recovered, StoreError};
 use crate::time::Moment;
@@ -38,6 +38,8 @@ pub(super) enum Fact {
     Topology(u64),
     /// An operator has said that the node is gone for good.
     Forgotten,
+    /// The record replaces one that this run of another process wrote in the node's name.
+    Outbids(u64),
 }
 
 /// One end's view of a live link.
@@ -73,6 +75,20 @@ impl Fact {
 
     fn decode(entry: &[u8]) -> Option<Self> {
         postcard::from_bytes(entry.strip_prefix(&[FACT_VERSION])?).ok()
+    }
+
+    pub(super) fn all_in(update: &Update) -> impl Iterator<Item = Self> {
+        update.entries.iter().filter_map(|(_, entry)| Self::decode(entry.as_ref()?))
+    }
+
+    /// The process that wrote a record, if this is the entry of it that names the store.
+    pub(super) fn epoch(&self, stamp: Stamp) -> Option<Epoch> {
+        let &Self::Node { store, boot, .. } = self else { return None };
+        Some(Epoch { store, boot, run: stamp.run })
+    }
+
+    pub(super) fn epoch_in(update: &Update) -> Option<Epoch> {
+        Self::all_in(update).find_map(|fact| fact.epoch(update.stamp))
     }
 }
 
@@ -111,6 +127,8 @@ impl Change {
 pub(super) enum Merge {
     Applied(Change),
     Known,
+    /// It is in this node's name, but this run did not write it.
+    OtherProcess,
     /// It changes a version that this node does not have.
     Gap,
 }
@@ -122,16 +140,18 @@ pub(super) struct Records {
     own_keys: BTreeMap<Bytes, u64>,
     next_key: u64,
     unpublished: BTreeMap<u64, Option<Bytes>>,
-    /// The version of a record in this node's name that this run did not write.
-    rival: Option<u64>,
+    /// The highest stamp of a record in this node's name that this run did not write.
+    rival: Option<Stamp>,
     next_outbid: Moment,
-    reported: bool,
+    /// The run that was outbid last.
+    outbid: Option<u64>,
+    message_size: u64,
 }
 
 impl Records {
-    pub(super) fn new(identity: Identity) -> Self {
+    pub(super) fn new(identity: Identity, message_size: u64) -> Self {
         let stamp = Stamp { version: identity.boot << VERSION_BITS_PER_BOOT, run: identity.run };
-        Self {
+        let mut records = Self {
             records: BTreeMap::from([(identity.name.clone(), Record { stamp, ..Record::default() })]),
             identity,
             own_keys: BTreeMap::new(),
@@ -139,8 +159,27 @@ impl Records {
             unpublished: BTreeMap::new(),
             rival: None,
             next_outbid: Moment::default(),
-            reported: false,
-        }
+            outbid: None,
+            message_size,
+        };
+        records.state_node(true);
+        records
+    }
+
+    fn state_node(&mut self, holds: bool) {
+        let Identity { store, boot, .. } = self.identity;
+        self.state(&Fact::Node { store, boot, message_size: self.message_size }, holds);
+    }
+
+    pub(super) fn replace_store(&mut self, store: StoreId) {
+        self.state_node(false);
+        self.identity.store = store;
+        self.state_node(true);
+    }
+
+    pub(super) fn epoch_of(&self, node: &NodeName) -> Option<Epoch> {
+        let record = self.records.get(node)?;
+        record.entries.values().find_map(|entry| Fact::decode(entry)?.epoch(record.stamp))
     }
 
     /// Takes back the lasting adverts of other nodes, as records that any real version replaces.
@@ -192,8 +231,13 @@ impl Records {
     /// Takes in an update from a neighbour.
     pub(super) fn merge(&mut self, update: &Update) -> Merge {
         if update.node == self.identity.name {
-            self.meet_own(update);
-            return Merge::Known;
+            if update.stamp.run == self.identity.run {
+                return Merge::Known;
+            }
+            if update.stamp > self.records[&update.node].stamp {
+                self.rival = self.rival.max(Some(update.stamp));
+            }
+            return Merge::OtherProcess;
         }
         let current = self.records.get(&update.node).map(|record| record.stamp);
         if current.is_some_and(|current| update.stamp <= current) {
@@ -202,25 +246,6 @@ impl Records {
             Merge::Gap
         } else {
             Merge::Applied(self.apply(update))
-        }
-    }
-
-    fn meet_own(&mut self, update: &Update) {
-        let Identity { name, store, boot, run } = &self.identity;
-        if update.stamp.run == *run {
-            return;
-        }
-        let mut facts = update.entries.iter().filter_map(|(_, entry)| Fact::decode(entry.as_ref()?));
-        let later =
-            facts.any(|fact| matches!(fact, Fact::Node { store: its, boot: at, .. } if its == *store && at >= *boot));
-        if later && !std::mem::replace(&mut self.reported, true) {
-            tracing::warn!(
-                "the store of node {name} is an older copy of one that the mesh has seen: \
-                 messages that it had passed on may come again, and those that it took since are lost"
-            );
-        }
-        if update.stamp > self.records[name].stamp {
-            self.rival = self.rival.max(Some(update.stamp.version));
         }
     }
 
@@ -262,9 +287,15 @@ impl Records {
         if self.unpublished.is_empty() && !confirm && outbid.is_none() {
             return None;
         }
+        if let Some(rival) = outbid {
+            if let Some(earlier) = self.outbid.replace(rival.run) {
+                self.state(&Fact::Outbids(earlier), false);
+            }
+            self.state(&Fact::Outbids(rival.run), true);
+        }
         let node = self.identity.name.clone();
         let base = self.records[&node].stamp;
-        let stamp = Stamp { version: base.version.max(outbid.unwrap_or(0)).saturating_add(1), ..base };
+        let stamp = Stamp { version: base.version.max(outbid.unwrap_or_default().version).saturating_add(1), ..base };
         let entries = std::mem::take(&mut self.unpublished).into_iter().collect();
         let mut update = Update { node, base: Some(base), stamp, confirm, entries };
         let change = self.apply(&update);
@@ -281,7 +312,11 @@ mod tests {
     use super::*;
 
     fn records(name: &str, boot: u64, run: u64) -> Records {
-        Records::new(Identity { name: NodeName::new(name), store: StoreId::from_random([run as u8; 16]), boot, run })
+        Records::new(Identity { name: NodeName::new(name), store: StoreId::from_random([run as u8; 16]), boot, run }, 1)
+    }
+
+    fn node(boot: u64, run: u8) -> Fact {
+        Fact::Node { store: StoreId::from_random([run; 16]), boot, message_size: 1 }
     }
 
     fn wants(name: &str) -> Fact {
@@ -303,7 +338,7 @@ mod tests {
         let (x, y) = (wants("queue://x"), wants("queue://y"));
         assert_eq!(b.merge(&publish(&mut a, &x, true)), Merge::Gap);
         let [whole] = a.news_for(b.known()).try_into().unwrap();
-        assert_eq!(b.merge(&whole), Merge::Applied(Change { removed: vec![], added: vec![x.clone()] }));
+        assert_eq!(b.merge(&whole), Merge::Applied(Change { removed: vec![], added: vec![node(1, 1), x.clone()] }));
         assert_eq!(b.merge(&whole), Merge::Known);
 
         publish(&mut a, &x, false);
@@ -322,7 +357,8 @@ mod tests {
         assert_eq!(b.merge(&publish(&mut new, &wants("queue://new"), true)), Merge::Known);
 
         new.merge(&b.whole(&name).unwrap());
-        let expected = Change { removed: vec![wants("queue://old")], added: vec![wants("queue://new")] };
+        let added = vec![node(1, 2), wants("queue://new"), Fact::Outbids(1)];
+        let expected = Change { removed: vec![node(7, 1), wants("queue://old")], added };
         assert_eq!(b.merge(&new.publish(false, Moment(0)).unwrap().0), Merge::Applied(expected));
     }
 

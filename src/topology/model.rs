@@ -1,6 +1,6 @@
 //! A topology once it has been read and checked: defaults applied, paths resolved, every name known.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -59,6 +59,25 @@ impl Topology {
 
     pub(crate) fn link_between(&self, one: &NodeName, other: &NodeName) -> Option<&Link> {
         self.links.iter().find(|link| [(one, other), (other, one)].contains(&(&link.from, &link.to)))
+    }
+
+    /// Whether the links let the messages of all of `names` go from one node to another, whatever is up now.
+    /// `None` if the file lacks one of the nodes.
+    pub(crate) fn carries(&self, names: &Pattern, from: &NodeName, to: &NodeName) -> Option<bool> {
+        if !self.nodes.contains_key(from) || !self.nodes.contains_key(to) {
+            return None;
+        }
+        let (mut reached, mut frontier) = (BTreeSet::from([from]), vec![from]);
+        while let Some(node) = frontier.pop().filter(|_| !reached.contains(to)) {
+            for link in &self.links {
+                let next = if link.from == *node { &link.to } else { &link.from };
+                let leads_on = link.from == *node || (link.duplex && link.to == *node);
+                if leads_on && link.filter.allows_all(names) && reached.insert(next) {
+                    frontier.push(next);
+                }
+            }
+        }
+        Some(reached.contains(to))
     }
 
     pub(crate) fn is_linked(&self, node: &NodeName) -> bool {
@@ -180,9 +199,12 @@ pub(crate) struct Filter {
 impl Filter {
     /// Replies to temporary destinations always pass. A durable subscription's backlog does if all its topics do.
     pub(crate) fn allows(&self, destination: &Destination) -> bool {
-        let names = Pattern::visible_of(destination);
-        let included = self.include.is_empty() || self.include.iter().any(|pattern| pattern.covers(&names));
-        destination.kind().is_temporary() || (included && !self.exclude.iter().any(|pattern| pattern.overlaps(&names)))
+        destination.kind().is_temporary() || self.allows_all(&Pattern::visible_of(destination))
+    }
+
+    pub(crate) fn allows_all(&self, names: &Pattern) -> bool {
+        let included = self.include.is_empty() || self.include.iter().any(|pattern| pattern.covers(names));
+        included && !self.exclude.iter().any(|pattern| pattern.overlaps(names))
     }
 }
 

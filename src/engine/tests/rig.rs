@@ -376,7 +376,16 @@ impl Rig {
             let count = |table: Table| recovered.records.keys().filter(|key| key[0] == table as u8).count();
             let connections = self.links.iter().filter(|link| link.ends.contains(&node)).count();
             assert!(count(Table::Marks) <= connections, "node {node} keeps the marks of ended connections");
-            let lasting = [Table::Identity, Table::Marks, Table::Accepted, Table::Consumed].map(count);
+            let lasting = [
+                Table::Identity,
+                Table::Run,
+                Table::Sighting,
+                Table::NodeStore,
+                Table::Marks,
+                Table::Accepted,
+                Table::Consumed,
+            ]
+            .map(count);
             assert_eq!(
                 recovered.records.len(),
                 lasting.iter().sum::<usize>(),

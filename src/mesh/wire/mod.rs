@@ -12,8 +12,8 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use crate::encoding;
-use crate::identity::{NodeName, StoreId};
+use crate::encoding::{self, Appended};
+use crate::identity::{Epoch, NodeName, StoreId};
 use crate::message::{DecodeError, Destination, Message};
 pub(crate) use crate::queues::Target;
 use crate::store::History;
@@ -94,10 +94,20 @@ pub(crate) struct Update {
     pub(crate) entries: Vec<(u64, Option<Bytes>)>,
 }
 
+/// The latest state that a node has seen of one of its neighbour's stores.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Sighting {
+    pub(crate) epoch: Epoch,
+    /// The last [`Control::Progress`] of that run.
+    pub(crate) progress: u64,
+    /// Transfers in doubt were settled without that store's word, so another node may have what it holds.
+    pub(crate) overruled: bool,
+}
+
 /// The variant's number, plus one, is the frame's kind: add new ones at the end.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Control {
-    /// The first frame of a connection: the sender's store, and the records that it has. It is a `Ping` too.
+    /// Opens a connection: the sender's store, and the records that it has. It is a `Ping` too.
     Open {
         store: StoreId,
         known: Vec<(NodeName, Stamp)>,
@@ -146,9 +156,18 @@ pub(crate) enum Control {
         sent: u64,
         clock: Timestamp,
     },
+    /// Comes before `Open`: which process the sender is, and what it has seen of the addressee's stores.
+    Epoch {
+        own: Epoch,
+        seen: Vec<Sighting>,
+    },
+    /// How many batches of this run the sender has synced. The first also says that it has checked the `Epoch`.
+    Progress(u64),
+    /// The sender refuses the connection, because another process is running under the addressee's name.
+    Duplicate,
 }
 
-const CONTROL_KINDS: u8 = 12;
+const CONTROL_KINDS: u8 = 15;
 
 /// What [`Control::Relay`] carries. It may be lost, repeated or overtaken.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -164,8 +183,8 @@ pub(crate) enum Note {
         marks: Box<Marks>,
         exact: bool,
     },
-    /// The sending end will never ask about this connection again.
-    Settled(ConnectionId),
+    /// The sending end will never ask about this connection again. That holds only for the store that is named.
+    Settled(ConnectionId, Appended<StoreId>),
     Letter(Letter),
 }
 

@@ -60,12 +60,19 @@ fn frames() -> Vec<Frame> {
     ];
     let marks = Box::new(std::array::from_fn(|lane| lane as u64 * 100));
     let marks = Note::Marks { connection, store: store(), marks, exact: true };
-    let relays = [Note::Seen(STAMP), Note::Fence(connection), marks, Note::Settled(connection)]
+    let relays = [Note::Seen(STAMP), Note::Fence(connection), marks, Note::Settled(connection, Appended(None))]
         .map(|note| Control::Relay { from: a.clone(), to: b.clone(), hops_left: 5, note: encoding::tagged(1, &note) });
     let flows = [(flow, Some(Box::new(key))), (FlowId(301), None)].into_iter().collect();
     let waybill = Waybill { lane, number: 9, flows, history: History { deliveries: 2, moves: 1 }, hops: 3 };
     let transfer = Transfer { waybill, message: Arc::new(Message::sample("queue://orders", 8, b"\0body")) };
     controls.into_iter().chain(relays).map(Frame::Control).chain([Frame::Transfer(transfer)]).collect()
+}
+
+/// The kinds that were added after the sample was stored.
+fn later_frames() -> Vec<Frame> {
+    let epoch = Epoch { store: store(), boot: 3, run: 4 };
+    let seen = vec![Sighting { epoch, progress: 5, overruled: true }];
+    [Control::Epoch { own: epoch, seen }, Control::Progress(6), Control::Duplicate].map(Frame::Control).into()
 }
 
 fn encode(frame: &Frame) -> Vec<u8> {
@@ -75,17 +82,20 @@ fn encode(frame: &Frame) -> Vec<u8> {
 }
 
 #[test]
-fn the_stored_sample_of_version_1_decodes() {
-    if std::env::var_os("FERRYMQ_WRITE_SAMPLES").is_some() {
-        std::fs::write(SAMPLE, frames().iter().flat_map(encode).collect::<Vec<_>>()).unwrap();
+fn the_stored_samples_of_version_1_decode() {
+    let mut kinds = BTreeSet::new();
+    for (sample, frames) in [(SAMPLE.to_owned(), frames()), (format!("{SAMPLE}-with-epochs"), later_frames())] {
+        if std::env::var_os("FERRYMQ_WRITE_SAMPLES").is_some() {
+            std::fs::write(&sample, frames.iter().flat_map(encode).collect::<Vec<_>>()).unwrap();
+        }
+        let (mut rest, mut decoded) = (Bytes::from(std::fs::read(sample).unwrap()), Vec::new());
+        while let Some(&header) = rest.first_chunk() {
+            let frame = rest.split_to(FRAME_HEADER_BYTES + Frame::payload_length(&header));
+            decoded.extend(Frame::decode(&header, &frame.slice(FRAME_HEADER_BYTES..)).unwrap());
+            kinds.insert(header[0]);
+        }
+        assert_eq!(decoded, frames);
     }
-    let (mut rest, mut decoded, mut kinds) = (Bytes::from(std::fs::read(SAMPLE).unwrap()), Vec::new(), BTreeSet::new());
-    while let Some(&header) = rest.first_chunk() {
-        let frame = rest.split_to(FRAME_HEADER_BYTES + Frame::payload_length(&header));
-        decoded.extend(Frame::decode(&header, &frame.slice(FRAME_HEADER_BYTES..)).unwrap());
-        kinds.insert(header[0]);
-    }
-    assert_eq!(decoded, frames());
     assert_eq!(kinds, (0..=CONTROL_KINDS).collect());
 }
 

@@ -1,0 +1,70 @@
+//! How far each recent run of this node got on its store.
+//!
+//! A node tells its neighbours how many batches it has synced. If one of them has later heard of more than the store
+//! shows, the store is an older copy. The store alone can never know that.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use super::wire::Sighting;
+use crate::identity::Epoch;
+use crate::ledger::{self, Ledger, Table, Ticket};
+use crate::store::{Recovered, StoreError};
+
+/// How many earlier runs are remembered.
+const KEPT_RUNS: u64 = 64;
+
+/// Under a relaxed `sync` many batches await one, and the last of them stands for those in between.
+const MAX_UNSYNCED: usize = 3;
+
+pub(super) struct Runs {
+    /// By boot, each run's random number and its progress.
+    earlier: BTreeMap<u64, (u64, u64)>,
+    boot: u64,
+    run: u64,
+    written: u64,
+    /// The batches that have raised `written`, each with its value.
+    unsynced: VecDeque<(Ticket, u64)>,
+    synced: u64,
+    /// The ledger's count of writes at the last call.
+    op_count: u64,
+}
+
+impl Runs {
+    pub(super) fn recover(epoch: Epoch, recovered: &Recovered, ledger: &mut Ledger) -> Result<Self, StoreError> {
+        let Epoch { boot, run, .. } = epoch;
+        let mut earlier = BTreeMap::from_iter(ledger::recover(&recovered.records, Table::Run)?);
+        for (old, _) in earlier.extract_if(..boot.saturating_sub(KEPT_RUNS), |_, _| true) {
+            ledger.delete(Table::Run, &old);
+        }
+        ledger.put(Table::Run, &boot, &(run, 0u64));
+        Ok(Self { earlier, boot, run, written: 0, unsynced: VecDeque::new(), synced: 0, op_count: 0 })
+    }
+
+    /// Whether a neighbour has seen a state of this store that does not lie in its past.
+    pub(super) fn lacks(&self, own: Epoch, Sighting { epoch, progress, .. }: &Sighting) -> bool {
+        let differs = |&(run, reached): &(u64, u64)| run != epoch.run || reached < *progress;
+        own.is_outdated_by(epoch) || (own.store == epoch.store && self.earlier.get(&epoch.boot).is_some_and(differs))
+    }
+
+    /// Counts the batch that is being gathered, if anything has been written to it.
+    /// `bookkeeping` then writes what does not count: otherwise two idle nodes would record each other for ever.
+    pub(super) fn record(&mut self, ledger: &mut Ledger, bookkeeping: impl FnOnce(&mut Ledger)) {
+        while let Some((_, progress)) = self.unsynced.pop_front_if(|(batch, _)| ledger.is_synced(*batch)) {
+            self.synced = progress;
+        }
+        let batch = ledger.latest();
+        if ledger.op_count() != self.op_count && self.unsynced.back().is_none_or(|(last, _)| *last != batch) {
+            self.written += 1;
+            ledger.put(Table::Run, &self.boot, &(self.run, self.written));
+            self.unsynced.truncate(MAX_UNSYNCED - 1);
+            self.unsynced.push_back((batch, self.written));
+        }
+        bookkeeping(ledger);
+        self.op_count = ledger.op_count();
+    }
+
+    /// The progress that no crash can take back.
+    pub(super) fn synced(&self) -> u64 {
+        self.synced
+    }
+}
