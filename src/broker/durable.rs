@@ -201,7 +201,7 @@ impl Broker {
         let Durables { entries, topology, .. } = &self.durables;
         let views = entries.values().map(|entry| View { entry, here: &self.name, topology });
         let homes = views.flat_map(View::homes).filter(|it| it.node == home);
-        homes.map(|it| &it.demand.pattern).find(|topics| topology.carries(topics, home, other) == Some(false))
+        homes.map(|it| &it.demand.pattern).find(|topics| topology.carries_all(topics, home, other) == Some(false))
     }
 
     /// Becomes the home of the subscriptions that live on a draining node alone.

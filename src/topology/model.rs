@@ -1,6 +1,6 @@
 //! A topology once it has been read and checked: defaults applied, paths resolved, every name known.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -59,25 +59,6 @@ impl Topology {
 
     pub(crate) fn link_between(&self, one: &NodeName, other: &NodeName) -> Option<&Link> {
         self.links.iter().find(|link| [(one, other), (other, one)].contains(&(&link.from, &link.to)))
-    }
-
-    /// Whether the links let the messages of all of `names` go from one node to another, whatever is up now.
-    /// `None` if the file lacks one of the nodes.
-    pub(crate) fn carries(&self, names: &Pattern, from: &NodeName, to: &NodeName) -> Option<bool> {
-        if !self.nodes.contains_key(from) || !self.nodes.contains_key(to) {
-            return None;
-        }
-        let (mut reached, mut frontier) = (BTreeSet::from([from]), vec![from]);
-        while let Some(node) = frontier.pop().filter(|_| !reached.contains(to)) {
-            for link in &self.links {
-                let next = if link.from == *node { &link.to } else { &link.from };
-                let leads_on = link.from == *node || (link.duplex && link.to == *node);
-                if leads_on && link.filter.allows_all(names) && reached.insert(next) {
-                    frontier.push(next);
-                }
-            }
-        }
-        Some(reached.contains(to))
     }
 
     pub(crate) fn is_linked(&self, node: &NodeName) -> bool {

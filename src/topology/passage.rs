@@ -11,14 +11,17 @@ impl Topology {
         self.has_route(from, to, |filter| filter.allows(name))
     }
 
+    /// For all of `names` by one route. `None` if the file lacks one of the nodes.
+    pub(crate) fn carries_all(&self, names: &Pattern, from: &NodeName, to: &NodeName) -> Option<bool> {
+        let is_known = self.nodes.contains_key(from) && self.nodes.contains_key(to);
+        is_known.then(|| from == to || self.has_route(from, to, |filter| filter.allows_all(names)))
+    }
+
     /// Every queue and every topic.
     pub(crate) fn carries_everything(&self, from: &NodeName, to: &NodeName) -> bool {
         ["queue://>", "topic://>"].into_iter().all(|names| {
             let names: Pattern = names.parse().expect("a valid pattern");
-            self.has_route(from, to, |Filter { include, exclude }| {
-                (include.is_empty() || include.iter().any(|pattern| pattern.covers(&names)))
-                    && exclude.iter().all(|pattern| pattern.kind() != names.kind())
-            })
+            self.has_route(from, to, |filter| filter.allows_all(&names))
         })
     }
 
@@ -27,7 +30,7 @@ impl Topology {
         let ways = open.flat_map(|link| [Some((&link.from, &link.to)), link.duplex.then_some((&link.to, &link.from))]);
         let ways: Vec<_> = ways.flatten().collect();
         let (mut reached, mut frontier) = (BTreeSet::from([from]), vec![from]);
-        while let Some(node) = frontier.pop() {
+        while let Some(node) = frontier.pop().filter(|_| !reached.contains(to)) {
             frontier.extend(ways.iter().filter(|(near, far)| *near == node && reached.insert(far)).map(|(_, far)| far));
         }
         reached.contains(to)

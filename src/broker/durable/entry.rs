@@ -107,7 +107,7 @@ impl<'a> View<'a> {
 
     /// Whether the home's backlog may go to `node`. `None` while this node's file lacks one of the two.
     fn feeds(self, home: Home<'_>, node: &NodeName) -> Option<bool> {
-        self.topology.carries(&home.demand.pattern, home.node, node)
+        self.topology.carries_all(&home.demand.pattern, home.node, node)
     }
 
     pub(super) fn next_generation(self) -> u64 {
