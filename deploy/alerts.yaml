@@ -42,6 +42,10 @@ groups:
         expr: ferrymq_destination_depth{destination="queue://ActiveMQ.DLQ"} > 0
         labels: {severity: warning}
         annotations: {summary: "{{ $value }} dead letters on {{ $labels.node }}"}
+      - alert: FerryMQWrongStore
+        expr: ferrymq_missing_subscriptions > 0
+        labels: {severity: critical}
+        annotations: {summary: "{{ $labels.node }} runs on another store; put the right one back, or run `ferrymq accept-store`"}
       - alert: FerryMQTopologiesDiffer
         expr: ferrymq_topology_differs > 0
         for: 30m

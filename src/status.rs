@@ -27,6 +27,9 @@ pub(crate) struct Status {
     pub(crate) dropped: u64,
     /// Second copies of messages that their producers sent twice, dropped here.
     pub(crate) resends: u64,
+    /// Durable subscriptions that the node had on an earlier store. Other nodes hold their topics back meanwhile.
+    #[serde(default)]
+    pub(crate) missing_subscriptions: u64,
     /// Those that the node shows or trusts, the first to expire first.
     #[serde(default)]
     pub(crate) certificates: Vec<CertificateStatus>,

@@ -109,6 +109,14 @@ pub(super) async fn forget(
     order(&mesh, &caller, None, Request::Forget(NodeName::new(&node))).await
 }
 
+pub(super) async fn accept_store(
+    State(mesh): State<Switchboard>,
+    caller: Caller,
+    Body(Which { node }): Body<Which>,
+) -> Reply {
+    order(&mesh, &caller, Some(&node), Request::AcceptStore).await
+}
+
 /// Each node reads its own file. One that has left both the mesh and the file is not missed.
 pub(super) async fn reload(
     State(mesh): State<Switchboard>,

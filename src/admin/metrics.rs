@@ -15,7 +15,7 @@ type Labels<'a> = Vec<(&'static str, &'a str)>;
 /// A name that ends in `_total` is a counter's, its help, and how to read its value.
 type Series<T> = (&'static str, &'static str, fn(&T) -> f64);
 
-const NODE: [Series<Status>; 10] = [
+const NODE: [Series<Status>; 11] = [
     ("draining", "1 while the node is being drained.", |it| u8::from(it.draining).into()),
     ("connections", "Client connections.", |it| it.connections as f64),
     ("messages", "Messages that the node holds.", |it| it.messages as f64),
@@ -26,6 +26,9 @@ const NODE: [Series<Status>; 10] = [
     ("blocked_sends", "Sends and commits that wait for room.", |it| it.blocked as f64),
     ("dropped_total", "Messages and topic copies that were discarded.", |it| it.dropped as f64),
     ("resends_total", "Second copies from producers that were dropped.", |it| it.resends as f64),
+    ("missing_subscriptions", "Durable subscriptions that lay on an earlier store.", |it| {
+        it.missing_subscriptions as f64
+    }),
 ];
 
 const LINK: [Series<LinkStatus>; 6] = [

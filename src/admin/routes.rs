@@ -60,6 +60,7 @@ pub(super) fn api() -> Vec<(&'static str, MethodRouter<Switchboard>)> {
         ("nodes/drain", get(views::drain).post(actions::drain)),
         ("nodes/resume", post(actions::resume)),
         ("nodes/forget", post(actions::forget)),
+        ("nodes/accept-store", post(actions::accept_store)),
         ("nodes/reload", post(actions::reload)),
     ]
 }

@@ -31,6 +31,7 @@ impl Engine {
             ignored_acks: self.broker.ignored_acks,
             dropped: self.broker.dropped,
             certificates: self.certificates.clone(),
+            missing_subscriptions: self.broker.missing_subscriptions(&self.name),
             resends: self.broker.resends_dropped(),
         }
     }
@@ -98,6 +99,7 @@ impl Engine {
                 mesh.forget_node(&node, broker)?;
                 changed(json!({}))
             }
+            Request::AcceptStore => changed(json!({ "subscriptions": broker.accept_store() })),
             Request::Reload => Handling::Reload,
         })
     }

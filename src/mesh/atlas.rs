@@ -252,7 +252,7 @@ impl Atlas {
     }
 
     /// The nodes that have lost a durable subscription to the topic with their store.
-    fn withheld(&self, name: &Destination) -> BTreeSet<NodeName> {
+    pub(super) fn withheld(&self, name: &Destination) -> BTreeSet<NodeName> {
         let demand = self.demand.matching(name).flat_map(BTreeMap::keys);
         demand.filter(|(.., tenure)| *tenure == Tenure::Missing).map(|(node, ..)| node.clone()).collect()
     }

@@ -69,6 +69,7 @@ impl Mesh {
     ) {
         let queues = &broker.queues;
         let id = queues.find(name);
+        let withheld = self.atlas.withheld(name);
         for target in self.atlas.interested(name) {
             let flow = Target { selector: target.selector.clone().filter(|_| !holding.topic), ..target.clone() };
             let outbox = id.and_then(|id| queues[id].outboxes.get(&flow));
@@ -84,7 +85,10 @@ impl Mesh {
                 selector: target.selector.as_ref().map(ToString::to_string),
                 owed,
                 via: way.as_ref().ok().map(ToString::to_string),
-                obstacle: way.err().or(starved.then_some(Cause::NoCredit)),
+                obstacle: way
+                    .err()
+                    .or(withheld.contains(&target.node).then_some(Cause::WrongStore))
+                    .or(starved.then_some(Cause::NoCredit)),
             });
         }
         let mut in_doubt = BTreeMap::new();

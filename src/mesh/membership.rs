@@ -123,12 +123,6 @@ impl Mesh {
         if !self.atlas.knows(node) && self.in_doubt_toward(node) == 0 {
             return Err(RejectionKind::NotFound.because(format_args!("the mesh knows no node {node}")));
         }
-        if let Some(topics) = broker.barred_subscription(node, &self.identity.name) {
-            return Err(RejectionKind::Forbidden.because(format_args!(
-                "{node} has a durable subscription to {topics}, which no link lets go to {}; ask a node that it may reach",
-                self.identity.name
-            )));
-        }
         self.merge(None, &self.records.obituary(node), broker);
         Ok(())
     }

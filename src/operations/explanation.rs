@@ -54,6 +54,7 @@ pub(crate) enum Cause {
     InDoubt,
     LimitReached,
     Scheduled,
+    WrongStore,
 }
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -144,6 +145,10 @@ impl Prospect {
         match (obstacle, &self.via) {
             (Cause::Filter, _) => format!("a link's filter or direction bars every way to the consumers on {node}"),
             (Cause::LinkDown, _) => format!("a link is down on every way to the consumers on {node}"),
+            (Cause::WrongStore, _) => format!(
+                "the store of {node} lacks a durable subscription that it had: put its right store back, or run \
+                 `ferrymq accept-store {node}`"
+            ),
             (Cause::NoCredit, Some(via)) => {
                 format!("{via} grants no credit: the consumers on {node} are busy, or a node on the way is full")
             }

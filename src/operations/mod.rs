@@ -60,6 +60,8 @@ pub(crate) enum Request {
     Ties(NodeName),
     Forget(NodeName),
     Reload,
+    /// The node's present store is its right one, although it lacks subscriptions that an earlier one had.
+    AcceptStore,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

@@ -192,6 +192,15 @@ pub(in crate::cli) enum Operation {
         #[command(flatten)]
         admin: AdminArguments,
     },
+    /// Say that a node's new or restored store is its right one, so that it gets its durable subscriptions back
+    AcceptStore {
+        /// The node whose store was replaced
+        node: String,
+        #[command(flatten)]
+        consent: Consent,
+        #[command(flatten)]
+        admin: AdminArguments,
+    },
     /// Have every node read its topology file again, as SIGHUP does
     Reload {
         /// Only this node

@@ -50,6 +50,7 @@ pub(super) fn run(operation: Operation) -> Result<(), Failure> {
             nodes::drain(&Api::new(admin)?, &node, to, timeout.map(|timeout| timeout.0), consent)
         }
         Operation::Forget { node, consent, admin } => nodes::forget(&Api::new(admin)?, &node, consent),
+        Operation::AcceptStore { node, consent, admin } => nodes::accept_store(&Api::new(admin)?, &node, consent),
         Operation::Reload { node, admin } => nodes::reload(&Api::new(admin)?, node),
     }
 }

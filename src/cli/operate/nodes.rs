@@ -1,4 +1,4 @@
-//! `ferrymq drain`, `forget` and `reload`.
+//! `ferrymq drain`, `forget`, `accept-store` and `reload`.
 
 use std::time::{Duration, Instant};
 
@@ -100,6 +100,18 @@ pub(super) fn forget(api: &Api, node: &str, consent: Consent) -> Result<(), Fail
     ))?;
     api.post::<Value>("nodes/forget", &json!({ "node": node }))?;
     output::say(format_args!("The mesh has forgotten {node}."))
+}
+
+pub(super) fn accept_store(api: &Api, node: &str, consent: Consent) -> Result<(), Failure> {
+    let status: Status = api.get("status", &json!({ "node": node }))?;
+    consent.obtain(format_args!(
+        "This will move {} of {node}, with what other nodes hold for them, to the store that it runs on now. \
+         If its earlier store still exists, put that back instead.",
+        counted(status.missing_subscriptions as usize, "durable subscription")
+    ))?;
+    let answer: Value = api.post("nodes/accept-store", &json!({ "node": node }))?;
+    let count = answer["subscriptions"].as_u64().unwrap_or_default() as usize;
+    output::say(format_args!("{node} has taken up {}.", counted(count, "durable subscription")))
 }
 
 pub(super) fn reload(api: &Api, node: Option<String>) -> Result<(), Failure> {

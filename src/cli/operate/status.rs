@@ -22,6 +22,13 @@ fn describe(report: &mut Report, status: &Status) {
     if status.draining {
         report.line("It is being drained, and takes no clients.");
     }
+    if status.missing_subscriptions > 0 {
+        report.line(format_args!(
+            "Its store lacks {} that it had: put the right store back, or run `ferrymq accept-store {}`.",
+            output::counted(status.missing_subscriptions as usize, "durable subscription"),
+            output::shell_word(&status.node)
+        ));
+    }
     let counts = [
         ("Messages and topic copies dropped", status.dropped),
         ("Resends dropped", status.resends),

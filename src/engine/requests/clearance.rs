@@ -36,7 +36,7 @@ fn needs(request: &Request) -> (Scope<'_>, Option<&Destination>) {
         Request::DropSubscription { .. } | Request::SettleBranch { .. } | Request::SettleDoubt { .. } => {
             (Scope::Everything, None)
         }
-        Request::Drain(_) | Request::Resume | Request::Forget(_) => (Scope::Everything, None),
+        Request::Drain(_) | Request::Resume | Request::Forget(_) | Request::AcceptStore => (Scope::Everything, None),
     }
 }
 
