@@ -1,61 +1,38 @@
-//! Takes in sends and commits, and makes them wait at the limits.
+//! Takes in sends and commits, makes them wait at the limits, and takes them in when what they wait for has room.
 //!
-//! What waits holds up only what must stay behind it: later sends to the same destination, and whatever its own
-//! connection commits, or sends after a commit. Acknowledgements always pass, and so do commits that are apart.
+//! Acknowledgements never come here, so they always pass.
 
-use std::collections::VecDeque;
 use std::mem;
 
+use smallvec::SmallVec;
+
 use super::Broker;
-use super::api::{Refusal, SessionId, Token};
-use super::crowd::Share;
+use super::api::{Output, Refusal, SessionId};
 use super::demand::Elsewhere;
-use super::routing::{Outgoing, Posting, Postings};
-use super::transaction::Transaction;
-use crate::message::{Kind, Message};
-use crate::queues::DestinationId;
+use super::needs::{Medium, Needs, Shortage};
+use super::routing::{Outgoing, Postings, cost_of};
+use super::waiting::{Request, State, Waiter, WaiterId, Work};
+use crate::printable::Printable;
+use crate::queues::{DestinationId, DestinationState, Resource};
 use crate::time::Moment;
 
-/// The cost of waiting sends that are kept after their connections have ended. Beyond it they are dropped, unconfirmed.
-const MAX_ORPHANED_BYTES: u64 = 16 << 20;
-
-pub(super) enum Work {
-    Send(Outgoing),
-    Commit(Transaction),
+/// The copies that a send or a commit makes.
+#[derive(Default)]
+struct Routed {
+    postings: Postings,
+    /// How many of them belong to each send.
+    copies: SmallVec<[usize; 1]>,
 }
 
-/// Work that has not been taken in yet.
-pub(super) struct Parked {
-    pub(super) session: SessionId,
-    pub(super) work: Work,
-    pub(super) confirm: Option<Token>,
-    /// What it still takes of its session's command window.
-    pub(super) charge: u64,
-    pub(super) since: Moment,
-    /// Set once a send waits.
-    pub(super) share: Option<Share>,
-}
-
-impl Work {
-    fn sends(&self) -> &[Outgoing] {
-        match self {
-            Self::Send(send) => std::slice::from_ref(send),
-            Self::Commit(transaction) => &transaction.sends,
-        }
-    }
-
-    fn is_apart(&self) -> bool {
-        matches!(self, Self::Commit(transaction) if transaction.apart)
-    }
-
-    fn cost(&self) -> u64 {
-        self.sends().iter().map(|send| send.message.cost()).sum()
-    }
+enum Decision {
+    Admit(Routed),
+    Wait(Shortage),
+    Refuse(Refusal),
 }
 
 impl Broker {
     /// Takes a send in if it is of the usual kind, and otherwise hands it back for [`Self::submit`]: nothing waits
-    /// on this node, and the send is for one destination, which is open and has room.
+    /// on its connection, and it is for one destination, which is open and has room that nobody else is in line for.
     #[inline]
     pub(super) fn admit_at_once(
         &mut self,
@@ -63,12 +40,20 @@ impl Broker {
         send: Outgoing,
         elsewhere: &mut impl Elsewhere,
     ) -> Option<Outgoing> {
-        let destination = self.sole_destination(&send).filter(|_| !self.has_parked());
-        let Some(destination) = destination.filter(|&id| self.lacks_room(id, &send.message).is_none()) else {
-            return Some(send);
+        let Some(destination) = self.sole_destination(&send) else { return Some(send) };
+        let (medium, contested) = (Medium::of(&send.message.head), !self.waiting.is_empty());
+        let stored = if medium == Medium::Store { send.message.cost() } else { 0 };
+        let blocks = |Shortage { resource, .. }| {
+            !self.queues.has_room(resource, stored) || (contested && self.waiting.first_in_line(resource).is_some())
         };
+        if (contested && self.waiting.holds(session))
+            || self.find_shortage((destination, medium), stored, blocks).is_some()
+        {
+            return Some(send);
+        }
         let persistent = send.message.head.persistent;
-        if self.is_fresh(&send) {
+        // A resend is confirmed like the first, once that is safe.
+        if self.resends.accept(&send, &mut self.queues.ledger) {
             self.publish(destination, send.message, elsewhere);
         }
         if persistent {
@@ -77,203 +62,230 @@ impl Broker {
         None
     }
 
-    /// False for a resend, which is confirmed like the first, once that is safe.
-    #[inline]
-    fn is_fresh(&mut self, send: &Outgoing) -> bool {
-        match send.bridged {
-            Some(arrival) => self.resends.accept_bridged(&send.message.head, arrival, &mut self.queues.ledger),
-            None => self.resends.accept(&send.message.head, &mut self.queues.ledger),
-        }
-    }
-
-    pub(super) fn submit(&mut self, parked: Parked, elsewhere: &mut impl Elsewhere) {
-        let session = parked.session;
-        let state = self.session(session);
-        let behind_commit = state.stalled.iter().any(|earlier| !earlier.work.is_apart());
-        let behind_send = state.parked > 0 && matches!(parked.work, Work::Commit(_));
-        if (behind_commit || behind_send) && !parked.work.is_apart() {
-            let Some(parked) = self.let_wait(parked) else { return };
-            self.session(session).stalled.push_back(parked);
-            self.stalled.insert(session);
-        } else if let Some(commit) = self.offer(parked, elsewhere) {
-            self.session(session).stalled.push_back(commit);
-            self.stalled.insert(session);
-        }
-    }
-
-    /// Takes the work in, refuses it, or parks it. A commit that must wait is handed back.
-    fn offer(&mut self, parked: Parked, elsewhere: &mut impl Elsewhere) -> Option<Parked> {
-        let Work::Send(send) = &parked.work else { return self.attempt(parked, elsewhere).map(|(commit, _)| commit) };
-        let ahead = if self.parked.is_empty() { None } else { self.queues.find(&send.message.head.destination) };
-        let (parked, destination) = match ahead.filter(|destination| self.parked.contains_key(destination)) {
-            Some(destination) => (parked, destination),
-            None => {
-                let (parked, full) = self.attempt(parked, elsewhere)?;
-                self.advise_full(full);
-                let addressed = self.open(&parked.work.sends()[0].message.head.destination);
-                (parked, addressed)
-            }
+    /// Takes new work in, refuses it, or makes it wait.
+    pub(super) fn submit(&mut self, request: Request, elsewhere: &mut impl Elsewhere) {
+        let (routed, mut needs) = match self.route_work(&request.work) {
+            Ok(found) => found,
+            Err(refusal) => return self.conclude(request, Err(refusal), elsewhere),
         };
-        let mut parked = self.let_wait(parked)?;
-        let session = self.session(parked.session);
-        session.parked += 1;
-        // One send waits outside the window, or a large one would stop its connection's acknowledgements.
-        if session.parked == 1 {
-            session.owe(mem::take(&mut parked.charge));
+        let ahead = self.waiting.ahead_of(&request, &needs);
+        if !ahead.is_empty() {
+            return self.make_wait(request, needs, &ahead, State::Behind(ahead.len()), elsewhere);
         }
-        self.parked.entry(destination).or_default().push_back(parked);
-        None
+        let stored = needs.stored;
+        let shortage = self.first_shortage(&mut needs, |it| self.blocks(it, stored, WaiterId::LAST, request.since));
+        match shortage.map_or(Decision::Admit(routed), |shortage| self.wait_or_refuse(shortage, request.since)) {
+            Decision::Admit(routed) => self.conclude(request, Ok(routed), elsewhere),
+            Decision::Refuse(refusal) => self.conclude(request, Err(refusal), elsewhere),
+            Decision::Wait(shortage) => {
+                if shortage.resource != Resource::WriteBatch && self.waiting.first_in_line(shortage.resource).is_none()
+                {
+                    self.advise_full(shortage.destination);
+                }
+                let state = self.in_line(shortage, &request);
+                self.make_wait(request, needs, &[], state, elsewhere);
+            }
+        }
     }
 
-    /// Takes the work in or refuses it. Otherwise returns it, with the destination that is full.
-    fn attempt(&mut self, parked: Parked, elsewhere: &mut impl Elsewhere) -> Option<(Parked, DestinationId)> {
-        let mut postings = Postings::new();
-        let mut ends = smallvec::SmallVec::<[usize; 1]>::new();
-        let mut result = parked.work.sends().iter().try_for_each(|send| {
-            self.route(send, &mut postings)?;
-            ends.push(postings.len());
-            Ok(())
-        });
-        if let Some(full) = self.find_full(&parked.work, &postings).filter(|_| result.is_ok()) {
-            let timeout = self.queues[full].policy.send_timeout.or(self.queues.limits().send_timeout);
-            match timeout.map(|timeout| parked.since + timeout) {
-                Some(deadline) if deadline <= self.now.moment => {
-                    result = Err(Refusal::Full(self.queues[full].name.clone()))
-                }
-                deadline => {
-                    deadline.into_iter().for_each(|deadline| self.queues.touch_at(full, deadline));
-                    return Some((parked, full));
+    fn route_work(&mut self, work: &Work) -> Result<(Routed, Needs), Refusal> {
+        let (mut routed, mut cost) = (Routed::default(), 0);
+        for send in work.sends() {
+            let start = routed.postings.len();
+            self.route(send, &mut routed.postings)?;
+            routed.copies.push(routed.postings.len() - start);
+            // A virtual topic may have gained groups since the sends were staged.
+            if let Work::Commit(transaction) = work {
+                cost += cost_of(&routed.postings[start..]);
+                if cost > transaction.cost {
+                    self.check_staged(cost - transaction.cost)?;
                 }
             }
         }
-
-        let Parked { session, mut work, confirm, charge, .. } = parked;
-        let preparing = if let Work::Commit(transaction) = &mut work { transaction.preparing.take() } else { None };
-        if result.is_ok() && preparing.is_none() {
-            let (mut postings, mut start) = (postings.into_iter(), 0);
-            for (send, end) in work.sends().iter().zip(ends) {
-                let copies = postings.by_ref().take(end - mem::replace(&mut start, end));
-                let fresh = self.is_fresh(send);
-                copies.filter(|_| fresh).for_each(|posting| self.post(posting, elsewhere));
-                if send.message.head.persistent {
-                    self.note_write(session);
-                }
-            }
-        }
-        match work {
-            Work::Commit(transaction) if result.is_ok() => match preparing {
-                Some(xid) => self.hold_prepared(session, *xid, transaction),
-                None => self.commit_settlements(session, transaction),
-            },
-            Work::Commit(transaction) => self.roll_back(transaction),
-            Work::Send(_) => {}
-        }
-        self.answer(session, result, confirm, None, charge);
-        None
-    }
-
-    fn find_full(&self, work: &Work, postings: &[Posting]) -> Option<DestinationId> {
-        let mut full = postings.iter().filter_map(|posting| self.lacks_room(posting.destination, &posting.message));
-        match work {
-            Work::Send(_) => full.next(),
-            // Its own settlements may be what would make the room.
+        let needs = match work {
+            Work::Send(send) => Needs::new(&routed.postings, self.queues.find(&send.message.head.destination)),
             Work::Commit(transaction) => {
-                let own = |full: &DestinationId| transaction.settles_from(*full, &self.queues);
-                full.find(|full| !own(full))
-                    .filter(|&full| self.queues.own_limit_reached(full).is_some() || !transaction.pays_its_way())
+                let mut needs = Needs::new(&routed.postings, None);
+                needs.offset(transaction, &routed.copies, &self.queues);
+                needs
+            }
+        };
+        Ok((routed, needs))
+    }
+
+    /// Whether the resource has no room, or an elder waiter is in line for it. Work is never refused for the latter.
+    fn blocks(&self, shortage: Shortage, stored: u64, id: WaiterId, since: Moment) -> bool {
+        let is_owed = || self.waiting.first_in_line(shortage.resource).is_some_and(|first| first < id);
+        !self.queues.has_room(shortage.resource, stored) || (is_owed() && !self.is_overdue(shortage, since))
+    }
+
+    fn send_deadline(&self, shortage: Shortage, since: Moment) -> Option<Moment> {
+        let timeout = self.queues[shortage.destination].policy.send_timeout.or(self.queues.limits().send_timeout);
+        timeout.map(|timeout| since + timeout)
+    }
+
+    fn is_overdue(&self, shortage: Shortage, since: Moment) -> bool {
+        self.send_deadline(shortage, since).is_some_and(|deadline| deadline <= self.now.moment)
+    }
+
+    fn wait_or_refuse(&self, shortage: Shortage, since: Moment) -> Decision {
+        match self.is_overdue(shortage, since) {
+            true => Decision::Refuse(Refusal::Full(self.queues[shortage.destination].name.clone())),
+            false => Decision::Wait(shortage),
+        }
+    }
+
+    fn in_line(&self, shortage: Shortage, request: &Request) -> State {
+        let (session, name) = (request.session.0, Printable(&self.queues[shortage.destination].name));
+        tracing::debug!("session {session} waits to send to {name}, for {:?}", shortage.resource);
+        State::InLine(shortage.resource, self.send_deadline(shortage, request.since))
+    }
+
+    /// While many sends wait, the connection of a further one is held. While too many do, it is refused.
+    fn make_wait(
+        &mut self,
+        mut request: Request,
+        needs: Needs,
+        ahead: &[WaiterId],
+        state: State,
+        elsewhere: &mut impl Elsewhere,
+    ) {
+        if let Work::Send(_) = request.work {
+            let (waiting, buffers) = (self.waiting.cost(), self.queues.limits().clients.buffers);
+            if waiting >= 2 * buffers {
+                let refusal = Refusal::Limit { what: "bytes in sends that wait for room", limit: 2 * buffers as usize };
+                return self.conclude(request, Err(refusal), elsewhere);
+            }
+            let is_first = !self.waiting.holds_send(request.session);
+            let session = self.session(request.session);
+            if waiting >= buffers / 2 && !mem::replace(&mut session.held, true) {
+                session.notify(Output::Hold(true));
+            }
+            // One send waits outside the window, or a large one would stop its connection's acknowledgements.
+            if is_first {
+                session.owe(mem::take(&mut request.charge));
+            }
+        }
+        self.waiting.add(request, needs, ahead, state);
+    }
+
+    /// Posts the work's copies or refuses it, and answers.
+    fn conclude(&mut self, request: Request, routed: Result<Routed, Refusal>, elsewhere: &mut impl Elsewhere) {
+        let Request { session, work, confirm, charge, .. } = request;
+        let result = match (work, routed) {
+            (Work::Send(_), Err(refusal)) => Err(refusal),
+            (Work::Commit(transaction), Err(refusal)) => {
+                self.roll_back(transaction);
+                Err(refusal)
+            }
+            (Work::Send(send), Ok(routed)) => {
+                self.post_sends(session, &[send], routed, elsewhere);
+                Ok(())
+            }
+            (Work::Commit(mut transaction), Ok(routed)) => {
+                if let Some(xid) = transaction.preparing.take() {
+                    self.hold_prepared(session, *xid, transaction);
+                } else {
+                    self.post_sends(session, &transaction.sends, routed, elsewhere);
+                    self.commit_settlements(session, transaction);
+                }
+                Ok(())
+            }
+        };
+        self.answer(session, result, confirm, None, charge);
+    }
+
+    fn post_sends(&mut self, session: SessionId, sends: &[Outgoing], routed: Routed, elsewhere: &mut impl Elsewhere) {
+        let mut postings = routed.postings.into_iter();
+        for (send, copies) in sends.iter().zip(routed.copies) {
+            let fresh = self.resends.accept(send, &mut self.queues.ledger);
+            for posting in postings.by_ref().take(copies).filter(|_| fresh) {
+                self.post(posting, elsewhere);
+            }
+            if send.message.head.persistent {
+                self.note_write(session);
             }
         }
     }
 
-    /// The destination, or a durable subscription to it, that has no room for the message.
+    /// Takes in what a destination has room or time for now. Whatever frees its room also has it looked at.
     #[inline]
-    pub(super) fn lacks_room(&self, destination: DestinationId, message: &Message) -> Option<DestinationId> {
-        let kind = message.head.destination.kind();
-        let stored = message.head.persistent && !kind.is_temporary();
-        let lacks = |&id: &DestinationId| {
-            ((!stored || kind == Kind::Topic) && !self.queues.admits_to_memory(id))
-                || (stored && !self.queues.admits_to_store(id, message.cost()))
-        };
-        let audience = if kind == Kind::Topic { self.audiences.get(&destination) } else { None };
-        let hidden = audience.and_then(|audience| audience.collectors.iter().map(|it| it.hidden).find(lacks));
-        hidden.or(Some(destination).filter(lacks))
+    pub(crate) fn release_due(&mut self, destination: DestinationId, elsewhere: &mut impl Elsewhere) {
+        self.release_held(destination, elsewhere);
+        self.wake(Some(destination), elsewhere);
     }
 
-    pub(super) fn post(&mut self, Posting { destination, message, due }: Posting, elsewhere: &mut impl Elsewhere) {
-        match due {
-            Some(due) => self.schedule(destination, message, due),
-            None => self.publish(destination, message, elsewhere),
+    #[inline]
+    fn release_held(&mut self, destination: DestinationId, elsewhere: &mut impl Elsewhere) {
+        let DestinationState { scheduled, dead_letters, .. } = self.queues[destination];
+        if let Some(queue) = dead_letters {
+            self.release_dead_letters(destination, queue);
+        }
+        if let Some(queue) = scheduled {
+            self.fire_jobs(destination, queue, elsewhere);
         }
     }
 
-    pub(crate) fn has_parked(&self) -> bool {
-        !self.parked.is_empty() || !self.stalled.is_empty()
-    }
-
-    /// Takes in the waiting work that there is room for now.
-    pub(super) fn admit_parked(&mut self, elsewhere: &mut impl Elsewhere) {
-        for (destination, mut sends) in mem::take(&mut self.parked) {
-            while let Some(send) = sends.pop_front() {
-                let (session, cost) = (send.session, send.work.cost());
-                if let Some((send, _)) = self.attempt(send, elsewhere) {
-                    sends.push_front(send);
-                    self.parked.insert(destination, sends);
-                    break;
-                }
-                match self.sessions.get_mut(&session) {
-                    Some(state) => state.parked -= 1,
-                    None => self.orphaned_bytes -= cost,
-                }
-                self.attend(session);
+    /// Gives the room in the node's resources, and in those of a destination if one is given, to what waits for it.
+    /// What the node has confirmed already comes first.
+    #[inline]
+    pub(super) fn wake(&mut self, at: Option<DestinationId>, elsewhere: &mut impl Elsewhere) {
+        while let Some(holder) = self.holders.pop(at, &self.queues) {
+            if self.queues.is_open(holder) {
+                self.release_held(holder, elsewhere);
             }
         }
-        for session in mem::take(&mut self.stalled) {
-            self.resume_stalled(session, elsewhere);
+        if !self.waiting.is_empty() {
+            self.admit_waiters(at, elsewhere);
         }
     }
 
-    fn resume_stalled(&mut self, session: SessionId, elsewhere: &mut impl Elsewhere) {
-        let mut passed = 0;
-        while let Some(state) = self.sessions.get_mut(&session)
-            && let Some(next) = state.stalled.get(passed)
+    fn admit_waiters(&mut self, at: Option<DestinationId>, elsewhere: &mut impl Elsewhere) {
+        while let Some((id, woken_by)) = self.waiting.next(at, &self.queues) {
+            let mut waiter = self.waiting.take(id);
+            let routed = match self.decide(&mut waiter) {
+                Decision::Admit(routed) => Ok(routed),
+                Decision::Refuse(refusal) => Err(refusal),
+                Decision::Wait(shortage) => {
+                    if let Some(resource) = woken_by.filter(|&resource| resource != shortage.resource) {
+                        self.waiting.reserve(&mut waiter, resource);
+                    }
+                    let state = self.in_line(shortage, &waiter.request);
+                    self.waiting.put(waiter, state);
+                    continue;
+                }
+            };
+            let request = self.waiting.finish(*waiter);
+            let session = request.session;
+            self.conclude(request, routed, elsewhere);
+            self.attend(session);
+        }
+    }
+
+    /// Routing a commit takes as long as it is large, so that is left until its known needs are met.
+    fn decide(&mut self, waiter: &mut Waiter) -> Decision {
+        let since = waiter.request.since;
+        if !waiter.stale
+            && let Some(shortage) = self.shortage_of(waiter)
         {
-            let apart = next.work.is_apart();
-            if state.parked > 0 && matches!(next.work, Work::Commit(_)) && !apart {
-                break;
-            }
-            let next = state.stalled.remove(passed).expect("it was just found");
-            if let Some(commit) = self.offer(next, elsewhere) {
-                self.session(session).stalled.insert(passed, commit);
-                passed += 1;
-                if !apart {
-                    break;
-                }
-            }
+            return self.wait_or_refuse(shortage, since);
         }
-        if self.sessions.get(&session).is_some_and(|state| !state.stalled.is_empty()) {
-            self.stalled.insert(session);
+        match self.route_work(&waiter.request.work) {
+            Ok((routed, needs)) => {
+                self.waiting.renew(waiter, needs);
+                self.shortage_of(waiter).map_or(Decision::Admit(routed), |it| self.wait_or_refuse(it, since))
+            }
+            Err(refusal) => Decision::Refuse(refusal),
         }
-        self.attend(session);
     }
 
-    /// A client that sends and hangs up at once should not lose messages to a moment's congestion.
-    pub(super) fn orphan_parked(&mut self, session: SessionId) {
-        let mut full = false;
-        let mut keep = |send: &Parked| {
-            if send.session != session {
-                return true;
-            }
-            full |= self.orphaned_bytes + send.work.cost() > MAX_ORPHANED_BYTES;
-            if full {
-                self.dropped += 1;
-            } else {
-                self.orphaned_bytes += send.work.cost();
-            }
-            !full
-        };
-        self.parked.retain(|_, sends: &mut VecDeque<Parked>| {
-            sends.retain(&mut keep);
-            !sends.is_empty()
-        });
+    fn shortage_of(&self, Waiter { id, request, needs, reserved, .. }: &mut Waiter) -> Option<Shortage> {
+        let stored = needs.stored;
+        self.first_shortage(needs, |it| !reserved.contains(&it.resource) && self.blocks(it, stored, *id, request.since))
+    }
+
+    /// Whether the node has room for a waiter, as when a batch has just gone to the store.
+    pub(super) fn can_wake(&self) -> bool {
+        self.waiting.next(None, &self.queues).is_some() || self.holders.served(None, &self.queues).is_some()
     }
 }

@@ -12,7 +12,6 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::Broker;
-use super::admission::{Parked, Work};
 use super::api::{Answer, BranchStep, ConsumerId, Outcome, Refusal, SessionId, Tag, TransactionId, Xid};
 use super::commands::Step;
 use super::demand::Elsewhere;
@@ -21,6 +20,7 @@ use super::resend::AuditKey;
 use super::routing::{Outgoing, Postings};
 use super::settlement::{Held, Lease};
 use super::transaction::Transaction;
+use super::waiting::{Request, Work};
 use crate::ledger::{self, Table};
 use crate::message::{Destination, Head, Message, MessageId};
 use crate::operations::{BranchRow, Listing, Page, Rejection, RejectionKind};
@@ -142,12 +142,9 @@ impl Broker {
 
     /// A branch may be decided while its prepare waits for room: after a time-out, or in a failover client's replay.
     fn cut_waiting_short(&mut self, xid: &Xid) {
-        let is_it = |parked: &Parked| matches!(&parked.work, Work::Commit(it) if it.preparing.as_deref() == Some(xid));
-        let waiting = self.stalled.iter().find_map(|session| {
-            let stalled = &mut self.sessions.get_mut(session)?.stalled;
-            stalled.remove(stalled.iter().position(is_it)?)
-        });
-        if let Some(Parked { session, work: Work::Commit(transaction), confirm, charge, .. }) = waiting {
+        if let Some(Request { session, work: Work::Commit(transaction), confirm, charge, .. }) =
+            self.waiting.withdraw(xid)
+        {
             self.hold_prepared(session, xid.clone(), transaction);
             self.answer(session, Ok(()), confirm, None, charge);
             self.attend(session);
@@ -276,10 +273,10 @@ impl Broker {
             }
         };
         // A failover client that missed the answer to its commit replays the whole branch.
-        let key = sends.first().and_then(|first| AuditKey::of_branch(xid, &first.message.head));
+        let key = sends.first().map(|first| AuditKey::of_branch(xid, &first.message.head));
         if key.is_none_or(|key| self.resends.consume(key, true, &mut self.queues.ledger)) {
             for (send, postings) in sends.iter().zip(routed) {
-                if self.resends.accept(&send.message.head, &mut self.queues.ledger) {
+                if self.resends.accept(send, &mut self.queues.ledger) {
                     postings.into_iter().for_each(|posting| self.post(posting, elsewhere));
                 }
             }
@@ -324,7 +321,7 @@ mod tests {
         let entry = Entry { position: 5, cost: 325, stored: true, history: History::default() };
         let xid = Xid { format: 1, global: [2].into(), branch: [3].into() };
         let record = Record {
-            claims: vec![(QueueId(4), entry, AuditKey::of_branch(&xid, &head), Outcome::Consumed)],
+            claims: vec![(QueueId(4), entry, Some(AuditKey::of_branch(&xid, &head)), Outcome::Consumed)],
             sends: vec![(head, body, vec!["topic://t".parse().unwrap()])],
         };
         let bytes = crate::encoding::tagged(Table::Branch as u8, &(xid, record));

@@ -24,6 +24,7 @@ impl Broker {
         self.sessions.values_mut().for_each(Session::shrink);
         self.sessions.shrink();
         self.audiences.shrink();
+        self.waiting.shrink();
         self.tidy_durables(elsewhere);
 
         let now = self.now.moment;
@@ -56,7 +57,8 @@ impl Broker {
                 _ => (Some(IDLE), false),
             };
             let needed = kept || used || audience.attachments.iter().any(|attachment| !attachment.incidental);
-            let empty = state.usage.depth == 0 && state.outboxes.is_empty() && !self.parked.contains_key(&id);
+            let awaited = self.waiting.names(id) || self.holders.names(id);
+            let empty = state.usage.depth == 0 && state.outboxes.is_empty() && !awaited;
             if !needed && empty && lifetime.is_some_and(|lifetime| now - last_used >= lifetime) && !in_use(id) {
                 unused.push(id);
             }
@@ -82,6 +84,7 @@ impl Broker {
             self.detach(id, serial);
         }
         self.audiences.remove(&id);
+        self.jobs.forget(id);
         let name = self.queues[id].name.clone();
         self.queues.close(id);
         self.remove_virtual_queue(&name);

@@ -5,12 +5,12 @@ use std::mem;
 use smol_str::SmolStr;
 
 use super::Broker;
-use super::admission::{Parked, Work};
 use super::api::{Action, Answer, Command, Output, Refusal, SessionId, Tag, Token};
 use super::deletion::Deletion;
 use super::demand::{Elsewhere, Round};
 use super::routing::Outgoing;
 use super::session::{Phase, Session};
+use super::waiting::{Request, Work};
 use crate::message::Destination;
 
 /// What is left of a command once it has been looked at.
@@ -37,6 +37,7 @@ impl Broker {
     pub(super) fn send_away(&mut self, id: SessionId) {
         self.leave(id);
         self.session(id).phase = Phase::Leaving(None);
+        self.session(id).notify(Output::SentAway);
         self.attend(id);
     }
 
@@ -49,14 +50,11 @@ impl Broker {
         while let Some(unflushed) = session.pop_flushed(Tag(u64::MAX), &mut self.crowd) {
             unflushed.lease.into_iter().for_each(|lease| self.give_back(lease));
         }
-        for parked in session.stalled {
-            match parked.work {
+        for work in self.waiting.end_session(id) {
+            match work {
                 Work::Commit(transaction) => self.roll_back(transaction),
                 Work::Send(_) => self.dropped += 1,
             }
-        }
-        if session.parked > 0 {
-            self.orphan_parked(id);
         }
     }
 
@@ -91,10 +89,9 @@ impl Broker {
             }
             let (charge, Command { action, confirm }) = (command.cost(), command);
             match self.perform(id, action, elsewhere) {
-                Ok(Step::Admit(work)) => self.submit(
-                    Parked { session: id, work, confirm, charge, since: self.now.moment, share: None },
-                    elsewhere,
-                ),
+                Ok(Step::Admit(work)) => {
+                    self.submit(Request { session: id, work, confirm, charge, since: self.now.moment }, elsewhere)
+                }
                 Ok(Step::Purge(name)) => self.deletions.push(Deletion { name, session: id, confirm, charge }),
                 Ok(Step::Leave) => self.session(id).phase = Phase::Leaving(confirm),
                 Ok(Step::Announce) if confirm.is_some() => {
@@ -226,12 +223,13 @@ impl Broker {
     /// Follows up on whatever was just done for a session.
     pub(super) fn attend(&mut self, id: SessionId) {
         let Some(session) = self.sessions.get_mut(&id) else { return };
-        if session.held && session.parked == 0 && session.stalled.is_empty() {
+        if session.held && !self.waiting.holds(id) {
             session.held = false;
             session.notify(Output::Hold(false));
         }
-        if session.is_drained()
+        if session.is_flushed()
             && let Phase::Leaving(confirm) = &mut session.phase
+            && !self.waiting.holds(id)
         {
             let confirm = confirm.take();
             session.confirm(confirm, None, &mut self.queues.ledger);

@@ -1,11 +1,6 @@
 //! Bounds what all of a node's clients take together, where each has a bound of its own that only a few may reach.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
-
-use super::Broker;
-use super::admission::{Parked, Work};
-use super::api::{Output, Refusal, Subscription};
+use super::api::{Refusal, Subscription};
 use crate::topology::ClientLimits;
 
 /// The cost of the deliveries that may be on their way to one socket. One message may overshoot it.
@@ -25,16 +20,6 @@ pub(super) struct Crowd {
     /// Subscriptions and declared producers, by weight.
     pub(super) interests: usize,
     pub(super) attachments: usize,
-    waiting_cost: Arc<AtomicU64>,
-}
-
-/// A waiting send's part of the total, for as long as the send exists.
-pub(super) struct Share(Arc<AtomicU64>, u64);
-
-impl Drop for Share {
-    fn drop(&mut self) {
-        self.0.fetch_sub(self.1, Ordering::Relaxed);
-    }
 }
 
 impl Subscription {
@@ -46,7 +31,7 @@ impl Subscription {
 
 impl Crowd {
     pub(super) fn new(limits: ClientLimits) -> Self {
-        Self { limits, unflushed_cost: 0, interests: 0, attachments: 0, waiting_cost: Arc::default() }
+        Self { limits, unflushed_cost: 0, interests: 0, attachments: 0 }
     }
 
     pub(super) fn delivery_window(&self) -> u64 {
@@ -75,25 +60,5 @@ impl Crowd {
         let limit = ATTACHMENTS_EACH * self.limits.subscriptions;
         let what = "pairs of a subscription and a destination that it matches";
         if self.attachments < limit { Ok(()) } else { Err(Refusal::Limit { what, limit }) }
-    }
-}
-
-impl Broker {
-    /// Counts a send that is about to wait. While many wait, its connection is held; while too many do, it is refused.
-    pub(super) fn let_wait(&mut self, mut parked: Parked) -> Option<Parked> {
-        let (Work::Send(send), None) = (&parked.work, &parked.share) else { return Some(parked) };
-        let (total, buffers) = (&self.crowd.waiting_cost, self.crowd.limits.buffers);
-        let before = total.fetch_add(send.message.cost(), Ordering::Relaxed);
-        parked.share = Some(Share(total.clone(), send.message.cost()));
-        if before >= 2 * buffers {
-            let refusal = Refusal::Limit { what: "bytes in sends that wait for room", limit: 2 * buffers as usize };
-            self.answer(parked.session, Err(refusal), parked.confirm, None, parked.charge);
-            return None;
-        }
-        let session = self.session(parked.session);
-        if before >= buffers / 2 && !std::mem::replace(&mut session.held, true) {
-            session.notify(Output::Hold(true));
-        }
-        Some(parked)
     }
 }

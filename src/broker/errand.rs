@@ -97,7 +97,7 @@ impl Broker {
     fn errand_queues(&self, destination: DestinationId, errand: &Errand) -> Vec<QueueId> {
         let state = &self.queues[destination];
         let moves = matches!(errand.deed, Deed::Move(_) | Deed::Retry);
-        let resting = state.scheduled.into_iter().chain(state.history).filter(|_| !moves);
+        let resting = state.resting().filter(|_| !moves);
         let outboxes = state.outboxes.values().copied().filter(|_| !moves || state.name.kind() != Kind::Topic);
         let mut queues: Vec<_> = state.main.into_iter().chain(outboxes).chain(resting).collect();
         queues.retain(|queue| queue.0 >= errand.after.queue);
@@ -150,7 +150,8 @@ impl Broker {
             Deed::Show => {
                 let state = match &self.queues[queue].role {
                     Role::Outbox(target) => format!("bound for {}", target.node),
-                    Role::Scheduled => "scheduled".to_owned(),
+                    Role::Scheduled | Role::Handover => "scheduled".to_owned(),
+                    Role::DeadLetters => "dead".to_owned(),
                     Role::History => "history".to_owned(),
                     Role::Main | Role::Subscriber => "waiting".to_owned(),
                 };

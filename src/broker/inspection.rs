@@ -70,14 +70,14 @@ impl Broker {
     pub(crate) fn list_connections(&self, listing: &Listing) -> Page<ConnectionRow> {
         let mut listed: Vec<_> = self.sessions.iter().filter(|(_, session)| !session.connection.is_empty()).collect();
         listed.sort_by_key(|(id, _)| **id);
-        listing.page(listed, |(_, session)| ConnectionRow {
+        listing.page(listed, |(&id, session)| ConnectionRow {
             id: session.connection.to_string(),
             client_id: session.client_id.as_ref().map(ToString::to_string),
             user: session.pass.as_ref().and_then(|pass| pass.principal.name()).map(ToString::to_string),
             address: session.pass.as_ref().map(|pass| pass.address.to_string()),
             consumers: session.consumers.len() as u64,
             transactions: session.transactions.len() as u64,
-            blocked: (session.parked + session.stalled.len()) as u64,
+            blocked: self.waiting.count_of(id),
         })
     }
 
@@ -86,8 +86,7 @@ impl Broker {
     }
 
     pub(crate) fn blocked_count(&self) -> u64 {
-        let commits = self.stalled.iter().filter_map(|id| self.sessions.get(id)).map(|session| session.stalled.len());
-        self.parked.values().map(|sends| sends.len()).chain(commits).sum::<usize>() as u64
+        self.waiting.count()
     }
 
     /// A destination, and for a topic the hidden queues of the durable subscriptions to it.
@@ -128,26 +127,24 @@ impl Broker {
         };
         let Some(id) = self.queues.find(name) else { return holding };
         let (state, waiting) = (&self.queues[id], |queue: QueueId| self.queues[queue].waiting_count());
-        let parked = self.parked.get(&id);
+        let blocked = self.waiting.count_for(id);
         Holding {
             depth: state.usage.depth,
             waiting: self.waiting_rooms(id).into_iter().map(waiting).sum(),
             scheduled: state.scheduled.map_or(0, waiting),
             oldest_seconds: first.filter(|it| it.timestamp.0 > 0).map(|it| self.now.wall.since(it.timestamp).as_secs()),
-            blocked: parked.map_or(0, |sends| sends.len() as u64),
-            limit: parked.map(|_| self.name_the_limit(id)),
+            blocked,
+            limit: (blocked > 0).then(|| self.name_the_limit(id)),
             prospects: self.local_prospects(id, first),
             ..holding
         }
     }
 
-    fn name_the_limit(&self, addressed: DestinationId) -> String {
-        let collectors = self.audiences.get(&addressed).into_iter().flat_map(|audience| &audience.collectors);
-        let mut suspects = [addressed].into_iter().chain(collectors.map(|collector| collector.hidden));
-        let reached =
-            suspects.find_map(|id| self.queues.own_limit_reached(id)).or_else(|| self.queues.node_limit_reached());
-        reached
-            .unwrap_or_else(|| "the store is busy, or a destination that also gets these messages is full".to_owned())
+    fn name_the_limit(&self, destination: DestinationId) -> String {
+        match self.waiting.cause_at(destination) {
+            Some(resource) => self.queues.describe(resource),
+            None => "an earlier send or commit on the same connection waits for room".to_owned(),
+        }
     }
 
     fn local_prospects(&self, id: DestinationId, first: Option<&Head>) -> Vec<Prospect> {

@@ -16,7 +16,10 @@ mod demand;
 mod dispatch;
 mod durable;
 mod errand;
+mod holders;
 mod inspection;
+mod jobs;
+mod needs;
 mod operator;
 mod producer;
 mod pull;
@@ -31,6 +34,7 @@ mod settlement;
 mod succession;
 mod temporary;
 mod transaction;
+mod waiting;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -38,7 +42,6 @@ use std::sync::Arc;
 use smol_str::{SmolStr, format_smolstr};
 
 use self::access::Access;
-use self::admission::Parked;
 use self::advisory::Advisories;
 use self::api::{ConsumerId, Output, Refusal, SessionId};
 pub(crate) use self::arrival::Arrival;
@@ -55,13 +58,16 @@ pub(crate) use self::demand::{
 pub(crate) use self::demand::{Durable, DurableKey};
 use self::durable::Durables;
 pub(crate) use self::errand::Job;
+use self::holders::Holders;
 pub(crate) use self::inspection::First;
+use self::jobs::Jobs;
 use self::producer::Producers;
 use self::resend::Resends;
 use self::routing::VirtualQueues;
 use self::session::Session;
 use self::succession::Succession;
 use self::temporary::Temporaries;
+use self::waiting::Waiting;
 use crate::id_map::IdMap;
 use crate::identity::{Identity, NodeName};
 use crate::message::{Destination, PatternMap};
@@ -93,11 +99,9 @@ pub(crate) struct Broker {
     adverts: Tally,
     announced: Round,
 
-    /// Sends that wait for room, by the destination that they were addressed to.
-    parked: BTreeMap<DestinationId, VecDeque<Parked>>,
-    /// Sessions with a commit that waits.
-    stalled: BTreeSet<SessionId>,
-    orphaned_bytes: u64,
+    waiting: Waiting,
+    holders: Holders,
+    jobs: Jobs,
     staged_bytes: u64,
     redeliveries: BTreeMap<(Moment, u64), Claim>,
     /// What clients said of the messages that they gave up on, until those are dead-lettered.
@@ -143,9 +147,9 @@ impl Broker {
             turns: VecDeque::new(),
             adverts: Tally::default(),
             announced: Round::default(),
-            parked: BTreeMap::new(),
-            stalled: BTreeSet::new(),
-            orphaned_bytes: 0,
+            waiting: Waiting::default(),
+            holders: Holders::default(),
+            jobs: Jobs::default(),
             staged_bytes: 0,
             redeliveries: BTreeMap::new(),
             complaints: BTreeMap::new(),
@@ -182,6 +186,7 @@ impl Broker {
         self.history_adverts().into_iter().for_each(|advert| self.adverts.add(advert));
         old.into_iter().for_each(|advert| self.adverts.remove(advert));
         self.resends.resize(limits.resend_window);
+        self.reroute();
     }
 
     fn session(&mut self, id: SessionId) -> &mut Session {
@@ -235,7 +240,7 @@ impl Broker {
             Advert::Resigned(demand) => self.durables.count_contested(demand, holds),
             Advert::Draining { .. } => self.durables.review_all(),
             Advert::Durable(durable) => self.durables.learn(node, durable, holds),
-            Advert::VirtualQueue(queue) => self.virtual_queues.count(queue, holds),
+            Advert::VirtualQueue(queue) => self.count_virtual_queue(queue, holds),
             Advert::Login { connection, user } => self.access.learn(connection, user, holds),
             Advert::Temporary(name) => self.learn_of_temporary(node, name, holds),
             Advert::Demand(demand) if demand.pattern.is_advisory() => {
@@ -250,14 +255,18 @@ impl Broker {
         self.review_succession();
         self.review_durables();
         self.confirm_deletions();
-        self.admit_parked(elsewhere);
+        self.wake(None, elsewhere);
         self.publish_advisories(elsewhere);
     }
 
     /// Whether another turn is needed at once.
     pub(crate) fn has_work(&self) -> bool {
         let deleted = self.deletions.iter().any(|deletion| deletion.is_done(&self.queues));
-        self.queues.touched_count() > 0 || self.adverts.has_news() || self.has_advisories() || deleted
+        self.queues.touched_count() > 0
+            || self.adverts.has_news()
+            || self.has_advisories()
+            || deleted
+            || self.can_wake()
     }
 
     pub(crate) fn take_news(&mut self) -> News {
@@ -277,12 +286,14 @@ impl Broker {
             .into_iter()
             .chain(self.queues.deadline())
             .chain(self.pulls.first())
+            .chain(self.waiting.deadline())
             .min()
     }
 
     pub(crate) fn ring_alarms(&mut self) {
         self.redeliver_due();
         self.end_pulls();
+        self.waiting.wake_overdue(self.now.moment);
         self.queues.ring_alarms(self.now.moment);
     }
 

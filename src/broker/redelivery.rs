@@ -5,13 +5,17 @@ use std::time::Duration;
 
 use super::Broker;
 use super::arrival::Arrival;
+use super::dispatch::QUANTUM;
 use crate::message::{DEAD_LETTER_CAUSE, Destination, Kind, Message, Resend, Value};
-use crate::queues::{Cause, Claim, Dead, Role};
+use crate::queues::{Cause, Claim, Dead, DestinationId, Resource, Role};
 use crate::store::QueueId;
 use crate::topology::Redelivery;
 
 /// Back-off stops growing here.
 const MAX_DELAY: Duration = Duration::from_secs(24 * 3600);
+
+/// A dead-letter queue that is full of what no consumer takes never wakes its waiting letters, so they also look.
+const DEAD_LETTER_CHECK: Duration = Duration::from_secs(1);
 
 const DEAD_LETTER_NODE: &str = "dlqNode";
 const DEAD_LETTER_SUBSCRIPTION: &str = "dlqSubscription";
@@ -68,8 +72,7 @@ impl Broker {
             } else if head.persistent && owed {
                 let why = complaint.map_or_else(|| cause.to_string(), |complaint| format!("{cause}: {complaint}"));
                 let letter = self.dead_letter(&queued.message, &why, &state.name, state.policy.dead_letter.clone());
-                let destination = self.open(&letter.head.destination);
-                self.arrive(Arrival::new(destination, Arc::new(letter)));
+                self.post_dead_letter(origin, Arc::new(letter));
                 self.advise_about("MessageDLQd", origin, Some(head));
             } else {
                 self.count_drop(origin);
@@ -79,6 +82,47 @@ impl Broker {
                 Cause::Overrun => self.advise_about("MessageDiscarded", origin, Some(head)),
                 _ => {}
             }
+        }
+    }
+
+    /// A letter that its queue has no room for stays where it died. It counts against that destination's limit, so
+    /// the producers whose messages die are the ones that wait.
+    fn post_dead_letter(&mut self, origin: DestinationId, letter: Arc<Message>) {
+        let destination = self.open(&letter.head.destination);
+        let is_first = self.queues[origin].dead_letters.is_none_or(|queue| self.queues[queue].is_empty());
+        if is_first && self.takes_dead_letter(destination, origin) {
+            self.arrive(Arrival::new(destination, letter));
+        } else {
+            let queue = self.queues.queue(origin, Role::DeadLetters);
+            self.queues.insert(letter, &[queue], Default::default(), Default::default(), self.now.moment);
+        }
+    }
+
+    fn takes_dead_letter(&self, destination: DestinationId, origin: DestinationId) -> bool {
+        destination == origin
+            || self.queues.has_room(Resource::DestinationStore(destination), 0)
+            || !self.queues.can_drain(destination)
+    }
+
+    /// Moves the letters that wait in `origin`'s `queue` on, as far as there is room.
+    pub(super) fn release_dead_letters(&mut self, origin: DestinationId, queue: QueueId) {
+        if self.queues[queue].is_empty() {
+            return;
+        }
+        let name = self.queues[origin].policy.dead_letter.clone();
+        let destination = self.open(&name);
+        for _ in 0..QUANTUM {
+            if !self.takes_dead_letter(destination, origin) {
+                self.queues.touch_at(origin, self.now.moment + DEAD_LETTER_CHECK);
+                return self.holders.add(Resource::DestinationStore(destination), origin);
+            }
+            let Some((claim, mut queued)) = self.queues.take_first(queue, self.now) else { return };
+            self.queues.remove(claim);
+            // A reload may have named another queue since.
+            if queued.message.head.destination != name {
+                Arc::make_mut(&mut queued.message).head.destination = name.clone();
+            }
+            self.arrive(Arrival::new(destination, queued.message));
         }
     }
 

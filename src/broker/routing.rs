@@ -11,7 +11,7 @@ use smol_str::SmolStr;
 
 use super::Broker;
 use super::api::{Refusal, SessionId};
-use super::demand::{Advert, selects};
+use super::demand::{Advert, Elsewhere, selects};
 use super::schedule;
 use crate::ledger::{self, Table};
 use crate::message::{Destination, Message, Pattern, PatternMap, VirtualQueue};
@@ -29,6 +29,14 @@ pub(super) struct Outgoing {
     pub(super) bridged: Option<NonZeroU64>,
 }
 
+impl Outgoing {
+    /// What it takes of memory before it is routed.
+    pub(super) fn cost(&self) -> u64 {
+        let also = self.also.iter().map(|to| size_of::<Destination>() + to.name().len());
+        self.message.cost() + also.sum::<usize>() as u64
+    }
+}
+
 /// One destination's copy.
 pub(super) struct Posting {
     pub(super) destination: DestinationId,
@@ -39,6 +47,10 @@ pub(super) struct Posting {
 
 pub(super) type Postings = SmallVec<[Posting; 1]>;
 
+pub(super) fn cost_of(postings: &[Posting]) -> u64 {
+    postings.iter().map(|posting| posting.message.cost()).sum()
+}
+
 /// The groups that take part in virtual topics, anywhere in the mesh.
 #[derive(Default)]
 pub(super) struct VirtualQueues {
@@ -48,7 +60,7 @@ pub(super) struct VirtualQueues {
 }
 
 impl VirtualQueues {
-    pub(super) fn count(&mut self, queue: &VirtualQueue, holds: bool) {
+    fn count(&mut self, queue: &VirtualQueue, holds: bool) {
         self.groups.edit(&queue.topics, |groups| {
             let count = groups.entry(queue.group.clone()).or_default();
             *count = if holds { *count + 1 } else { count.saturating_sub(1) };
@@ -78,30 +90,80 @@ impl Broker {
             postings.push(Posting { destination, message: Arc::clone(message), due: None });
             return Ok(());
         }
-        let (first, scheduled) = (&message.head.destination, schedule::hold(message, self.now.wall)?);
+        let first = &message.head.destination;
+        // For a job too, so that one that could never be sent is refused while its producer can still be told.
+        let mut reached = self.reach(message, also)?;
+        let scheduled = schedule::hold(message, self.now.wall)?;
         let (message, due) = scheduled.map_or((Arc::clone(message), None), |(held, due)| (Arc::new(held), Some(due)));
-        let mut waiting: Vec<_> = also.iter().rev().chain([first]).cloned().collect();
-        let mut reached = BTreeSet::new();
-        while let Some(name) = waiting.pop() {
-            if !reached.insert(name.clone()) {
-                continue;
-            }
-            if reached.len() > MAX_COPIES {
-                return Err(Refusal::Limit { what: "destinations for one message", limit: MAX_COPIES });
-            }
+        if due.is_some() {
+            let mut named = BTreeSet::new();
+            let addressed = [first].into_iter().chain(also).filter(|&name| named.insert(name));
+            reached = addressed.map(|name| (name.clone(), true)).collect();
+            self.check_copies(&message, reached.len())?;
+        }
+        for (name, keeps) in reached {
             let destination = self.open_for_client(&name)?;
-            let forwarding = self.queues[destination].policy.forwarding.as_deref().filter(|_| due.is_none());
-            let targets = forwarding.into_iter().flat_map(|forwarding| forwarding.targets.iter().rev());
-            waiting.extend(targets.filter(|(_, only)| selects(only.as_ref(), &message.head)).map(|(to, _)| to.clone()));
-            if due.is_none() && VirtualQueue::is_virtual(&name) {
-                waiting.extend(self.virtual_queues.fed_by(&name));
-            }
-            if forwarding.is_none_or(|forwarding| forwarding.keep) {
+            if keeps {
                 let message = if name == *first { Arc::clone(&message) } else { Arc::new(message.redirected(name)) };
                 postings.push(Posting { destination, message, due });
             }
         }
         Ok(())
+    }
+
+    /// The destinations that a message passes once it is due, each with whether it keeps a copy. Opens none of them.
+    pub(super) fn reach(&self, message: &Message, also: &[Destination]) -> Result<Vec<(Destination, bool)>, Refusal> {
+        let mut waiting: Vec<_> = also.iter().rev().chain([&message.head.destination]).cloned().collect();
+        let (mut seen, mut reached) = (BTreeSet::new(), Vec::new());
+        while let Some(name) = waiting.pop() {
+            if !seen.insert(name.clone()) {
+                continue;
+            }
+            if seen.len() > MAX_COPIES {
+                return Err(Refusal::Limit { what: "destinations for one message", limit: MAX_COPIES });
+            }
+            let forwarding = match self.queues.find(&name) {
+                Some(id) => self.queues[id].policy.forwarding.clone(),
+                None => self.queues.policies().of(&name).forwarding,
+            };
+            let targets = forwarding.iter().flat_map(|forwarding| forwarding.targets.iter().rev());
+            waiting.extend(targets.filter(|(_, only)| selects(only.as_ref(), &message.head)).map(|(to, _)| to.clone()));
+            if VirtualQueue::is_virtual(&name) {
+                waiting.extend(self.virtual_queues.fed_by(&name));
+            }
+            reached.push((name, forwarding.is_none_or(|forwarding| forwarding.keep)));
+        }
+        self.check_copies(message, reached.iter().filter(|(_, keeps)| *keeps).count())?;
+        Ok(reached)
+    }
+
+    /// A message's copies go to the store in one write, so the node holds them all at once.
+    fn check_copies(&self, message: &Message, copies: usize) -> Result<(), Refusal> {
+        let limit = self.queues.limits().memory;
+        if message.cost() * copies.saturating_sub(1) as u64 > limit {
+            return Err(Refusal::Limit { what: "bytes in the further copies of one message", limit: limit as usize });
+        }
+        Ok(())
+    }
+
+    pub(super) fn post(&mut self, Posting { destination, message, due }: Posting, elsewhere: &mut impl Elsewhere) {
+        match due {
+            Some(due) => self.schedule(destination, message, due),
+            None => self.publish(destination, message, elsewhere),
+        }
+    }
+
+    /// Has what waits for room routed again, since it may no longer be bound for what is full.
+    pub(super) fn reroute(&mut self) {
+        self.waiting.wake_all();
+        self.jobs.reconsider();
+    }
+
+    pub(super) fn count_virtual_queue(&mut self, queue: &VirtualQueue, holds: bool) {
+        self.virtual_queues.count(queue, holds);
+        if !holds {
+            self.reroute();
+        }
     }
 
     /// They last, and those with wildcards open no destination, so they are counted apart against the same limit.
@@ -139,7 +201,7 @@ impl Broker {
     pub(super) fn remove_virtual_queue(&mut self, name: &Destination) {
         if let Some(queue) = VirtualQueue::of(&name.into()).filter(|queue| self.virtual_queues.own.remove(queue)) {
             self.queues.ledger.delete(Table::VirtualQueue, &queue);
-            self.virtual_queues.count(&queue, false);
+            self.count_virtual_queue(&queue, false);
             self.adverts.remove(Advert::VirtualQueue(queue));
         }
     }

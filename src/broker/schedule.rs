@@ -2,21 +2,14 @@
 //!
 //! Such a message waits on the node where it was sent, and carries the state of its job in its own properties.
 
-use std::sync::Arc;
-use std::time::Duration;
-
 use chrono::DateTime;
 use croner::Cron;
 use croner::parser::{CronParser, Seconds, Year};
 use smol_str::format_smolstr;
 
-use super::Broker;
 use super::api::Refusal;
-use super::demand::Elsewhere;
-use super::dispatch::QUANTUM;
-use super::routing::{Outgoing, Posting, Postings};
 use crate::message::{Head, Message, MessageId, Resend, Value};
-use crate::queues::{DestinationId, LATEST_SCHEDULE, Next, Taker, Verdict, scheduled_time};
+use crate::queues::LATEST_SCHEDULE;
 use crate::time::Timestamp;
 
 const PREFIX: &str = "AMQ_SCHEDULED_";
@@ -31,12 +24,6 @@ const FIRED_SINCE_CRON: &str = "AMQ_SCHEDULED_FIRED_SINCE_CRON";
 const LIFETIME: &str = "AMQ_SCHEDULED_LIFETIME";
 
 const CRON_FIELDS: [&str; 5] = ["minute", "hour", "day of the month", "month", "day of the week"];
-
-/// A job that finds its destination full tries again after this.
-const RETRY: Duration = Duration::from_secs(1);
-
-/// How often a job that waits looks at the wall clock, which may have been set meanwhile.
-const CLOCK_CHECK: Duration = Duration::from_secs(1);
 
 struct Job {
     delay: u64,
@@ -146,7 +133,11 @@ fn long(number: u64) -> Value {
 }
 
 /// The message that a job sends this time, and the job as it is afterwards, unless it has ended.
-fn fire(held: &Message, due: Timestamp, now: Timestamp) -> Result<(Message, Option<(Message, Timestamp)>), Refusal> {
+pub(super) fn fire(
+    held: &Message,
+    due: Timestamp,
+    now: Timestamp,
+) -> Result<(Message, Option<(Message, Timestamp)>), Refusal> {
     let (fired, in_series) = (count(&held.head, FIRED)?, count(&held.head, FIRED_SINCE_CRON)?);
     let mut message = held.clone();
     let head = &mut message.head;
@@ -166,52 +157,6 @@ fn fire(held: &Message, due: Timestamp, now: Timestamp) -> Result<(Message, Opti
         (again, due)
     });
     Ok((message, again))
-}
-
-impl Broker {
-    pub(super) fn schedule(&mut self, destination: DestinationId, message: Arc<Message>, due: Timestamp) {
-        self.queues.schedule(destination, message, due, self.now.moment);
-    }
-
-    /// Whether consumers could make room. Jobs that fill a destination by themselves would wait for ever.
-    fn can_drain(&self, destination: DestinationId) -> bool {
-        let state = &self.queues[destination];
-        let resting = state.scheduled.into_iter().chain(state.history).map(|queue| self.queues[queue].waiting_count());
-        state.usage.depth > resting.sum()
-    }
-
-    /// Sends the destination's scheduled messages that are due.
-    pub(crate) fn release_due(&mut self, destination: DestinationId, elsewhere: &mut impl Elsewhere) {
-        let Some(queue) = self.queues[destination].scheduled else { return };
-        let now = self.now;
-        for _ in 0..QUANTUM {
-            let Some(due) = self.queues[queue].first_position().map(scheduled_time) else { return };
-            if due > now.wall {
-                return self.queues.touch_at(destination, now.moment_of(due).min(now.moment + CLOCK_CHECK));
-            }
-            let Next::Ready(position) = self.queues.next(queue, &Taker::First, now, |_| Verdict::Take) else { return };
-            if scheduled_time(position) > now.wall {
-                continue;
-            }
-            let mut postings = Postings::new();
-            let fired = fire(&self.queues[queue].at(position).message, due, now.wall).and_then(|(message, again)| {
-                self.route(&Outgoing { message: Arc::new(message), also: Vec::new(), bridged: None }, &mut postings)?;
-                Ok(again)
-            });
-            // A last firing only moves what was admitted long ago. Any other adds to it.
-            let must_wait = |posting: &Posting| {
-                self.lacks_room(posting.destination, &posting.message).is_some_and(|full| self.can_drain(full))
-            };
-            let adds = |again: &Option<_>| again.is_some() && postings.iter().any(must_wait);
-            let Some(again) = fired.ok().filter(|again| !adds(again)) else {
-                return self.queues.touch_at(destination, now.moment + RETRY);
-            };
-            let (claim, _) = self.queues.take(queue, position, now.moment);
-            self.queues.remove(claim);
-            postings.into_iter().for_each(|posting| self.post(posting, elsewhere));
-            again.into_iter().for_each(|(held, due)| self.schedule(destination, Arc::new(held), due));
-        }
-    }
 }
 
 #[cfg(test)]

@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, VecDeque};
 use smol_str::SmolStr;
 
 use super::access::Pass;
-use super::admission::Parked;
 use super::api::{COMMAND_WINDOW, ConsumerId, Output, SessionId, Tag, Token, TransactionId};
 use super::consumer::Consumer;
 use super::crowd::Crowd;
@@ -24,12 +23,8 @@ pub(super) struct Session {
     pub(super) consumers: IdMap<ConsumerId, Consumer>,
     /// Covers all that this session has had written, which is what its confirmations vouch for.
     pub(super) written: Ticket,
-    /// How many of its sends wait for room.
-    pub(super) parked: usize,
-    /// Its connection has been told to stop reading until they are in.
+    /// Its connection has been told to stop reading until its waiting sends are in.
     pub(super) held: bool,
-    /// Commits that wait for room, or for the sends before them, and the sends and commits that must stay behind.
-    pub(super) stalled: VecDeque<Parked>,
     pub(super) transactions: BTreeMap<TransactionId, Transaction>,
     pub(super) phase: Phase,
     /// Destinations that found the delivery window full.
@@ -135,8 +130,8 @@ impl Session {
         self.unflushed[index].lease.take()
     }
 
-    pub(super) fn is_drained(&self) -> bool {
-        self.parked == 0 && self.stalled.is_empty() && self.unflushed.is_empty()
+    pub(super) fn is_flushed(&self) -> bool {
+        self.unflushed.is_empty()
     }
 
     pub(super) fn answer(&mut self, output: Output, after: Ticket, round: Option<Round>) {

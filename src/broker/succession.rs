@@ -206,8 +206,8 @@ impl Broker {
         let counts = [
             (
                 self.sessions
-                    .values()
-                    .filter(|session| matches!(session.phase, Phase::Open) || !session.is_drained())
+                    .iter()
+                    .filter(|&(&id, it)| matches!(it.phase, Phase::Open) || !it.is_flushed() || self.waiting.holds(id))
                     .count() as u64,
                 "connections are closing",
             ),

@@ -4,13 +4,12 @@
 //! one atomic batch, and a crash rolls back whatever was open.
 
 use super::Broker;
-use super::admission::Work;
 use super::api::{ConsumerId, MAX_OPEN_TRANSACTIONS, Outcome, Refusal, SessionId, TransactionId, Xid};
 use super::ranges::Sight;
-use super::routing::Outgoing;
+use super::routing::{Outgoing, Postings, cost_of};
 use super::session::Session;
 use super::settlement::Held;
-use crate::queues::{DestinationId, Queues};
+use crate::queues::Claim;
 use crate::store::QueueId;
 
 /// What a transaction, and each settlement in it, counts for against the node's memory.
@@ -36,32 +35,30 @@ impl Session {
 }
 
 impl Transaction {
-    /// Whether the commit frees as much as it takes. Making such a one wait for room could wait for ever.
-    pub(super) fn pays_its_way(&self) -> bool {
-        let leases = self.settlements.iter().filter_map(|(_, held, _)| held.lease.as_ref());
-        leases.map(|lease| lease.claim.entry.cost).sum::<u64>()
-            >= self.sends.iter().map(|send| send.message.cost()).sum()
-    }
-
-    pub(super) fn settles_from(&self, destination: DestinationId, queues: &Queues) -> bool {
-        let mut leases = self.settlements.iter().filter_map(|(_, held, _)| held.lease.as_ref());
-        leases.any(|lease| queues[lease.claim.queue].destination == destination)
+    /// The messages that it settles.
+    pub(super) fn claims(&self) -> impl Iterator<Item = &Claim> {
+        self.settlements.iter().filter_map(|(_, held, _)| Some(&held.lease.as_ref()?.claim))
     }
 }
 
 impl Broker {
-    /// Open transactions may take half the node's memory.
-    fn reserve(&mut self, cost: u64) -> Result<(), Refusal> {
+    /// Open transactions may take half the node's memory, with every copy that their sends will make.
+    pub(super) fn check_staged(&self, more: u64) -> Result<(), Refusal> {
         let limit = self.queues.limits().memory / 2;
-        if self.staged_bytes + cost > limit {
+        if self.staged_bytes + more > limit {
             return Err(Refusal::Limit { what: "bytes in open transactions", limit: limit as usize });
         }
+        Ok(())
+    }
+
+    fn reserve(&mut self, cost: u64) -> Result<(), Refusal> {
+        self.check_staged(cost)?;
         self.count_staged(cost as i64);
         Ok(())
     }
 
     pub(super) fn count_staged(&mut self, cost: i64) {
-        self.staged_bytes = self.staged_bytes.saturating_add_signed(cost);
+        self.staged_bytes = self.staged_bytes.checked_add_signed(cost).expect("no more is released than was staged");
         self.queues.pin(cost);
     }
 
@@ -79,9 +76,10 @@ impl Broker {
         if !self.sessions[&session].transactions.contains_key(&id) {
             return Err(Refusal::NoSuchTransaction);
         }
-        let cost = send.message.cost();
         // Now, so that a send that cannot work fails by itself and not the whole commit.
-        self.route(&send, &mut Default::default())?;
+        let mut postings = Postings::new();
+        self.route(&send, &mut postings)?;
+        let cost = cost_of(&postings).max(send.cost());
         self.reserve(cost)?;
         let transaction = self.session(session).transactions.entry(id).or_default();
         transaction.cost += cost;
@@ -146,13 +144,13 @@ impl Broker {
     /// A subscriber's queue is going, and its copies with it, whatever becomes of the transactions that settled them.
     pub(super) fn drop_from_transactions(&mut self, session: SessionId, queue: QueueId) {
         let state = self.sessions.get_mut(&session).expect("an attachment's session is live");
-        let waiting = state.stalled.iter_mut().filter_map(|parked| match &mut parked.work {
-            Work::Commit(transaction) => Some(transaction),
-            Work::Send(_) => None,
-        });
-        let settlements = state.transactions.values_mut().chain(waiting).flat_map(|open| &mut open.settlements);
-        for lease in settlements.filter_map(|(_, held, _)| held.lease.take_if(|lease| lease.claim.queue == queue)) {
-            self.queues.remove(lease.claim);
-        }
+        let mut drop_copies = |transaction: &mut Transaction| {
+            let held = transaction.settlements.iter_mut().map(|(_, held, _)| held);
+            for lease in held.filter_map(|held| held.lease.take_if(|lease| lease.claim.queue == queue)) {
+                self.queues.remove(lease.claim);
+            }
+        };
+        state.transactions.values_mut().for_each(&mut drop_copies);
+        self.waiting.edit_commits(session, drop_copies);
     }
 }

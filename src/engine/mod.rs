@@ -176,11 +176,10 @@ impl Engine {
         mesh.release_effects(&mut broker.queues, now.moment, |link| effect(Effect::Link(link)));
         broker.release_outputs(|session, outputs| effect(Effect::Client(session, outputs)));
         let batch = broker.queues.ledger.take_batch(now.moment);
-        let cut = batch.is_some();
         batch.into_iter().for_each(|batch| effect(Effect::Store(batch)));
 
-        // Cutting a batch ends the congestion that producers may be waiting out.
-        if attended || broker.has_work() || (cut && broker.has_parked()) {
+        // After the batch is cut, since that ends the congestion that producers may be waiting out.
+        if attended || broker.has_work() {
             return now.moment;
         }
         [broker.deadline(), mesh.deadline()].into_iter().flatten().fold(self.next_tick, Moment::min)

@@ -100,7 +100,14 @@ impl Queues {
 
     fn purgeable(&self, id: DestinationId) -> impl Iterator<Item = QueueId> {
         let state = &self[id];
-        state.outboxes.values().copied().chain(state.main).chain(state.scheduled).chain(state.history)
+        state
+            .outboxes
+            .values()
+            .copied()
+            .chain(state.main)
+            .chain(state.scheduled)
+            .chain(state.handover)
+            .chain(state.history)
     }
 
     /// Condemns all that waits in a queue, and all that joins it until it is empty.

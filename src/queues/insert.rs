@@ -25,7 +25,9 @@ impl Queues {
         let (destination, role) = (self[id].destination, self[id].role.clone());
         match role {
             Role::Main | Role::History => self[destination].main_counter.skip_past(position),
-            Role::Outbox(_) | Role::Subscriber => self[destination].copy_counter.skip_past(position),
+            Role::Outbox(_) | Role::Subscriber | Role::DeadLetters | Role::Handover => {
+                self[destination].copy_counter.skip_past(position)
+            }
             Role::Scheduled => {}
         }
     }
@@ -58,6 +60,7 @@ impl Queues {
             let position = match queue.role {
                 Role::Main => state.main_counter.next(priority),
                 Role::History | Role::Scheduled => state.main_counter.next(DEFAULT_PRIORITY),
+                Role::DeadLetters | Role::Handover => state.copy_counter.next(DEFAULT_PRIORITY),
                 Role::Outbox(_) | Role::Subscriber => {
                     *copy_position.get_or_insert_with(|| state.copy_counter.next(priority))
                 }
@@ -72,8 +75,14 @@ impl Queues {
         }
     }
 
-    /// Keeps a message in the destination's [`Role::Scheduled`] queue.
-    pub(crate) fn schedule(&mut self, destination: DestinationId, message: Arc<Message>, due: Timestamp, now: Moment) {
+    /// Keeps a message in the destination's [`Role::Scheduled`] queue. Returns its position there.
+    pub(crate) fn schedule(
+        &mut self,
+        destination: DestinationId,
+        message: Arc<Message>,
+        due: Timestamp,
+        now: Moment,
+    ) -> Position {
         let id = self.queue(destination, Role::Scheduled);
         let earliest = due.min(LATEST_SCHEDULE).0 << SCHEDULE_BITS;
         let mut position =
@@ -87,6 +96,7 @@ impl Queues {
         {
             self.ledger.push(Op::Add { message, history: entry.history, places: smallvec::smallvec![place] });
         }
+        position
     }
 
     /// Decides whether the entry is stored, and if so returns the place that the caller must write it to.

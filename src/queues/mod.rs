@@ -31,7 +31,7 @@ pub(crate) use self::insert::{LATEST_SCHEDULE, scheduled_time};
 pub(crate) use self::mend::Catalogue;
 pub(crate) use self::positions::Counter;
 use self::recovery::Declared;
-pub(crate) use self::usage::Usage;
+pub(crate) use self::usage::{Resource, Usage};
 use crate::id_map::IdMap;
 use crate::identity::NodeName;
 use crate::ledger::{Ledger, Table};
@@ -66,6 +66,10 @@ pub(crate) enum Role {
     History,
     /// Messages whose time has not come. Their positions are their times.
     Scheduled,
+    /// Messages that have died here, until their dead-letter queue has room.
+    DeadLetters,
+    /// Scheduled messages on their way from a draining node to its heir.
+    Handover,
 }
 
 pub(crate) struct Queue {
@@ -87,6 +91,8 @@ pub(crate) struct DestinationState {
     pub(crate) main: Option<QueueId>,
     pub(crate) history: Option<QueueId>,
     pub(crate) scheduled: Option<QueueId>,
+    pub(crate) dead_letters: Option<QueueId>,
+    pub(crate) handover: Option<QueueId>,
     pub(crate) outboxes: BTreeMap<Target, QueueId>,
     /// When a message last came, or a consumer last went.
     pub(crate) last_active: Moment,
@@ -135,6 +141,8 @@ impl DestinationState {
             Role::Main => Some(&mut self.main),
             Role::History => Some(&mut self.history),
             Role::Scheduled => Some(&mut self.scheduled),
+            Role::DeadLetters => Some(&mut self.dead_letters),
+            Role::Handover => Some(&mut self.handover),
             Role::Outbox(_) | Role::Subscriber => None,
         }
     }
@@ -266,6 +274,8 @@ impl Queues {
             main: None,
             history: None,
             scheduled: None,
+            dead_letters: None,
+            handover: None,
             last_active: Moment::default(),
             outboxes: BTreeMap::new(),
             main_counter: Counter::default(),
@@ -283,8 +293,8 @@ impl Queues {
 
     /// Forgets a destination that has no message, outbox or subscriber left.
     pub(crate) fn close(&mut self, id: DestinationId) {
-        let DestinationState { main, history, scheduled, .. } = self[id];
-        [main, history, scheduled].into_iter().flatten().for_each(|queue| self.delete(queue));
+        let DestinationState { main, history, scheduled, dead_letters, handover, .. } = self[id];
+        [main, history, scheduled, dead_letters, handover].into_iter().flatten().for_each(|queue| self.delete(queue));
         let state = self.destinations.remove(&id).expect("only an open destination is closed");
         assert_eq!(state.queue_count, 0, "a destination outlives its queues");
         self.ids.remove(&state.name);

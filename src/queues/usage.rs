@@ -1,6 +1,6 @@
 //! What messages take of memory and store, and whether there is room for more.
 
-use super::{DestinationId, Queues};
+use super::{DestinationId, DestinationState, QueueId, Queues};
 use crate::topology::Limits;
 use crate::yaml::Size;
 
@@ -23,6 +23,44 @@ impl Usage {
     pub(crate) fn memory(&self) -> u64 {
         self.pinned + self.cached
     }
+}
+
+/// What a producer may have to wait for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Resource {
+    DestinationMemory(DestinationId),
+    DestinationStore(DestinationId),
+    NodeMemory,
+    /// Room in the batch that is being gathered for the store.
+    WriteBatch,
+    /// Writes of the usual size take turns, under 0. A large one waits under its own size, and holds up no smaller one.
+    NodeStore(u64),
+}
+
+impl Resource {
+    /// Those of one destination.
+    pub(crate) fn of(id: DestinationId) -> [Self; 2] {
+        [Self::DestinationMemory(id), Self::DestinationStore(id)]
+    }
+
+    pub(crate) fn destination(self) -> Option<DestinationId> {
+        match self {
+            Self::DestinationMemory(id) | Self::DestinationStore(id) => Some(id),
+            Self::NodeMemory | Self::WriteBatch | Self::NodeStore(_) => None,
+        }
+    }
+}
+
+impl DestinationState {
+    /// The queues that no consumer takes from.
+    pub(crate) fn resting(&self) -> impl Iterator<Item = QueueId> + use<> {
+        [self.scheduled, self.handover, self.history, self.dead_letters].into_iter().flatten()
+    }
+}
+
+/// A write is large if it adds more than this to a store with that limit.
+fn usual_write(limit: u64) -> u64 {
+    (limit / 8).min(1 << 20)
 }
 
 /// The part of a limit that producers cannot use, so that messages from other nodes can always pass.
@@ -58,52 +96,102 @@ impl Queues {
         if self.linked { limit - transit_allowance(limit) } else { limit }
     }
 
-    /// Whether a producer may add a message that stays in memory. One message may overshoot a limit.
+    /// Whether a producer may take more of a resource. `stored` is what it would add to the store, which must fit the
+    /// node's limit. Any other limit may be overshot by one send or commit.
     #[inline(always)]
-    pub(crate) fn admits_to_memory(&self, id: DestinationId) -> bool {
-        self[id].usage.pinned < self.memory_limit(id) && self.usage.memory() < self.for_producers(self.limits.memory)
+    pub(crate) fn has_room(&self, resource: Resource, stored: u64) -> bool {
+        match resource {
+            Resource::DestinationMemory(id) => self[id].usage.pinned < self.memory_limit(id),
+            Resource::DestinationStore(id) => self.store_use(&self[id]).is_none_or(|(used, limit)| used < limit),
+            Resource::NodeMemory => self.usage.memory() < self.for_producers(self.limits.memory),
+            Resource::WriteBatch => !self.ledger.is_congested(),
+            Resource::NodeStore(_) => {
+                (self.usage.stored + stored <= self.for_producers(self.limits.store) || self.usage.stored == 0)
+                    && self.store_is_open()
+            }
+        }
     }
 
-    pub(crate) fn admits_to_store(&self, id: DestinationId, cost: u64) -> bool {
+    /// What counts against a destination's limit on the store, and that limit. One without a `store_limit` may hold
+    /// as much in dead letters as the queue that they wait for, so that they cannot fill the node.
+    #[inline]
+    fn store_use(&self, state: &DestinationState) -> Option<(u64, u64)> {
+        if let Some(limit) = state.policy.store_limit {
+            return Some((state.usage.stored, limit));
+        }
+        let letters = Some(self.dead_letter_cost(state)).filter(|&cost| cost > 0)?;
+        Some((letters, self[self.find(&state.policy.dead_letter)?].policy.store_limit?))
+    }
+
+    #[inline]
+    fn dead_letter_cost(&self, state: &DestinationState) -> u64 {
+        state.dead_letters.map_or(0, |queue| self[queue].waiting_cost())
+    }
+
+    /// The resource that a write of so many bytes waits for.
+    #[inline]
+    pub(crate) fn node_store(&self, stored: u64) -> Resource {
+        Resource::NodeStore(if stored > usual_write(self.limits.store) { stored } else { 0 })
+    }
+
+    /// Whether a producer may add a message that stays in memory.
+    pub(crate) fn admits_to_memory(&self, id: DestinationId) -> bool {
+        self.has_room(Resource::DestinationMemory(id), 0) && self.has_room(Resource::NodeMemory, 0)
+    }
+
+    pub(crate) fn is_open(&self, id: DestinationId) -> bool {
+        self.destinations.contains_key(&id)
+    }
+
+    /// Whether consumers could make room. What fills a destination without them would wait for that for ever.
+    pub(crate) fn can_drain(&self, id: DestinationId) -> bool {
         let state = &self[id];
-        state.policy.store_limit.is_none_or(|limit| state.usage.stored < limit)
-            && (self.usage.stored + cost <= self.for_producers(self.limits.store) || self.usage.stored == 0)
-            && self.store_is_open()
-            && !self.ledger.is_congested()
+        let resting = state.resting().map(|queue| self[queue].waiting_count());
+        state.usage.depth > resting.sum()
     }
 
     pub(crate) fn takes_stored_messages(&self) -> bool {
         self.store_is_open() && self.usage.stored < self.for_producers(self.limits.store)
     }
 
-    /// In words, the limit of the destination itself that keeps producers out.
-    pub(crate) fn own_limit_reached(&self, id: DestinationId) -> Option<String> {
-        let state = &self[id];
-        let memory = Some(("memory_limit", self.memory_limit(id))).filter(|(_, limit)| state.usage.pinned >= *limit);
-        let store = state.policy.store_limit.filter(|limit| state.usage.stored >= *limit);
-        let (key, limit) = memory.or(store.map(|limit| ("store_limit", limit)))?;
-        Some(format!("{} is at its {key} of {}", state.name, Size(limit)))
+    /// In words, why a resource has no room.
+    pub(crate) fn describe(&self, resource: Resource) -> String {
+        let Limits { memory, store, .. } = self.limits;
+        match resource {
+            Resource::DestinationMemory(id) => {
+                format!("{} is at its memory_limit of {}", self[id].name, Size(self.memory_limit(id)))
+            }
+            Resource::DestinationStore(id) if self.dead_letter_cost(&self[id]) > 0 => {
+                let (name, letters) = (&self[id].name, &self[id].policy.dead_letter);
+                format!("{name} is full, with dead letters that wait because {letters} is at its store_limit")
+            }
+            Resource::DestinationStore(id) => {
+                let limit = self[id].policy.store_limit.unwrap_or(store);
+                format!("{} is at its store_limit of {}", self[id].name, Size(limit))
+            }
+            Resource::NodeMemory => format!("the node is at its memory limit of {}", Size(memory)),
+            Resource::WriteBatch => "the store is busy".to_owned(),
+            Resource::NodeStore(_) if self.health.low_on_space => "the node's disk is full".to_owned(),
+            Resource::NodeStore(_) if !self.store_is_open() => "the store's index is at the memory limit".to_owned(),
+            Resource::NodeStore(_) => format!("the node is at its store limit of {}", Size(store)),
+        }
     }
 
-    /// In words, the limit of the node that keeps producers out, or would keep out a message of a MiB.
-    pub(crate) fn node_limit_reached(&self) -> Option<String> {
-        if self.health.low_on_space {
-            return Some("the node's disk is full".to_owned());
-        }
-        let Limits { memory, store, .. } = self.limits;
-        let near = |&(_, used, limit): &(_, u64, u64)| used + (limit / 8).min(1 << 20) >= self.for_producers(limit);
-        let limits = [("store", self.usage.stored, store), ("memory", self.usage.memory(), memory)];
-        limits
-            .into_iter()
-            .find(near)
-            .map(|(key, _, limit)| format!("the node is at its {key} limit of {}", Size(limit)))
+    /// In words, the limit of the destination itself that stops an operator's move or retry. Its dead letters do not
+    /// count, since a retry is what makes room for them.
+    pub(crate) fn own_limit_reached(&self, id: DestinationId) -> Option<String> {
+        let state = &self[id];
+        let live = state.usage.stored - self.dead_letter_cost(state);
+        let store = state.policy.store_limit.filter(|&limit| live >= limit).map(|_| Resource::DestinationStore(id));
+        let memory = Some(Resource::DestinationMemory(id)).filter(|&memory| !self.has_room(memory, 0));
+        memory.or(store).map(|resource| self.describe(resource))
     }
 
     /// What a destination could still take from other nodes.
     pub(crate) fn destination_room(&self, id: DestinationId) -> u64 {
         let state = &self[id];
         let left = |limit: u64, used: u64| limit.saturating_add(transit_allowance(limit)).saturating_sub(used);
-        let in_store = state.policy.store_limit.map_or(u64::MAX, |limit| left(limit, state.usage.stored));
+        let in_store = self.store_use(state).map_or(u64::MAX, |(used, limit)| left(limit, used));
         left(self.memory_limit(id), state.usage.pinned).min(in_store)
     }
 

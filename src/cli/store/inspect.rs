@@ -37,7 +37,8 @@ fn describe(role: &Role) -> String {
         Role::Main | Role::Subscriber => "for consumers".to_owned(),
         Role::Outbox(target) => format!("for node {}", target.node),
         Role::History => "as history".to_owned(),
-        Role::Scheduled => "until they are due".to_owned(),
+        Role::Scheduled | Role::Handover => "until they are due".to_owned(),
+        Role::DeadLetters => "until the dead-letter queue has room".to_owned(),
     }
 }
 

@@ -18,6 +18,7 @@ mod routing;
 mod sample;
 mod topics;
 mod transactions;
+mod waiting;
 
 use self::clients::*;
 use self::operator::*;
