@@ -135,3 +135,56 @@ fn what_waits_for_a_stuck_subscriber_expires_on_both_nodes() {
     assert_eq!([rig.depth(A, NEWS), rig.depth(B, NEWS), rig.depth(B, HIDDEN)], [0, 0, 1]);
     assert_eq!(rig.status(A).dropped + rig.status(B).dropped + rig.depth(B, DLQ), 1499);
 }
+
+#[test]
+fn a_site_that_cannot_read_a_subscription_can_neither_delete_nor_replace_it() {
+    for link in ["from: b, to: a", "between: [a, b], exclude: 'topic://news'"] {
+        let mut rig = Rig::pair("");
+        rig.reload(|text| text.replace("between: [a, b]", link));
+        rig.pass(2 * SECOND);
+        rig.read(A, durable(NEWS));
+        rig.send(A, message(NEWS, 0));
+        assert_eq!(unsubscribe(&mut rig, B), Err(Refusal::NoSuchDurable("feed".into())));
+        for topic in [NEWS, "topic://samples"] {
+            rig.read(B, durable(topic));
+        }
+        rig.send(B, message("topic://samples", 1));
+        rig.crash(A);
+        assert_eq!(rig.read(B, durable("topic://samples")), [1]);
+        assert_eq!(unsubscribe(&mut rig, B), Ok(()));
+        rig.pass(70 * SECOND);
+        assert_eq!(rig.read(A, durable(NEWS)), [0], "{link}");
+    }
+}
+
+#[test]
+fn two_homes_that_both_collect_a_message_deliver_it_once() {
+    let mut rig = Rig::pair("");
+    rig.cut(0);
+    for node in [A, B] {
+        rig.read(node, durable(NEWS));
+    }
+    // It makes the home that resigns a target of every message.
+    rig.consumer(B, Subscription { mode: AckMode::Auto, ..to(NEWS) });
+    rig.heal(0);
+    for number in 0..40 {
+        rig.send(number as usize % 2, message(NEWS, number));
+    }
+    let mut got = rig.read(A, durable(NEWS));
+    got.sort_unstable();
+    assert_eq!(got, range(0..40));
+}
+
+#[test]
+fn a_power_cut_repeats_no_topic_message_that_a_subscriber_has_had() {
+    for millis in 0..30 {
+        let mut rig = Rig::pair("");
+        let first = rig.consumer(B, to(NEWS));
+        rig.send(A, message(NEWS, 0));
+        rig.pass(millis);
+        rig.crash(B);
+        let mut all = rig.take(first);
+        all.extend(rig.collect(B, to(NEWS)));
+        assert!(all.len() <= 1, "after {millis} ms");
+    }
+}

@@ -16,6 +16,7 @@ mod random;
 mod rig;
 mod routing;
 mod sample;
+mod stores;
 mod topics;
 mod transactions;
 mod waiting;
