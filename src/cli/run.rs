@@ -1,21 +1,23 @@
 //! `ferrymq run`, and the running of nodes for `ferrymq up`.
 
+use std::convert::Infallible;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::signal::unix::{Signal, SignalKind};
 use tokio::task::JoinSet;
-use tracing::{Instrument, info};
+use tracing::{Instrument, info, warn};
 
 use super::flags::Serving;
 use super::output::joined;
 use super::process::{self, Stop};
 use super::{Failure, find_node};
 use crate::admin::Switchboard;
+use crate::env::Env;
 use crate::env::real::Real;
 use crate::identity::NodeName;
-use crate::node::{Node, NodeConfig, Source};
+use crate::node::{Node, NodeConfig, NodeError, Source};
 use crate::operations::Request;
 use crate::topology::{NodeSettings, Topology};
 
@@ -76,13 +78,33 @@ async fn start(
             move |error| Failure::failed(format_args!("node {name}: {error}"))
         };
         let node = Node::start(env.clone(), config).instrument(span.clone()).await.map_err(&failure)?;
-        tokio::spawn(reload_on(hang_ups, node.switchboard()));
         span.in_scope(|| announce(&topology.nodes[name]));
-        let stop = stop.clone();
-        let life = async move { node.run(stop.requested()).await.inspect(|()| info!("stopped")).map_err(failure) };
+        let life = live(env.clone(), node, hang_ups, stop.clone());
+        let life = async move { life.await.inspect(|()| info!("stopped")).map_err(failure) };
         running.spawn(life.instrument(span));
     }
     Ok(())
+}
+
+/// Runs a node, and waits as its standby whenever another process has replaced it.
+async fn live(env: Env, mut node: Node, mut hang_ups: Signal, stop: Stop) -> Result<(), NodeError> {
+    loop {
+        let switchboard = node.switchboard();
+        let ended = tokio::select! {
+            biased;
+            ended = node.run(stop.requested()) => ended,
+            never = reload_on(&mut hang_ups, switchboard) => match never {},
+        };
+        let Err(NodeError::Replaced { cause, config }) = ended else { return ended };
+        warn!("{cause}");
+        let settings = config.topology.nodes[&config.name].clone();
+        node = tokio::select! {
+            biased;
+            () = stop.requested() => return Ok(()),
+            node = Node::stand_by(env.clone(), *config) => node?,
+        };
+        announce(&settings);
+    }
 }
 
 fn announce(node: &NodeSettings) {
@@ -91,9 +113,10 @@ fn announce(node: &NodeSettings) {
     info!(clients, console = node.console_url(), store, "FerryMQ {version} is serving");
 }
 
-async fn reload_on(mut signal: Signal, node: Switchboard) {
+async fn reload_on(signal: &mut Signal, node: Switchboard) -> Infallible {
     while signal.recv().await.is_some() {
         // The node logs the outcome.
         let _ = node.ask::<()>(Request::Reload).await;
     }
+    std::future::pending().await
 }

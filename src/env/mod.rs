@@ -40,6 +40,11 @@ pub(crate) trait Environment: Send + Sync + 'static {
 
     fn listen(&self, address: SocketAddr) -> BoxFuture<'_, io::Result<Box<dyn Listener>>>;
 
+    /// [`Self::listen`] for operators, who still get in when clients have taken their share of file descriptors.
+    fn listen_for_admin(&self, address: SocketAddr) -> BoxFuture<'_, io::Result<Box<dyn Listener>>> {
+        self.listen(address)
+    }
+
     fn bind_udp(&self, address: SocketAddr) -> BoxFuture<'_, io::Result<Arc<dyn quinn::AsyncUdpSocket>>>;
 
     fn disk(&self) -> Arc<dyn Disk>;

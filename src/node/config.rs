@@ -22,6 +22,12 @@ pub(crate) struct NodeConfig {
     pub(crate) source: Option<Source>,
 }
 
+impl std::fmt::Debug for NodeConfig {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.debug_struct("NodeConfig").field("name", &self.name).finish_non_exhaustive()
+    }
+}
+
 impl NodeConfig {
     /// Reads the node's certificate, if it has a link.
     pub(crate) fn load(topology: Arc<Topology>, name: NodeName, source: Option<Source>) -> Result<Self, SecurityError> {

@@ -12,6 +12,7 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, Sleep};
 
 use super::desk::Desk;
+use super::presence::{Followers, Presence};
 use super::storage::Storage;
 use crate::admin::Switchboard;
 use crate::broker::api::{Command, Output, SessionId};
@@ -22,7 +23,7 @@ use crate::mesh::LinkEffect;
 use crate::mesh::wire::{ConnectionId, Frame};
 use crate::protocol::ClientEvent;
 use crate::security::Gate;
-use crate::store::StoreError;
+use crate::store::{Standing, StoreError};
 use crate::time::{Moment, Now, millis};
 
 /// The events that may wait from each source, and that one turn takes. Each holds up to one read's worth.
@@ -35,6 +36,7 @@ pub(super) struct Senders {
     pub(super) switchboard: Switchboard,
     /// Who has asked for a reload, and the way back for its outcome.
     pub(super) reloads: (mpsc::Receiver<Asker>, mpsc::Sender<Event>),
+    pub(super) followers: Followers,
 }
 
 pub(super) struct Driver {
@@ -46,6 +48,7 @@ pub(super) struct Driver {
     client_events: mpsc::Receiver<ClientEvent>,
     link_events: mpsc::Receiver<LinkEvent>,
     desk: Desk,
+    presence: Presence,
     sessions: FxHashMap<SessionId, mpsc::UnboundedSender<Vec<Output>>>,
     connections: BTreeMap<ConnectionId, mpsc::UnboundedSender<Vec<Frame>>>,
     /// The engine has work left from its last turn.
@@ -63,6 +66,7 @@ impl Driver {
         let (clients, client_events) = mpsc::channel(EVENTS);
         let (links, link_events) = mpsc::channel(EVENTS);
         let (desk, switchboard, reloads) = Desk::new(gate);
+        let (presence, followers) = Presence::new();
         let driver = Self {
             env,
             engine,
@@ -72,11 +76,12 @@ impl Driver {
             client_events,
             link_events,
             desk,
+            presence,
             sessions: FxHashMap::default(),
             connections: BTreeMap::new(),
             unfinished: true,
         };
-        (driver, Senders { clients, links, switchboard, reloads })
+        (driver, Senders { clients, links, switchboard, reloads, followers })
     }
 
     fn now(&self) -> Now {
@@ -93,9 +98,22 @@ impl Driver {
 
     fn poll_turn(&mut self, context: &mut Context<'_>) -> Poll<Result<(), StoreError>> {
         let report = self.storage.poll(context)?;
-        let (links, clients) = match self.storage.doubts_lock() {
-            true => Default::default(),
-            false => (drain(&mut self.link_events, context), drain(&mut self.client_events, context)),
+        let standing = self.storage.standing().map_or(Standing::Master, |by_lease| self.follow_lease(by_lease));
+        let (links, clients) = match standing {
+            Standing::Master if self.storage.doubts_lock() => Default::default(),
+            Standing::Master => (drain(&mut self.link_events, context), drain(&mut self.client_events, context)),
+            Standing::Suspended | Standing::SteppedDown => {
+                // Dropping the first event of a connection closes it.
+                self.unfinished |= !drain(&mut self.link_events, context).is_empty();
+                if standing == Standing::SteppedDown {
+                    let mut clients = drain(&mut self.client_events, context);
+                    self.unfinished |= !clients.is_empty();
+                    clients.retain(|event| matches!(event, ClientEvent::Realm(_)));
+                    (Vec::new(), clients)
+                } else {
+                    Default::default()
+                }
+            }
         };
         let requests = self.desk.poll(context);
         let idle =
@@ -120,6 +138,23 @@ impl Driver {
         Poll::Ready(Ok(()))
     }
 
+    /// Ends the connections that the node may no longer have.
+    fn follow_lease(&mut self, by_lease: Standing) -> Standing {
+        if let Some(standing) = self.presence.follow(by_lease, !self.link_events.is_empty()) {
+            let now = self.now();
+            for connection in std::mem::take(&mut self.connections).into_keys() {
+                self.engine.apply(Event::LinkDown(connection), now);
+            }
+            if standing == Standing::SteppedDown {
+                for session in std::mem::take(&mut self.sessions).into_keys() {
+                    self.engine.apply(Event::SessionEnded(session), now);
+                }
+            }
+            self.unfinished = true;
+        }
+        self.presence.standing()
+    }
+
     fn hear_link(&mut self, event: LinkEvent, now: Now) {
         let event = match event {
             LinkEvent::Up { connection, peer, frames } => {
@@ -137,6 +172,14 @@ impl Driver {
             ClientEvent::Opened { session, outputs } => {
                 self.sessions.insert(session, outputs);
                 Event::SessionBegan(session)
+            }
+            // The node ended the session when it stepped down.
+            ClientEvent::LoggedIn { session, .. }
+            | ClientEvent::Commands { session, .. }
+            | ClientEvent::Ended { session }
+                if !self.sessions.contains_key(&session) =>
+            {
+                return;
             }
             ClientEvent::LoggedIn { session, principal, address } => Event::LoggedIn(session, principal, address),
             ClientEvent::Realm(realm) => Event::Realm(realm),

@@ -3,12 +3,15 @@
 mod config;
 mod desk;
 mod driver;
+mod ports;
+mod presence;
 mod reload;
 mod standby;
 mod storage;
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
@@ -16,18 +19,23 @@ use tracing::Instrument;
 
 pub(crate) use self::config::{NodeConfig, Source};
 use self::driver::{Driver, Senders};
+use self::ports::{Purpose, listen, until};
+use self::presence::Followers;
 use self::reload::Reloader;
 use self::standby::{Opened, Standby};
 use self::storage::Storage;
 use crate::admin::Switchboard;
 use crate::engine::{Engine, Entropy};
-use crate::env::{Env, Listener};
-use crate::link::{LinkError, Links};
+use crate::env::Env;
+use crate::link::{LinkError, LinkEvent, Links};
 use crate::protocol::{ClientEvent, Port};
-use crate::security::{Gate, SecurityError};
-use crate::store::StoreError;
+use crate::security::{Credentials, Gate, SecurityError};
+use crate::store::{Claim, Standing, StoreError};
 use crate::topology::{Address, ClientAuth};
 use crate::{admin, protocol};
+
+/// A port that was free a moment ago is tried again this often.
+const REOPEN_RETRY: Duration = Duration::from_secs(1);
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum NodeError {
@@ -43,6 +51,9 @@ pub(crate) enum NodeError {
     DiskFull,
     #[error("the node has links, but no certificate")]
     NoCredentials,
+    /// The node has closed everything, and may go on with [`Node::stand_by`].
+    #[error("{cause}")]
+    Replaced { cause: String, config: Box<NodeConfig> },
 }
 
 /// Dropping it stops the node as a crash would.
@@ -52,16 +63,26 @@ pub(crate) struct Node {
     switchboard: Switchboard,
     servers: JoinSet<()>,
     clients: mpsc::Sender<ClientEvent>,
+    followers: Followers,
 }
 
 impl Node {
     /// Opens the store, binds every port, and spawns the node's tasks. Clients are served once it is run.
     /// While another process holds the store, this waits as its standby.
     pub(crate) async fn start(env: Env, config: NodeConfig) -> Result<Self, NodeError> {
+        Self::start_as(Claim::First, env, config).await
+    }
+
+    /// [`Self::start`] for a process that has been replaced.
+    pub(crate) async fn stand_by(env: Env, config: NodeConfig) -> Result<Self, NodeError> {
+        Self::start_as(Claim::AfterMaster, env, config).await
+    }
+
+    async fn start_as(claim: Claim, env: Env, config: NodeConfig) -> Result<Self, NodeError> {
         // Before any wait, so that a standby with a bad keystore says so now.
         let gate = Gate::open(&env, &config.topology, &config.name)?;
         config.credentials.iter().for_each(|credentials| gate.adopt(credentials));
-        let mut standby = Standby::new(env.clone(), &config);
+        let mut standby = Standby::new(env.clone(), &config, claim);
         loop {
             let opened = standby.open_store().await?;
             match Self::start_on(env.clone(), config.clone(), gate.clone(), opened).await {
@@ -72,28 +93,28 @@ impl Node {
     }
 
     async fn start_on(env: Env, config: NodeConfig, gate: Arc<Gate>, opened: Opened) -> Result<Self, NodeError> {
-        let NodeConfig { topology, name, credentials, tap, .. } = config.clone();
+        let NodeConfig { topology, name, credentials, .. } = config.clone();
         let settings = &topology.nodes[&name];
         let (mut driver, senders) = recover(&env, &config, gate.clone(), opened)?;
+        let Senders { clients, links: link_events, switchboard, reloads: (orders, engine), followers } = senders;
 
         let mut ports = Vec::new();
         for url in &settings.listen {
-            let listener = listen(&env, &url.address).await?;
+            let listener = listen(&env, &url.address, Purpose::Clients, followers.standing.clone()).await?;
             ports.push(Port { listener, tls: url.tls, websocket: url.websocket.clone() });
         }
         let admin = match &settings.admin {
-            Some(address) => Some(listen(&env, address).await?),
+            Some(address) => Some(listen(&env, address, Purpose::Admin, followers.standing.clone()).await?),
             None => None,
         };
         if !driver.flush().await? {
             return Err(NodeError::DiskFull);
         }
 
-        let Senders { clients, links: link_events, switchboard, reloads: (orders, engine) } = senders;
         let mut links = None;
         if topology.is_linked(&name) {
             let credentials = credentials.ok_or(NodeError::NoCredentials)?;
-            links = Some(Links::start(env.clone(), &topology, &name, credentials, tap, link_events.clone()).await?);
+            links = Some(start_links(&env, &config, credentials, &link_events).await?);
         }
         let mut servers = JoinSet::new();
         let introduction = protocol::Introduction::of(&topology, &name);
@@ -106,7 +127,7 @@ impl Node {
             servers.spawn(admin::serve(listener, tls, gate.clone(), switchboard.clone()).in_current_span());
         }
         let reloader = Reloader { env, config, gate, introduction, links, link_events, orders, engine };
-        Ok(Self { driver, reloader, switchboard, servers, clients })
+        Ok(Self { driver, reloader, switchboard, servers, clients, followers })
     }
 
     /// The way in for sessions within this process.
@@ -121,7 +142,7 @@ impl Node {
 
     /// Runs until `stop` completes, and then stops cleanly; or until the store fails.
     pub(crate) async fn run(self, stop: impl Future<Output = ()>) -> Result<(), NodeError> {
-        let Self { mut driver, mut reloader, mut servers, .. } = self;
+        let Self { mut driver, mut reloader, mut servers, followers, .. } = self;
         // A task of its own, since a runtime polls its main future less promptly than its tasks.
         let (halt, mut halted) = oneshot::channel::<()>();
         let mut engine = JoinSet::new();
@@ -143,7 +164,7 @@ impl Node {
         let ended = tokio::select! {
             biased;
             ended = engine.join_next() => ended,
-            () = reloader.serve_until(stop) => {
+            () = serve(&mut reloader, followers, stop) => {
                 servers.shutdown().await;
                 if let Some(links) = reloader.links.take() {
                     links.close().await;
@@ -153,8 +174,59 @@ impl Node {
             }
         };
         reloader.gate.close();
-        ended.expect("the engine was spawned").unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
+        match ended
+            .expect("the engine was spawned")
+            .unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
+        {
+            Err(StoreError::Replaced(cause)) => Err(NodeError::Replaced { cause, config: Box::new(reloader.config) }),
+            ended => Ok(ended?),
+        }
     }
+}
+
+/// Serves reloads until `stop` completes, and keeps the links closed for as long as the node is not the master.
+async fn serve(reloader: &mut Reloader, mut followers: Followers, stop: impl Future<Output = ()>) {
+    let serving = async {
+        loop {
+            reloader.serve_until(until(&mut followers.standing, |standing| standing != Standing::Master)).await;
+            if let Some(links) = reloader.links.take() {
+                links.close().await;
+            }
+            // The driver is gone only if the node is stopping.
+            let _ = followers.links_ended.send(()).await;
+            until(&mut followers.standing, |standing| standing == Standing::Master).await;
+            while reloader.config.topology.is_linked(&reloader.config.name)
+                && *followers.standing.borrow() == Standing::Master
+            {
+                match reopen_links(reloader).await {
+                    Ok(()) => break,
+                    Err(error) => tracing::warn!("cannot open the links again yet: {error}"),
+                }
+                tokio::time::sleep(REOPEN_RETRY).await;
+            }
+        }
+    };
+    tokio::select! {
+        biased;
+        () = stop => {}
+        () = serving => {}
+    }
+}
+
+async fn reopen_links(reloader: &mut Reloader) -> Result<(), NodeError> {
+    let Reloader { env, config, link_events, links, .. } = reloader;
+    let load = || Credentials::load(&config.topology, &config.name);
+    *links = Some(start_links(env, config, config.credentials.clone().map_or_else(load, Ok)?, link_events).await?);
+    Ok(())
+}
+
+async fn start_links(
+    env: &Env,
+    NodeConfig { topology, name, tap, .. }: &NodeConfig,
+    credentials: Credentials,
+    events: &mpsc::Sender<LinkEvent>,
+) -> Result<Links, LinkError> {
+    Links::start(env.clone(), topology, name, credentials, tap.clone(), events.clone()).await
 }
 
 fn recover(env: &Env, config: &NodeConfig, gate: Arc<Gate>, opened: Opened) -> Result<(Driver, Senders), StoreError> {
@@ -162,21 +234,4 @@ fn recover(env: &Env, config: &NodeConfig, gate: Arc<Gate>, opened: Opened) -> R
     let entropy = Entropy { store: env.random(), run: u64::from_le_bytes(env.random()) };
     let engine = Engine::recover(topology, name, &recovered, &entropy)?;
     Ok(Driver::new(env.clone(), engine, Storage::new(env.clone(), store), gate))
-}
-
-/// Binds the first of the host's addresses that can be bound.
-async fn listen(env: &Env, address: &Address) -> Result<Box<dyn Listener>, NodeError> {
-    let failed = |cause| NodeError::Listen { address: address.clone(), cause };
-    let mut cause = io::Error::new(io::ErrorKind::NotFound, "the host has no address");
-    let mut candidates = env.resolve(&address.host, address.port).await.map_err(failed)?;
-    // Clients that are given `localhost` mostly try IPv4.
-    candidates.sort_by_key(std::net::SocketAddr::is_ipv6);
-    for candidate in candidates {
-        match env.listen(candidate).await {
-            Ok(listener) => return Ok(listener),
-            Err(error) if error.kind() == io::ErrorKind::AddrInUse => return Err(failed(error)),
-            Err(error) => cause = error,
-        }
-    }
-    Err(failed(cause))
 }

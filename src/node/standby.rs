@@ -10,7 +10,7 @@ use super::{NodeConfig, NodeError};
 use crate::env::Env;
 use crate::identity::NodeName;
 use crate::link::LinkError;
-use crate::store::{self, Recovered, Store, StoreError};
+use crate::store::{self, Claim, Recovered, Store, StoreError};
 use crate::topology::StoreSettings;
 
 const LOCK_RETRY: Duration = Duration::from_millis(100);
@@ -26,33 +26,36 @@ pub(super) struct Standby {
     settings: StoreSettings,
     name: NodeName,
     started: Instant,
-    has_seen_master: bool,
+    claim: Claim,
     /// What the log last said that the process is waiting for.
     awaited: String,
 }
 
 impl Standby {
-    pub(super) fn new(env: Env, config: &NodeConfig) -> Self {
+    pub(super) fn new(env: Env, config: &NodeConfig, claim: Claim) -> Self {
         let (settings, name) = (config.topology.nodes[&config.name].store.clone(), config.name.clone());
-        Self { env, settings, name, started: Instant::now(), has_seen_master: false, awaited: String::new() }
+        Self { env, settings, name, started: Instant::now(), claim, awaited: String::new() }
     }
 
     pub(super) async fn open_store(&mut self) -> Result<Opened, StoreError> {
         let mut has_waited = false;
         loop {
             let (disk, settings, name) = (self.env.disk(), self.settings.clone(), self.name.clone());
-            match self.env.blocking(move || store::open(disk, &settings, &name)).await {
+            let claim = self.claim;
+            match self.env.blocking(move || store::claim(disk, &settings, &name, claim)).await {
                 Err(StoreError::Locked(cause)) => {
-                    (self.has_seen_master, has_waited) = (true, true);
+                    (self.claim, has_waited) = (Claim::AfterMaster, true);
                     if self.is_news(&cause) {
                         info!("waiting as a standby, with no port open: {cause}");
                     }
                     sleep(LOCK_RETRY).await;
                 }
-                Err(StoreError::Away(cause))
-                    if self.has_seen_master || self.started.elapsed() < FIRST_CONTACT_LIMIT =>
-                {
+                Err(StoreError::Away(cause)) if self.has_seen_master() => {
+                    self.claim = Claim::AfterOutage;
                     self.pause(&cause).await;
+                }
+                Err(StoreError::Away(cause)) if self.started.elapsed() < FIRST_CONTACT_LIMIT => {
+                    self.pause(&cause).await
                 }
                 Ok(opened) if has_waited => {
                     info!("the store is free: taking over");
@@ -68,15 +71,20 @@ impl Standby {
         // A master on this machine can lose its lock before it has closed its ports.
         match &error {
             NodeError::Listen { cause, .. } | NodeError::Link(LinkError::InUse { cause, .. })
-                if self.has_seen_master && cause.kind() == ErrorKind::AddrInUse =>
+                if self.has_seen_master() && cause.kind() == ErrorKind::AddrInUse =>
             {
                 self.pause(&error.to_string()).await;
             }
+            NodeError::Store(StoreError::Replaced(_)) => self.claim = Claim::AfterMaster,
             // A database is never full, only away, and the store has logged why.
             NodeError::DiskFull if matches!(self.settings, StoreSettings::Sql(_)) => sleep(RETRY).await,
             _ => return Err(error),
         }
         Ok(())
+    }
+
+    fn has_seen_master(&self) -> bool {
+        self.claim != Claim::First
     }
 
     async fn pause(&mut self, cause: &str) {

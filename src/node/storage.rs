@@ -8,7 +8,9 @@ use tracing::{info, warn};
 
 use crate::env::{BoxFuture, Env};
 use crate::ledger::{Batch, Read};
-use crate::store::{Health, Loaded, Position, QueueId, Store, StoreError};
+use crate::store::{
+    Health, LEASE_POLL, Lease, Loaded, Position, QueueId, RENEWAL_INTERVAL, Standing, Store, StoreError,
+};
 use crate::time::Moment;
 
 /// The store's clock: see [`Store::maintain`]. A batch that the store refused is also tried again this often.
@@ -47,6 +49,8 @@ pub(super) struct Storage {
     job: Option<Job>,
     batch: Option<Batch>,
     next_tick: Moment,
+    lease: Option<Lease>,
+    next_renewal: Option<Moment>,
     more_upkeep: bool,
     refusing: bool,
     short_of_space: bool,
@@ -62,7 +66,7 @@ fn perform(store: &mut dyn Store, batch: &mut Batch) -> Result<Vec<(QueueId, Vec
     batch.reads.iter().map(read).collect()
 }
 
-fn work(store: &mut dyn Store, batch: Option<Batch>, tick: bool) -> Result<Outcome, StoreError> {
+fn work(store: &mut dyn Store, batch: Option<Batch>, tick: bool, renew: bool) -> Result<Outcome, StoreError> {
     let (mut pages, mut refused) = (None, None);
     if let Some(mut batch) = batch {
         match perform(store, &mut batch) {
@@ -72,8 +76,9 @@ fn work(store: &mut dyn Store, batch: Option<Batch>, tick: bool) -> Result<Outco
         }
     }
     // A database that was just found to be away is not waited for twice.
-    let tick = tick && !matches!(refused, Some((_, StoreError::Away(_))));
-    let more_upkeep = match store.maintain(tick) {
+    let is_away = matches!(refused, Some((_, StoreError::Away(_))));
+    let renewed = if renew && !is_away { store.renew() } else { Ok(()) };
+    let more_upkeep = match renewed.and_then(|()| store.maintain(tick && !is_away)) {
         Err(StoreError::Full(_) | StoreError::Away(_)) => false,
         other => other?,
     };
@@ -82,13 +87,15 @@ fn work(store: &mut dyn Store, batch: Option<Batch>, tick: bool) -> Result<Outco
 
 impl Storage {
     pub(super) fn new(env: Env, store: Box<dyn Store>) -> Self {
-        let next_tick = Moment::default();
+        let (next_tick, lease) = (Moment::default(), store.lease());
         Self {
             env,
             store: Some(store),
             job: None,
             batch: None,
             next_tick,
+            next_renewal: lease.is_some().then_some(next_tick),
+            lease,
             more_upkeep: false,
             refusing: false,
             short_of_space: false,
@@ -104,10 +111,14 @@ impl Storage {
     /// Starts the next job, if one is due. Returns when to call again, unless a job ends first.
     pub(super) fn advance(&mut self, now: Moment) -> Option<Moment> {
         let tick = now >= self.next_tick || self.lock == Lock::Doubted;
-        let due = tick || self.more_upkeep || (self.batch.is_some() && !self.refusing);
+        let renew = self.next_renewal.is_some_and(|renewal| tick || now >= renewal);
+        let due = tick || renew || self.more_upkeep || (self.batch.is_some() && !self.refusing);
         if let Some(mut store) = self.store.take_if(|_| due) {
             if tick {
                 self.next_tick = now + TICK;
+            }
+            if renew {
+                self.next_renewal = Some(now + RENEWAL_INTERVAL);
             }
             if self.lock == Lock::Doubted {
                 self.lock = Lock::BeingChecked;
@@ -115,13 +126,16 @@ impl Storage {
             let (env, batch) = (self.env.clone(), self.batch.take());
             self.job = Some(Box::pin(async move {
                 env.blocking(move || {
-                    let outcome = work(store.as_mut(), batch, tick);
+                    let outcome = work(store.as_mut(), batch, tick, renew);
                     (store, outcome)
                 })
                 .await
             }));
         }
-        self.job.is_none().then_some(self.next_tick)
+        match self.job {
+            Some(_) => self.lease.is_some().then(|| now + LEASE_POLL),
+            None => Some(self.next_renewal.map_or(self.next_tick, |renewal| renewal.min(self.next_tick))),
+        }
     }
 
     /// Ready when a job ends. A job starts at its first poll.
@@ -133,7 +147,11 @@ impl Storage {
         let Some(job) = &mut self.job else { return Poll::Pending };
         let (store, outcome) = ready!(job.as_mut().poll(context));
         (self.job, self.store) = (None, Some(store));
-        let Outcome { report, refused, more_upkeep } = outcome?;
+        let Outcome { report, refused, more_upkeep } = outcome.map_err(|error| match error {
+            // It was the process that stood still, and no outage that passed: its service manager starts it anew.
+            StoreError::Replaced(cause) if self.doubts_lock() => StoreError::Fatal(cause),
+            other => other,
+        })?;
         (self.more_upkeep, self.refusing) = (more_upkeep, refused.is_some());
         if self.lock == Lock::BeingChecked {
             self.lock = Lock::Trusted;
@@ -157,6 +175,11 @@ impl Storage {
     /// While this is so, the node may have been replaced, and must hear nobody.
     pub(super) fn doubts_lock(&self) -> bool {
         self.lock != Lock::Trusted
+    }
+
+    /// None for a store whose lock lasts as long as the process.
+    pub(super) fn standing(&self) -> Option<Standing> {
+        self.lease.as_ref().map(|lease| lease.standing(self.last_polled.into_std()))
     }
 
     pub(super) fn is_refusing(&self) -> bool {

@@ -6,6 +6,7 @@
 mod conformance;
 mod frame;
 mod journal;
+mod lease;
 mod memory;
 #[cfg(test)]
 mod model;
@@ -24,6 +25,7 @@ use smallvec::SmallVec;
 
 use self::journal::Journal;
 pub(crate) use self::journal::{ReadOnlyJournal, Repair, Space, repair as repair_journal};
+pub(crate) use self::lease::{LEASE_POLL, Lease, RENEWAL_INTERVAL, Standing};
 use self::memory::MemoryStore;
 pub(crate) use self::walk::{Progress, walk};
 use crate::env::Disk;
@@ -123,9 +125,24 @@ pub(crate) enum StoreError {
     /// Another process has the store open. Nothing was touched.
     #[error("{0}")]
     Locked(String),
+    /// Another process took the store over while this one was cut off from it.
+    #[error("{0}")]
+    #[cfg_attr(not(any(feature = "postgres", feature = "mysql")), expect(dead_code, reason = "a driver makes it"))]
+    Replaced(String),
     /// The store cannot be opened, or be trusted any further. The text names the file and the cause.
     #[error("{0}")]
     Fatal(String),
+}
+
+/// What a process that wants a store has last learned of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Claim {
+    /// It has seen no master.
+    First,
+    /// It is a standby, and a master had the store.
+    AfterMaster,
+    /// It is a standby, and the store was out of reach.
+    AfterOutage,
 }
 
 /// Every call may block.
@@ -138,10 +155,20 @@ pub(crate) trait Store: Send {
     fn read(&mut self, queue: QueueId, positions: Range<Position>, budget: u64) -> Result<Vec<Loaded>, StoreError>;
 
     /// Does one short step of upkeep, such as freeing or preparing space, and says whether more is due at once.
-    /// `tick` is set about once a second, and is the store's only clock.
+    /// `tick` is set about once a second, and is the journal's only clock.
     fn maintain(&mut self, tick: bool) -> Result<bool, StoreError>;
 
     fn health(&self) -> Health;
+
+    /// For a store whose lock can be lost to a standby. It needs [`Self::renew`] every [`RENEWAL_INTERVAL`].
+    fn lease(&self) -> Option<Lease> {
+        None
+    }
+
+    /// Proves that this process still holds the lock.
+    fn renew(&mut self) -> Result<(), StoreError> {
+        Ok(())
+    }
 }
 
 /// Opens `node`'s store, or makes it. May block.
@@ -153,7 +180,7 @@ pub(crate) fn open(
     match settings {
         StoreSettings::Memory => Ok((Box::new(MemoryStore::default()), Recovered::default())),
         #[cfg(any(feature = "postgres", feature = "mysql"))]
-        StoreSettings::Sql(settings) => sql::open(settings, node),
+        StoreSettings::Sql(settings) => sql::open(settings, node, Claim::First),
         #[cfg(not(any(feature = "postgres", feature = "mysql")))]
         StoreSettings::Sql(settings) => Err(StoreError::Fatal(settings.missing_driver())),
         // When to sync is the caller's decision.
@@ -161,6 +188,20 @@ pub(crate) fn open(
             let (journal, recovered) = Journal::open(disk, path, options, node)?;
             Ok((Box::new(journal), recovered))
         }
+    }
+}
+
+/// [`open`] for a node, which may be a standby. That leaves a master the time to step down.
+pub(crate) fn claim(
+    disk: Arc<dyn Disk>,
+    settings: &StoreSettings,
+    node: &NodeName,
+    claim: Claim,
+) -> Result<(Box<dyn Store>, Recovered), StoreError> {
+    match (settings, claim) {
+        #[cfg(any(feature = "postgres", feature = "mysql"))]
+        (StoreSettings::Sql(settings), claim) => sql::open(settings, node, claim),
+        _ => open(disk, settings, node),
     }
 }
 

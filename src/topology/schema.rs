@@ -2,6 +2,8 @@
 
 use serde_json::{Value, json};
 
+use super::sql::WAIVABLE_SETTINGS;
+
 /// A value of any kind may come from the environment.
 const VARIABLE: &str = r"\$\{";
 
@@ -83,6 +85,11 @@ fn store() -> Value {
             ("table_prefix", "How the names of its tables start.", text()),
             ("lock_timeout", "How long the database keeps the lock of a silent node.", duration()),
             ("max_outage", "How long the node waits for its database before it stops.", duration()),
+            (
+                "accept_unsafe",
+                "The database's settings that its storage makes up for.",
+                list(choice(&WAIVABLE_SETTINGS)),
+            ),
         ],
     )
 }

@@ -7,6 +7,17 @@ use std::time::Duration;
 use super::{Address, SecretSource};
 use crate::printable::Printable;
 
+/// The database's settings that storage such as ZFS, or a cloud's own, can make up for.
+pub(crate) const WAIVABLE_SETTINGS: [&str; 7] = [
+    "fsync",
+    "full_page_writes",
+    "data_sync_retry",
+    "innodb_flush_log_at_trx_commit",
+    "innodb_flush_method",
+    "innodb_doublewrite",
+    "sync_binlog",
+];
+
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct SqlSettings {
     pub(crate) database: Database,
@@ -16,6 +27,8 @@ pub(crate) struct SqlSettings {
     pub(crate) lock_timeout: Duration,
     /// How long a node waits for its database before it gives up. None is for ever.
     pub(crate) max_outage: Option<Duration>,
+    /// Those of [`WAIVABLE_SETTINGS`] that the node does not check.
+    pub(crate) accept_unsafe: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -127,7 +127,7 @@ class Database(ABC):
         login = f"{user}:{quote(password, safe='')}"
         return f"{self.scheme}://{login}@{server or f'{HOST}:{self.port}'}/mq{'?' if options else ''}{options}"
 
-    def store(self, **keys: str) -> dict[str, str]:
+    def store(self, **keys: Any) -> dict[str, Any]:
         """A node's `store`, with tables of its own."""
         return {"kind": "sql", "url": self.url(), "table_prefix": f"t{uuid.uuid4().hex[:12]}_"} | keys
 

@@ -19,6 +19,16 @@ pub(super) trait Connection: Send {
 
     /// Each column is a `BIGINT` or holds bytes.
     fn query(&mut self, statement: &str) -> Result<Vec<Row>, Fault>;
+
+    /// Whether the session that answers is the one that the login named. A pooler makes up a name of its own.
+    fn is_direct(&mut self) -> Result<bool, Fault> {
+        Ok(false)
+    }
+
+    /// The longest text that the server takes in one call.
+    fn max_packet_bytes(&self) -> usize {
+        usize::MAX
+    }
 }
 
 /// After any of these but `NoTable`, the connection is of no more use.
@@ -34,6 +44,11 @@ pub(super) enum Fault {
     Denied(String),
     #[error("{0}")]
     NoTable(String),
+    /// The server is set up so that it cannot keep a promise.
+    #[error("{0}")]
+    Unsafe(String),
+    #[error("another process has taken over as this node")]
+    Replaced,
     /// Trying again cannot help.
     #[error("{0}")]
     Final(String),
@@ -118,6 +133,8 @@ impl Reactor {
 impl Drop for Reactor {
     fn drop(&mut self) {
         // A plain drop would panic within another runtime, which is where a node that fails drops its store.
-        self.0.take().into_iter().for_each(Runtime::shutdown_background);
+        if let Some(runtime) = self.0.take() {
+            runtime.shutdown_background();
+        }
     }
 }

@@ -8,16 +8,69 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use super::connection::{Connection, Fault};
-use super::{Tables, schema};
+use super::{Tables, audit, schema};
 use crate::identity::NodeName;
 use crate::printable::Printable;
+use crate::store::Claim;
+use crate::store::lease::VACANCY;
 
 /// How long one connection tries for the lock. It spares the server a standby's logins.
 const LOCK_WAIT: Duration = Duration::from_secs(1);
 const LOCK_POLL: Duration = Duration::from_millis(100);
 
-/// A restart of the database frees the lock. For this long after, it is left for the master, which tries each second.
+/// A restart of the database frees the lock. For this long after, it is left for the master, which keeps trying.
 const HEAD_START_SECONDS: i64 = 4;
+
+/// How a database speaks of the named locks that a session can hold. Each function is given the table prefix and the
+/// lock's name, and gives an expression whose value is 1 or 0.
+pub(super) struct Locking {
+    /// Takes the lock if it is free.
+    pub(super) try_take: fn(&str, &str) -> String,
+    /// Whether no other session holds it.
+    pub(super) is_available: fn(&str, &str) -> String,
+    pub(super) release: fn(&str, &str) -> String,
+}
+
+pub(super) struct Lock<'a> {
+    tables: &'a Tables,
+    name: String,
+}
+
+impl<'a> Lock<'a> {
+    pub(super) fn new(tables: &'a Tables, suffix: &str) -> Self {
+        Self { tables, name: format!("{}{suffix}", tables.prefix) }
+    }
+
+    fn master(tables: &'a Tables) -> Self {
+        Self::new(tables, "")
+    }
+
+    /// A process holds it while it waits, which shows the master that it has a standby.
+    fn standby(tables: &'a Tables) -> Self {
+        Self::new(tables, "/standby")
+    }
+
+    pub(super) fn try_take(&self, connection: &mut (dyn Connection + 'static)) -> Result<bool, Fault> {
+        self.ask(connection, self.tables.dialect.locking.try_take)
+    }
+
+    pub(super) fn is_available(&self, connection: &mut (dyn Connection + 'static)) -> Result<bool, Fault> {
+        self.ask(connection, self.tables.dialect.locking.is_available)
+    }
+
+    pub(super) fn release(&self, connection: &mut (dyn Connection + 'static)) -> Result<(), Fault> {
+        self.ask(connection, self.tables.dialect.locking.release).map(drop)
+    }
+
+    fn availability(&self) -> String {
+        (self.tables.dialect.locking.is_available)(&self.tables.prefix, &self.name)
+    }
+
+    fn ask(&self, connection: &mut (dyn Connection + 'static), term: fn(&str, &str) -> String) -> Result<bool, Fault> {
+        // The limit overrides MySQL's `sql_select_limit` on a session that is not set up yet.
+        Ok(connection.number(&format!("SELECT {} LIMIT 1", term(&self.tables.prefix, &self.name)))? == 1)
+    }
+}
 
 /// What the `node` table holds while this process is the master.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -41,9 +94,22 @@ impl Tenure {
         self.compare(Self { epoch: row.number()?, batch: row.number()? }, in_doubt)
     }
 
+    /// As [`Self::check`] for the session that holds the lock. Returns whether a standby is waiting.
+    pub(super) fn renew(self, connection: &mut dyn Connection, tables: &Tables, in_doubt: bool) -> Result<bool, Fault> {
+        let (master, standby) = (Lock::master(tables).availability(), Lock::standby(tables).availability());
+        let row =
+            connection.query(&format!("SELECT epoch, batch, {master}, {standby} FROM {}node", tables.prefix))?.pop();
+        let mut row = row.ok_or_else(|| Fault::damaged(format_args!("{}node is empty", tables.prefix)))?;
+        self.compare(Self { epoch: row.number()?, batch: row.number()? }, in_doubt)?;
+        if row.number::<i64>()? == 0 {
+            return Err(audit::shared_session());
+        }
+        Ok(row.number::<i64>()? == 0)
+    }
+
     fn compare(self, stored: Self, in_doubt: bool) -> Result<i64, Fault> {
         let cause = if stored.epoch > self.epoch {
-            "another process has taken over as this node"
+            return Err(Fault::Replaced);
         } else if stored.epoch < self.epoch || stored.batch < self.batch {
             "the database has lost commits that it confirmed, as a restored backup or a lagging replica does"
         } else if stored.batch > self.batch + i64::from(in_doubt) {
@@ -62,14 +128,35 @@ impl Tenure {
         in_doubt: bool,
     ) -> Result<i64, Fault> {
         // In this order: with the lock free, our earlier session has ended, and so has its transaction.
-        let locked = try_lock(connection, tables)?;
+        let locked = Lock::master(tables).try_take(connection)?;
         let batch = self.check(connection, tables, in_doubt)?;
         if locked { Ok(batch) } else { Err(Fault::Lost("an earlier session still holds the lock".to_owned())) }
     }
 }
 
-fn try_lock(connection: &mut (dyn Connection + 'static), tables: &Tables) -> Result<bool, Fault> {
-    Ok(connection.number(&(tables.dialect.try_lock)(&tables.prefix))? == 1)
+/// Takes the master's lock once it has been seen free for `vacancy`. Gives up while another process holds it.
+fn await_lock(connection: &mut (dyn Connection + 'static), tables: &Tables, vacancy: Duration) -> Result<bool, Fault> {
+    let (master, standby) = (Lock::master(tables), Lock::standby(tables));
+    let (deadline, mut free_since, mut is_shown) = (Instant::now() + LOCK_WAIT, None, false);
+    loop {
+        let is_free = vacancy.is_zero() || master.is_available(connection)?;
+        free_since = is_free.then(|| free_since.unwrap_or_else(Instant::now));
+        if free_since.is_some_and(|since| since.elapsed() >= vacancy) {
+            if master.try_take(connection)? {
+                break;
+            }
+            free_since = None;
+        }
+        if free_since.is_none() && Instant::now() >= deadline {
+            return Ok(false);
+        }
+        is_shown = is_shown || standby.try_take(connection)?;
+        sleep(LOCK_POLL);
+    }
+    if is_shown {
+        standby.release(connection)?;
+    }
+    Ok(true)
 }
 
 /// Becomes the master, making the tables if there are none. Returns None if another process is the master.
@@ -77,22 +164,22 @@ pub(super) fn take(
     connection: &mut (dyn Connection + 'static),
     tables: &Tables,
     node: &NodeName,
+    claim: Claim,
+    lock_timeout: Duration,
 ) -> Result<Option<Tenure>, Fault> {
     let Tables { dialect, prefix } = tables;
     // A store that will never be ours is refused at once, instead of being waited for.
     let had_master = inspect(connection, prefix, node)?.is_some_and(|tenure| tenure.epoch > 0);
-    if had_master {
-        for _ in (dialect.uptime)(connection)?.max(0)..HEAD_START_SECONDS {
-            sleep(Duration::from_secs(1));
-            connection.execute("SELECT 1")?;
-        }
-    }
-    let deadline = Instant::now() + LOCK_WAIT;
-    while !try_lock(connection, tables)? {
-        if Instant::now() >= deadline {
-            return Ok(None);
-        }
-        sleep(LOCK_POLL);
+    let head_start =
+        if had_master { HEAD_START_SECONDS.saturating_sub((dialect.uptime)(connection)?.max(0)) } else { 0 };
+    let vacancy = match claim {
+        Claim::First => Duration::ZERO,
+        Claim::AfterMaster => VACANCY,
+        // The master may not have heard that its session has ended.
+        Claim::AfterOutage => lock_timeout + VACANCY,
+    };
+    if !await_lock(connection, tables, vacancy.max(Duration::from_secs(head_start.max(0).unsigned_abs())))? {
+        return Ok(None);
     }
     if inspect(connection, prefix, node)?.is_none() {
         connection.execute(schema::statements(dialect, prefix).trim_end()).map_err(|fault| match fault {

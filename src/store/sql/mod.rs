@@ -2,6 +2,7 @@
 //!
 //! It speaks to a real server, and so lies outside the `env` seam: the simulator runs a journal in its place.
 
+mod audit;
 mod changes;
 mod connection;
 mod lock;
@@ -11,20 +12,23 @@ mod mysql;
 mod postgres;
 mod read;
 mod schema;
+mod session;
 #[cfg(test)]
 mod tests;
 mod tls;
 mod write;
 
 use std::ops::Range;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tracing::{info, warn};
 
+use self::audit::Rule;
 use self::changes::Changes;
 use self::connection::{Connection, Fault};
-use self::lock::Tenure;
-use super::{Health, Loaded, Op, Position, QueueId, Recovered, Store, StoreError};
+use self::lock::{Locking, Tenure};
+use self::session::Session;
+use super::{Claim, Health, Lease, Loaded, Op, Position, QueueId, Recovered, Store, StoreError};
 use crate::identity::NodeName;
 use crate::topology::sql::{Product, SqlSettings};
 
@@ -32,10 +36,19 @@ type Connect = fn(&SqlSettings) -> Result<Box<dyn Connection>, Fault>;
 
 /// All in which the databases differ.
 struct Dialect {
-    /// Opens a session that the server ends after `lock_timeout` of silence.
     connect: Connect,
-    /// For a table prefix, a query that takes the session's lock if it is free, and then gives 1.
-    try_lock: fn(&str) -> String,
+    /// The statements that give a session its settings, such as that the server ends it after so much silence.
+    set_up: fn(Duration) -> String,
+    locking: Locking,
+    /// A query for the names and values of the server's settings, which `IN` and a list of names complete.
+    select_variables: &'static str,
+    rules: &'static [Rule],
+    /// The further settings that the rules read.
+    context: &'static [&'static str],
+    /// Likewise, for the tables that would not survive a crash, each with what it is.
+    select_unsafe_tables: &'static str,
+    /// How `ALTER TABLE` mends such a table.
+    table_cure: &'static str,
     /// The seconds since the server started.
     uptime: fn(&mut (dyn Connection + 'static)) -> Result<i64, Fault>,
     digest_type: &'static str,
@@ -69,24 +82,46 @@ pub(super) fn schema(settings: &SqlSettings) -> Result<String, StoreError> {
     Tables::of(settings).map(|tables| schema::statements(tables.dialect, &tables.prefix))
 }
 
-pub(super) fn open(settings: &SqlSettings, node: &NodeName) -> Result<(Box<dyn Store>, Recovered), StoreError> {
-    let tables = Tables::of(settings)?;
+/// Opens a session on a database that can keep the store's promises.
+fn connect(settings: &SqlSettings, tables: &Tables, probe: bool) -> Result<Box<dyn Connection>, Fault> {
+    let mut connection = (tables.dialect.connect)(settings)?;
+    // First, since a pooler would pass our settings on to its other clients.
+    if probe {
+        audit::check_session(&mut *connection, tables, settings)?;
+    }
+    connection.execute(&(tables.dialect.set_up)(settings.lock_timeout))?;
+    audit::check(&mut *connection, tables, settings)?;
+    Ok(connection)
+}
+
+pub(super) fn open(
+    settings: &SqlSettings,
+    node: &NodeName,
+    claim: Claim,
+) -> Result<(Box<dyn Store>, Recovered), StoreError> {
+    let (tables, is_first) = (Tables::of(settings)?, claim == Claim::First);
     let failed = |fault| match fault {
         Fault::Lost(_) | Fault::Silent => StoreError::Away(format!("cannot reach {settings}: {fault}")),
+        // A standby waits for it to be mended, as its master does.
+        Fault::Unsafe(_) if !is_first => StoreError::Away(format!("cannot use {settings}: {fault}")),
         _ => StoreError::Fatal(format!("{settings}: {fault}")),
     };
-    let mut connection = (tables.dialect.connect)(settings).map_err(failed)?;
-    let Some(tenure) = lock::take(&mut *connection, &tables, node).map_err(failed)? else {
+    let mut connection = connect(settings, &tables, is_first).map_err(failed)?;
+    let Some(tenure) = lock::take(&mut *connection, &tables, node, claim, settings.lock_timeout).map_err(failed)?
+    else {
         return Err(StoreError::Locked(format!("{settings} is locked: another process is using this store")));
     };
     let recovered = read::recover(&mut *connection, &tables).map_err(failed)?;
+    let asked = Instant::now();
     let last_body = connection.number(&format!("SELECT COALESCE(MAX(id), 0) FROM {}bodies", tables.prefix));
     let store = SqlStore {
         settings: settings.clone(),
         tables,
         tenure,
         next_body: last_body.map_err(failed)? + 1,
-        connection: Some(connection),
+        session: Some(Session::new(connection, asked)),
+        // MySQL counts whole seconds.
+        lease: Lease::new(Duration::from_secs(settings.lock_timeout.as_secs()), asked),
         in_doubt: false,
         outage: None,
     };
@@ -96,8 +131,8 @@ pub(super) fn open(settings: &SqlSettings, node: &NodeName) -> Result<(Box<dyn S
 struct SqlStore {
     settings: SqlSettings,
     tables: Tables,
-    /// It holds the lock.
-    connection: Option<Box<dyn Connection>>,
+    session: Option<Session>,
+    lease: Lease,
     /// As far as the caller has been told.
     tenure: Tenure,
     next_body: i64,
@@ -114,40 +149,48 @@ impl SqlStore {
         &mut self,
         mut work: impl FnMut(&mut Self, &mut (dyn Connection + 'static)) -> Result<T, Fault>,
     ) -> Result<T, StoreError> {
-        let was_connected = self.connection.is_some();
+        let mut was_cut_off = self.session.is_none();
         let outcome = match self.attempt(&mut work) {
-            Err(fault) if was_connected && !matches!(fault, Fault::Silent) => self.attempt(&mut work),
+            Err(fault) if !was_cut_off && !matches!(fault, Fault::Silent) => {
+                was_cut_off = matches!(fault, Fault::Lost(_));
+                self.attempt(&mut work)
+            }
             outcome => outcome,
         };
-        match outcome {
-            Ok(value) => {
-                self.outage.take().inspect(|_| info!("the database is back"));
-                Ok(value)
-            }
-            Err(Fault::Final(cause) | Fault::NoTable(cause)) => {
-                Err(StoreError::Fatal(format!("{}: {cause}", self.settings)))
+        if matches!(outcome, Ok(_) | Err(Fault::Replaced)) && self.outage.take().is_some() {
+            info!("the database is back");
+        }
+        outcome.map_err(|fault| match fault {
+            Fault::Replaced if was_cut_off => StoreError::Replaced(format!("{}: {fault}", self.settings)),
+            Fault::Replaced | Fault::Final(_) | Fault::NoTable(_) => {
+                StoreError::Fatal(format!("{}: {fault}", self.settings))
             }
             // Even a login that is refused can be mended, and nothing is lost by waiting.
-            Err(fault) => Err(self.away(format!("cannot use {}: {fault}", self.settings))),
-        }
+            _ => self.away(format!("cannot use {}: {fault}", self.settings)),
+        })
     }
 
     fn attempt<T>(
         &mut self,
         work: &mut impl FnMut(&mut Self, &mut (dyn Connection + 'static)) -> Result<T, Fault>,
     ) -> Result<T, Fault> {
-        let mut connection = match self.connection.take() {
-            Some(connection) => connection,
-            None => {
-                let mut connection = (self.tables.dialect.connect)(&self.settings)?;
-                self.tenure.resume(&mut *connection, &self.tables, self.in_doubt)?;
-                connection
-            }
-        };
-        // A failure drops the connection, and the server then rolls back what was open.
-        let value = work(self, &mut *connection)?;
-        self.connection = Some(connection);
+        let mut session = self.session.take().map_or_else(|| self.reconnect(), Ok)?;
+        // A database that gives the lock but fails the work, as a full one does, must not make the ports open and close.
+        if self.outage.is_none() {
+            session.uphold(&self.lease);
+        }
+        // A failure drops the connection. The server then rolls back what was open, and frees the lock.
+        let value = work(self, &mut session).inspect_err(|_| self.lease.cut_short(Instant::now()))?;
+        session.uphold(&self.lease);
+        self.session = Some(session);
         Ok(value)
+    }
+
+    fn reconnect(&self) -> Result<Session, Fault> {
+        let mut connection = connect(&self.settings, &self.tables, true)?;
+        let asked = Instant::now();
+        self.tenure.resume(&mut *connection, &self.tables, self.in_doubt)?;
+        Ok(Session::new(connection, asked))
     }
 
     fn away(&mut self, cause: String) -> StoreError {
@@ -191,12 +234,23 @@ impl Store for SqlStore {
         self.call(|store, connection| read::messages(connection, &store.tables, queue, positions.clone(), budget))
     }
 
-    /// Keeps the session, and so the lock, alive.
+    /// A server's settings can change while it runs.
     fn maintain(&mut self, tick: bool) -> Result<bool, StoreError> {
         if tick {
-            self.call(Self::check_tenure)?;
+            self.call(|store, connection| audit::check(connection, &store.tables, &store.settings))?;
         }
         Ok(false)
+    }
+
+    fn lease(&self) -> Option<Lease> {
+        Some(self.lease.clone())
+    }
+
+    fn renew(&mut self) -> Result<(), StoreError> {
+        if self.call(|store, connection| store.tenure.renew(connection, &store.tables, store.in_doubt))? {
+            self.lease.note_standby(Instant::now());
+        }
+        Ok(())
     }
 
     fn health(&self) -> Health {

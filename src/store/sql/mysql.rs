@@ -1,11 +1,16 @@
 //! MySQL and MariaDB, with InnoDB.
 
+use std::time::Duration;
+
 use mysql_async::prelude::Queryable;
 use mysql_async::{ClientIdentity, Conn, DriverError, Error, IoError, OptsBuilder, SslOpts, Value};
 use rustls::RootCertStore;
 use rustls::crypto::CryptoProvider;
 
+use super::audit::{Harm, Rule, TORN_PAGES, UNSYNCED};
 use super::connection::{Cell, Connection, Fault, Reactor, Row, password};
+use super::lock::Locking;
+use super::write::MIN_PACKET_BYTES;
 use super::{Dialect, tls};
 use crate::env::ring_provider;
 use crate::password::Secret;
@@ -13,7 +18,18 @@ use crate::topology::sql::{Database, SqlSettings, Tls};
 
 pub(super) const DIALECT: Dialect = Dialect {
     connect,
-    try_lock,
+    set_up,
+    locking: Locking {
+        try_take: |_, name| format!("COALESCE(GET_LOCK({}, 0), 0)", lock_name(name)),
+        is_available: |_, name| format!("COALESCE(IS_USED_LOCK({}) = CONNECTION_ID(), 1)", lock_name(name)),
+        release: |_, name| format!("COALESCE(RELEASE_LOCK({}), 0)", lock_name(name)),
+    },
+    select_variables: "SHOW GLOBAL VARIABLES WHERE Variable_name",
+    rules: RULES,
+    context: &["log_bin", "group_replication_group_name"],
+    select_unsafe_tables: "SELECT table_name, CONCAT('on the engine ', engine) FROM information_schema.tables
+                           WHERE table_schema = DATABASE() AND engine <> 'InnoDB' AND table_name",
+    table_cure: "ENGINE = InnoDB",
     uptime,
     digest_type: "BINARY(32)",
     bytes_type: "MEDIUMBLOB",
@@ -21,6 +37,65 @@ pub(super) const DIALECT: Dialect = Dialect {
     has_inline_indexes: true,
     hex_opening: "x'",
 };
+
+const SEVERAL_WRITERS: Harm = Harm::Unsafe("several servers take writes, and a lock holds on only one of them");
+
+/// A batch is one transaction, and a commit of large messages makes it large.
+const MIN_BINLOG_CACHE_BYTES: usize = 1 << 30;
+
+const RULES: &[Rule] = &[
+    Rule { setting: "read_only", is_broken: |value, _| value != "off", harm: Harm::ReadOnly },
+    Rule { setting: "innodb_read_only", is_broken: |value, _| value == "on", harm: Harm::ReadOnly },
+    Rule { setting: "tx_read_only", is_broken: |value, _| value == "on", harm: Harm::ReadOnly },
+    Rule { setting: "transaction_read_only", is_broken: |value, _| value == "on", harm: Harm::ReadOnly },
+    Rule {
+        setting: "innodb_flush_log_at_trx_commit",
+        is_broken: |value, _| matches!(value, "0" | "2"),
+        harm: Harm::Unsafe(UNSYNCED),
+    },
+    // After a crash, the server rolls back the commits that its binary log lacks.
+    Rule {
+        setting: "sync_binlog",
+        is_broken: |value, all| value != "1" && all.get("log_bin") == "on",
+        harm: Harm::Unsafe(UNSYNCED),
+    },
+    Rule {
+        setting: "innodb_flush_method",
+        is_broken: |value, _| matches!(value, "nosync" | "littlesync" | "o_direct_no_fsync"),
+        harm: Harm::Unsafe("the database does not sync all that it writes"),
+    },
+    Rule { setting: "debug_no_sync", is_broken: |value, _| value == "on", harm: Harm::Unsafe(UNSYNCED) },
+    Rule {
+        setting: "innodb_doublewrite",
+        is_broken: |value, _| matches!(value, "off" | "detect_only" | "fast"),
+        harm: Harm::Unsafe(TORN_PAGES),
+    },
+    Rule {
+        setting: "innodb_force_recovery",
+        is_broken: |value, _| value != "0",
+        harm: Harm::Unsafe("the database skips damaged rows without an error"),
+    },
+    Rule { setting: "wsrep_on", is_broken: |value, _| value == "on", harm: SEVERAL_WRITERS },
+    Rule {
+        setting: "group_replication_single_primary_mode",
+        is_broken: |value, all| value == "off" && !all.get("group_replication_group_name").is_empty(),
+        harm: SEVERAL_WRITERS,
+    },
+    Rule {
+        setting: "max_allowed_packet",
+        is_broken: |value, _| is_below(value, MIN_PACKET_BYTES),
+        harm: Harm::Unsafe("a large message cannot be written: it must be at least 1M"),
+    },
+    Rule {
+        setting: "max_binlog_cache_size",
+        is_broken: |value, all| is_below(value, MIN_BINLOG_CACHE_BYTES) && all.get("log_bin") == "on",
+        harm: Harm::Unsafe("a large commit cannot be written: it must be at least 1G"),
+    },
+];
+
+fn is_below(value: &str, least: usize) -> bool {
+    value.parse().is_ok_and(|value: usize| value < least)
+}
 
 /// Refusals of a login whose SQLSTATE does not say so: no right to the database, an unknown database, a host that is
 /// not allowed, and a server that insists on TLS.
@@ -32,6 +107,8 @@ const QUOTA_ERRORS: [u16; 2] = [1203, 1226];
 struct Mysql {
     /// Taken only on drop.
     conn: Option<Conn>,
+    /// A session keeps the limit with which it began.
+    max_packet_bytes: usize,
     reactor: Reactor,
 }
 
@@ -48,22 +125,24 @@ fn connect(settings: &SqlSettings) -> Result<Box<dyn Connection>, Fault> {
         .ssl_opts(tls.as_ref().map(tls_options).transpose()?);
     let reactor = Reactor::new()?;
     let conn = reactor.run(async { Ok(Conn::new(options).await?) })?;
+    let mut mysql = Mysql { conn: Some(conn), max_packet_bytes: 0, reactor };
+    mysql.max_packet_bytes = <dyn Connection>::number(&mut mysql, "SELECT @@max_allowed_packet LIMIT 1")? as usize;
+    Ok(Box::new(mysql))
+}
 
-    let mut connection: Box<dyn Connection> = Box::new(Mysql { conn: Some(conn), reactor });
-    let silence = settings.lock_timeout.as_secs();
-    // The fence relies on a strict mode. Without autocommit, a query would leave a transaction open.
-    connection.execute(&format!(
+/// The fence relies on a strict mode. Without autocommit, a query would leave a transaction open. Only MariaDB reads
+/// the first comment, and only MySQL the second.
+fn set_up(lock_timeout: Duration) -> String {
+    let (silence, all) = (lock_timeout.as_secs(), u64::MAX);
+    format!(
         "SET SESSION wait_timeout = {silence}, net_read_timeout = {silence}, net_write_timeout = {silence},
-             sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION', autocommit = 1, completion_type = 0;
+             sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION', autocommit = 1, completion_type = 0,
+             sql_select_limit = {all}, sql_big_selects = 1, sql_safe_updates = 0
+             /*M!100300 , max_statement_time = 0, idle_transaction_timeout = 0, idle_write_transaction_timeout = 0,
+                 idle_readonly_transaction_timeout = 0 */
+             /*!50708 , max_execution_time = 0 */;
          SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ"
-    ))?;
-    // Unlike PostgreSQL's, this setting is not a session's to change.
-    if connection.number("SELECT @@innodb_flush_log_at_trx_commit IN (0, 2)")? == 1 {
-        static WARNED: std::sync::Once = std::sync::Once::new();
-        let cause = "innodb_flush_log_at_trx_commit is not 1";
-        WARNED.call_once(|| tracing::warn!("{settings}: {cause}, so a crash there can lose confirmed messages"));
-    }
-    Ok(connection)
+    )
 }
 
 fn tls_options(settings: &Tls) -> Result<SslOpts, Fault> {
@@ -88,8 +167,8 @@ fn tls_options(settings: &Tls) -> Result<SslOpts, Fault> {
 }
 
 /// Named locks belong to the whole server, and a name has at most 64 characters.
-fn try_lock(prefix: &str) -> String {
-    format!("SELECT COALESCE(GET_LOCK(SHA2(CONCAT(DATABASE(), '.{prefix}'), 256), 0), 0)")
+fn lock_name(name: &str) -> String {
+    format!("SHA2(CONCAT(DATABASE(), '.{name}'), 256)")
 }
 
 fn uptime(connection: &mut (dyn Connection + 'static)) -> Result<i64, Fault> {
@@ -109,6 +188,16 @@ impl Connection for Mysql {
         let cell = |value| if let Some(Value::Bytes(bytes)) = value { Cell::Bytes(bytes) } else { Cell::Other };
         let cells = |row: mysql_async::Row| Row(Vec::from_iter(row.unwrap_raw().into_iter().map(cell)).into_iter());
         self.reactor.run(async { Ok(conn.query_map(statement, cells).await?) })
+    }
+
+    fn is_direct(&mut self) -> Result<bool, Fault> {
+        let named = self.conn.as_ref().expect("it is taken only on drop").id();
+        // Some proxies answer the plain query themselves.
+        Ok(<dyn Connection>::number(self, "SELECT 0 + CONNECTION_ID() LIMIT 1")? == i64::from(named))
+    }
+
+    fn max_packet_bytes(&self) -> usize {
+        self.max_packet_bytes
     }
 }
 

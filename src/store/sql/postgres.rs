@@ -3,6 +3,7 @@
 use std::error::Error as _;
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use rustls::pki_types::ServerName;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -11,7 +12,9 @@ use tokio_postgres::config::SslMode;
 use tokio_postgres::{Client, Config, NoTls};
 use tokio_rustls::TlsConnector;
 
+use super::audit::{Harm, Rule, TORN_PAGES, UNSYNCED};
 use super::connection::{Cell, Connection, Fault, Reactor, Row, password};
+use super::lock::Locking;
 use super::{Dialect, tls};
 use crate::env::Stream;
 use crate::topology::sql::{Database, SqlSettings};
@@ -21,7 +24,19 @@ const TLS_REQUEST: [u8; 8] = [0, 0, 0, 8, 0x04, 0xd2, 0x16, 0x2f];
 
 pub(super) const DIALECT: Dialect = Dialect {
     connect,
-    try_lock,
+    set_up,
+    locking: Locking {
+        try_take: |prefix, name| advisory("pg_try_advisory_lock", prefix, name),
+        // This lock ends with the statement's transaction. Unlike `pg_locks`, it holds up no other session.
+        is_available: |prefix, name| advisory("pg_try_advisory_xact_lock_shared", prefix, name),
+        release: |prefix, name| advisory("pg_advisory_unlock", prefix, name),
+    },
+    select_variables: "SELECT name, setting FROM pg_settings WHERE name",
+    rules: RULES,
+    context: &[],
+    select_unsafe_tables: "SELECT relname::text, 'unlogged' FROM pg_class
+                           WHERE relpersistence <> 'p' AND pg_table_is_visible(oid) AND relname",
+    table_cure: "SET LOGGED",
     uptime,
     digest_type: "BYTEA",
     bytes_type: "BYTEA",
@@ -29,6 +44,23 @@ pub(super) const DIALECT: Dialect = Dialect {
     has_inline_indexes: false,
     hex_opening: r"'\x",
 };
+
+const RULES: &[Rule] = &[
+    Rule { setting: "in_hot_standby", is_broken: |value, _| value == "on", harm: Harm::ReadOnly },
+    Rule { setting: "default_transaction_read_only", is_broken: |value, _| value == "on", harm: Harm::ReadOnly },
+    Rule { setting: "fsync", is_broken: |value, _| value == "off", harm: Harm::Unsafe(UNSYNCED) },
+    Rule { setting: "full_page_writes", is_broken: |value, _| value == "off", harm: Harm::Unsafe(TORN_PAGES) },
+    Rule {
+        setting: "data_sync_retry",
+        is_broken: |value, _| value == "on",
+        harm: Harm::Unsafe("the database goes on after a failed sync, whose data the kernel may have dropped"),
+    },
+    Rule {
+        setting: "zero_damaged_pages",
+        is_broken: |value, _| value == "on",
+        harm: Harm::Unsafe("the database drops damaged rows without an error"),
+    },
+];
 
 struct Postgres {
     client: Client,
@@ -47,18 +79,25 @@ fn connect(settings: &SqlSettings) -> Result<Box<dyn Connection>, Fault> {
     let (client, carrier) =
         reactor.run(async { Ok(config.connect_raw(dial(&settings.database).await?, NoTls).await?) })?;
     reactor.runtime().spawn(carrier);
+    Ok(Box::new(Postgres { client, reactor }))
+}
 
-    let mut connection = Box::new(Postgres { client, reactor });
-    let silence = settings.lock_timeout.as_millis();
-    // A queue's statistics are always stale, and a plan made for an empty table would scan a full one.
-    connection.execute(&format!(
-        "SET idle_session_timeout = {silence}; SET idle_in_transaction_session_timeout = {silence};
-         SET tcp_user_timeout = {silence}; SET standard_conforming_strings = on;
+/// `synchronous_commit` is set even where it is right, or a reload of the server's files could change it. Its weaker
+/// values do not wait for the disk of a synchronous replica, which a failover would make the database.
+///
+/// A queue's statistics are always stale, and a plan made for an empty table would scan a full one.
+fn set_up(lock_timeout: Duration) -> String {
+    let silence = lock_timeout.as_millis();
+    format!(
+        "SET statement_timeout = 0; SET lock_timeout = 0;
+         SELECT set_config(name, '0', false) FROM pg_settings WHERE name = 'transaction_timeout';
+         SET idle_session_timeout = {silence}; SET idle_in_transaction_session_timeout = {silence};
+         SET tcp_user_timeout = {silence}; SET standard_conforming_strings = on; SET row_security = off;
          SET enable_seqscan = off; SET jit = off; SET max_parallel_workers_per_gather = 0;
          SET default_transaction_isolation = 'read committed';
-         SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'"
-    ))?;
-    Ok(connection)
+         SELECT set_config('synchronous_commit',
+             CASE current_setting('synchronous_commit') WHEN 'remote_apply' THEN 'remote_apply' ELSE 'on' END, false)"
+    )
 }
 
 async fn dial(database: &Database) -> Result<Box<dyn Stream>, Fault> {
@@ -80,13 +119,13 @@ async fn dial(database: &Database) -> Result<Box<dyn Stream>, Fault> {
 }
 
 /// Advisory locks belong to a database, whose schemas may each hold a store.
-fn try_lock(prefix: &str) -> String {
-    let key = crc32fast::hash(prefix.as_bytes()) >> 1;
+fn advisory(function: &str, prefix: &str, name: &str) -> String {
+    let key = crc32fast::hash(name.as_bytes()) >> 1;
     let schema = format!(
         "COALESCE((SELECT relnamespace FROM pg_class WHERE oid = to_regclass('{prefix}node')),
                   (SELECT oid FROM pg_namespace WHERE nspname = current_schema()), 0)"
     );
-    format!("SELECT pg_try_advisory_lock({key}, {schema}::int)::int::bigint")
+    format!("{function}({key}, {schema}::int)::int::bigint")
 }
 
 fn uptime(connection: &mut (dyn Connection + 'static)) -> Result<i64, Fault> {
@@ -109,6 +148,15 @@ impl Connection for Postgres {
             Row(Vec::from_iter((0..row.len()).map(cell)).into_iter())
         };
         Ok(rows.into_iter().map(cells).collect())
+    }
+
+    fn is_direct(&mut self) -> Result<bool, Fault> {
+        // The driver shows the process that the login named only in a CancelRequest, after its length and its code.
+        let mut request = Vec::new();
+        let in_memory = tokio::io::join(tokio::io::empty(), &mut request);
+        self.reactor.run(async { Ok(self.client.cancel_token().cancel_query_raw(in_memory, NoTls).await?) })?;
+        let process = <dyn Connection>::number(self, "SELECT pg_backend_pid()::bigint")?;
+        Ok(request.get(8..12) == Some(&(process as i32).to_be_bytes()))
     }
 }
 

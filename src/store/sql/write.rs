@@ -10,8 +10,15 @@ use super::lock::Tenure;
 use super::schema::{self, among, place_column, queue_column};
 use crate::store::Place;
 
-/// The text that is gathered before it is sent. With one more part in hexadecimal, it fits a packet of 2 MiB.
+/// The most text that is gathered before it is sent.
 const SCRIPT_BYTES: usize = 1 << 20;
+
+/// What one more row or statement can add to that: a part in hexadecimal, or a statement's keys.
+const OVERSHOOT_BYTES: usize = 2 * schema::PART_BYTES + (64 << 10);
+
+/// A server must take a packet of this size.
+#[cfg_attr(not(feature = "mysql"), expect(dead_code, reason = "PostgreSQL takes 1 GB"))]
+pub(super) const MIN_PACKET_BYTES: usize = 1 << 20;
 
 /// The rows that one condition names. Planners slow down on longer ones.
 const KEYS_PER_STATEMENT: usize = 1000;
@@ -146,7 +153,8 @@ impl Script<'_> {
     }
 
     fn make_room(&mut self) -> Result<(), Fault> {
-        if self.text.len() >= SCRIPT_BYTES { self.send() } else { Ok(()) }
+        let limit = self.connection.max_packet_bytes().saturating_sub(OVERSHOOT_BYTES).clamp(1, SCRIPT_BYTES);
+        if self.text.len() >= limit { self.send() } else { Ok(()) }
     }
 
     fn send(&mut self) -> Result<(), Fault> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::database_url;
 use super::values::{SecretEntry, key, resolve_secret};
-use crate::topology::sql::SqlSettings;
+use crate::topology::sql::{SqlSettings, WAIVABLE_SETTINGS};
 use crate::yaml::{Error, Interval, Place, Spanned};
 
 const DEFAULT_PREFIX: &str = "ferrymq_";
@@ -23,6 +23,7 @@ pub(super) struct SqlEntry<'a> {
     pub(super) table_prefix: Option<&'a Spanned<String>>,
     pub(super) lock_timeout: Option<&'a Spanned<Interval>>,
     pub(super) max_outage: Option<&'a Spanned<Interval>>,
+    pub(super) accept_unsafe: Option<&'a Spanned<Vec<Spanned<String>>>>,
 }
 
 impl SqlEntry<'_> {
@@ -32,6 +33,7 @@ impl SqlEntry<'_> {
             .or(key("table_prefix", self.table_prefix))
             .or(key("lock_timeout", self.lock_timeout))
             .or(key("max_outage", self.max_outage))
+            .or(key("accept_unsafe", self.accept_unsafe))
     }
 
     pub(super) fn or(self, defaults: Self) -> Self {
@@ -41,6 +43,7 @@ impl SqlEntry<'_> {
             table_prefix: self.table_prefix.or(defaults.table_prefix),
             lock_timeout: self.lock_timeout.or(defaults.lock_timeout),
             max_outage: self.max_outage.or(defaults.max_outage),
+            accept_unsafe: self.accept_unsafe.or(defaults.accept_unsafe),
         }
     }
 
@@ -57,11 +60,16 @@ impl SqlEntry<'_> {
         if let Some(timeout) = self.lock_timeout.filter(|timeout| !LOCK_TIMEOUTS.contains(&timeout.value.0)) {
             return Err(timeout.error("`lock_timeout` must be from 3s to 1h"));
         }
+        let waived = self.accept_unsafe.map_or(&[][..], |names| &names.value);
+        if let Some(name) = waived.iter().find(|name| !WAIVABLE_SETTINGS.contains(&name.value.as_str())) {
+            return Err(name.error(format_args!("`accept_unsafe` takes only {}", WAIVABLE_SETTINGS.join(", "))));
+        }
         Ok(SqlSettings {
             database,
             table_prefix: self.table_prefix.map_or(DEFAULT_PREFIX, |prefix| &prefix.value).to_owned(),
             lock_timeout: self.lock_timeout.map_or(DEFAULT_LOCK_TIMEOUT, |timeout| timeout.value.0),
             max_outage: self.max_outage.map(|outage| outage.value.0),
+            accept_unsafe: waived.iter().map(|name| name.value.clone()).collect(),
         })
     }
 }
@@ -155,6 +163,7 @@ mod tests {
             ("password: x", "needs a `url`"),
             ("url: 'mysql://u@h/d', table_prefix: 'x; DROP'", "lower-case letters"),
             ("url: 'mysql://u@h/d', lock_timeout: 1s", "from 3s to 1h"),
+            ("url: 'mysql://u@h/d', accept_unsafe: [wsrep_on]", "takes only fsync"),
             ("url: 'mysql://u@h/d', path: data", "an `sql` store has no `path`"),
         ] {
             assert!(store(keys).unwrap_err().contains(cause), "{keys}");

@@ -38,6 +38,7 @@ pub(super) struct StoreEntry {
     table_prefix: Option<Spanned<String>>,
     lock_timeout: Option<Spanned<Interval>>,
     max_outage: Option<Spanned<Interval>>,
+    accept_unsafe: Option<Spanned<Vec<Spanned<String>>>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -147,6 +148,7 @@ impl StoreEntry {
             table_prefix: self.table_prefix.as_ref(),
             lock_timeout: self.lock_timeout.as_ref(),
             max_outage: self.max_outage.as_ref(),
+            accept_unsafe: self.accept_unsafe.as_ref(),
         }
     }
 }

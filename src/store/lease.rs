@@ -1,0 +1,115 @@
+//! How long a master may act on a lock that another machine keeps for it. See `docs/standby.md`.
+//!
+//! The store's thread renews the lease, and the node reads it, so a call that hangs cannot delay the node's step down.
+
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use crate::lock::locked;
+
+/// How often a master proves its lock, and so how late it may learn that it has lost it.
+pub(crate) const RENEWAL_INTERVAL: Duration = Duration::from_millis(250);
+
+/// How late a node may notice that its lease has ended.
+pub(crate) const LEASE_POLL: Duration = Duration::from_millis(100);
+
+/// How long a master that has lost its lock goes on, while it tries to get it back.
+const GRACE: Duration = Duration::from_millis(400);
+
+/// How long a standby leaves a free lock alone, so that the master has stepped down or taken it back.
+pub(super) const VACANCY: Duration = Duration::from_secs(1);
+
+const _: () = assert!(RENEWAL_INTERVAL.as_millis() + GRACE.as_millis() + LEASE_POLL.as_millis() < VACANCY.as_millis());
+
+/// A standby shows itself only while it is connected, so the master remembers one for this long.
+const STANDBY_MEMORY: Duration = Duration::from_secs(10);
+
+/// How long a master with no standby keeps its clients waiting. Most restarts of a database take less.
+const CLIENT_PATIENCE: Duration = Duration::from_secs(60);
+
+/// What a process may do as the node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Standing {
+    Master,
+    /// It has no links and no client ports, and hears nobody. Its clients have nowhere to go, and stay connected.
+    Suspended,
+    /// It has no links, no ports and no clients.
+    SteppedDown,
+}
+
+#[derive(Clone)]
+pub(crate) struct Lease(Arc<Mutex<State>>);
+
+struct State {
+    /// How long the lock outlasts its holder's silence.
+    term: Duration,
+    end: Instant,
+    standby_seen: Option<Instant>,
+}
+
+impl Lease {
+    pub(super) fn new(term: Duration, proved: Instant) -> Self {
+        Self(Arc::new(Mutex::new(State { term, end: proved + term, standby_seen: None })))
+    }
+
+    /// The lock was ours at some time after `asked`.
+    pub(super) fn renew(&self, asked: Instant) {
+        let mut state = locked(&self.0);
+        state.end = asked + state.term;
+    }
+
+    /// The lock may be free from `now` on.
+    pub(super) fn cut_short(&self, now: Instant) {
+        let mut state = locked(&self.0);
+        state.end = state.end.min(now + GRACE);
+    }
+
+    pub(super) fn note_standby(&self, now: Instant) {
+        locked(&self.0).standby_seen = Some(now);
+    }
+
+    pub(crate) fn standing(&self, now: Instant) -> Standing {
+        let State { term, end, standby_seen } = *locked(&self.0);
+        if now < end {
+            Standing::Master
+        } else if standby_seen.is_some_and(|seen| end < seen + term + STANDBY_MEMORY) || now >= end + CLIENT_PATIENCE {
+            Standing::SteppedDown
+        } else {
+            Standing::Suspended
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const TERM: Duration = Duration::from_secs(10);
+    const MOMENT: Duration = Duration::from_millis(1);
+
+    #[test]
+    fn a_master_with_a_standby_steps_down_when_its_term_or_its_grace_is_over() {
+        let start = Instant::now();
+        let lease = Lease::new(TERM, start);
+        lease.note_standby(start);
+        assert_eq!(lease.standing(start + TERM - MOMENT), Standing::Master);
+        assert_eq!(lease.standing(start + TERM), Standing::SteppedDown);
+        lease.cut_short(start);
+        lease.cut_short(start + GRACE / 2);
+        assert_eq!(lease.standing(start + GRACE - MOMENT), Standing::Master);
+        assert_eq!(lease.standing(start + GRACE), Standing::SteppedDown);
+        lease.renew(start + TERM);
+        assert_eq!(lease.standing(start + TERM), Standing::Master);
+    }
+
+    #[test]
+    fn a_master_whose_standby_has_gone_keeps_its_clients_for_a_while() {
+        let start = Instant::now();
+        let lease = Lease::new(TERM, start);
+        lease.note_standby(start);
+        lease.renew(start + STANDBY_MEMORY);
+        let end = start + STANDBY_MEMORY + TERM;
+        assert_eq!(lease.standing(end), Standing::Suspended);
+        assert_eq!(lease.standing(end + CLIENT_PATIENCE), Standing::SteppedDown);
+    }
+}

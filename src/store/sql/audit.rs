@@ -1,0 +1,142 @@
+//! Refuses a database that cannot keep the store's promises. See `docs/sql.md`.
+
+use std::collections::BTreeMap;
+use std::time::SystemTime;
+
+use super::Tables;
+use super::connection::{Connection, Fault};
+use super::lock::Lock;
+use crate::printable::Printable;
+use crate::topology::sql::{SqlSettings, WAIVABLE_SETTINGS};
+
+pub(super) const UNSYNCED: &str = "the database confirms commits before they are on disk";
+pub(super) const TORN_PAGES: &str = "a power cut can leave a page half written";
+
+/// A server's settings by name, in lower case.
+pub(super) struct Variables(BTreeMap<String, String>);
+
+/// A setting that no session can change for itself.
+pub(super) struct Rule {
+    pub(super) setting: &'static str,
+    /// Given the setting's value, and all others.
+    pub(super) is_broken: fn(&str, &Variables) -> bool,
+    pub(super) harm: Harm,
+}
+
+pub(super) enum Harm {
+    /// A replica may be promoted at any moment, so it is waited for like a database that is away.
+    ReadOnly,
+    Unsafe(&'static str),
+}
+
+impl Variables {
+    pub(super) fn get(&self, name: &str) -> &str {
+        self.0.get(name).map_or("", String::as_str)
+    }
+}
+
+/// Each row of the answer has a name and a value.
+fn pairs(connection: &mut dyn Connection, query: &str) -> Result<BTreeMap<String, String>, Fault> {
+    let text = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).to_lowercase();
+    connection.query(query)?.into_iter().map(|mut row| Ok((text(row.bytes()?), text(row.bytes()?)))).collect()
+}
+
+fn sql_list(names: impl Iterator<Item = impl std::fmt::Display>) -> String {
+    Vec::from_iter(names.map(|name| format!("'{name}'"))).join(", ")
+}
+
+/// Checks the server's settings, and the kind of the tables, if there are any yet.
+pub(super) fn check(connection: &mut dyn Connection, tables: &Tables, settings: &SqlSettings) -> Result<(), Fault> {
+    let Tables { dialect, prefix } = tables;
+    let names = sql_list(dialect.rules.iter().map(|rule| &rule.setting).chain(dialect.context));
+    let variables = Variables(pairs(connection, &format!("{} IN ({names})", dialect.select_variables))?);
+    judge(dialect.rules, &variables, &settings.accept_unsafe)?;
+
+    let names = sql_list(["node", "places", "bodies", "records"].iter().map(|table| format!("{prefix}{table}")));
+    match pairs(connection, &format!("{} IN ({names})", dialect.select_unsafe_tables))?.pop_first() {
+        Some((table, kind)) => Err(Fault::Unsafe(format!(
+            "the table {} is {}, and cannot keep a commit through a crash; run `ALTER TABLE {0} {}`",
+            Printable(table),
+            Printable(kind),
+            dialect.table_cure,
+        ))),
+        None => Ok(()),
+    }
+}
+
+fn judge(rules: &[Rule], variables: &Variables, waived: &[String]) -> Result<(), Fault> {
+    let mut faults = Vec::new();
+    for Rule { setting, is_broken, harm } in rules {
+        let Some(value) = variables.0.get(*setting) else { continue };
+        if !is_broken(value, variables) || waived.iter().any(|name| name == setting) {
+            continue;
+        }
+        let found = format!("{setting} is {}", Printable(value));
+        match harm {
+            Harm::ReadOnly => return Err(Fault::Lost(format!("{found}: the database is a replica, or read-only"))),
+            Harm::Unsafe(harm) if WAIVABLE_SETTINGS.contains(setting) => faults.push(format!(
+                "{found}, so {harm} (change it, or list it under `accept_unsafe` if the storage makes up for it)"
+            )),
+            Harm::Unsafe(harm) => faults.push(format!("{found}, so {harm}")),
+        }
+    }
+    if faults.is_empty() { Ok(()) } else { Err(Fault::Unsafe(faults.join("; "))) }
+}
+
+pub(super) fn shared_session() -> Fault {
+    Fault::Unsafe(
+        "a lock does not stay with the connection that took it, as behind a pooler that shares sessions (PgBouncer's \
+         pool_mode = transaction) or a proxy to several servers; connect directly, or pool by session"
+            .to_owned(),
+    )
+}
+
+/// Tries whether a lock that `connection` takes keeps a second connection out, and stays its own.
+pub(super) fn check_session(
+    connection: &mut (dyn Connection + 'static),
+    tables: &Tables,
+    settings: &SqlSettings,
+) -> Result<(), Fault> {
+    if connection.is_direct()? {
+        return Ok(());
+    }
+    // A pooler that allows the node only one connection is not refused for that. Each renewal checks the lock too.
+    let Ok(mut other) = (tables.dialect.connect)(settings) else { return Ok(()) };
+    let unique = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
+    let lock = Lock::new(tables, &format!("/probe-{}-{unique}", std::process::id()));
+    if !lock.try_take(connection)? {
+        return Ok(());
+    }
+    // A pooler hands out the session that was used last, or the next in turn. The transaction keeps that one busy.
+    let is_shared = lock.is_available(&mut *other).unwrap_or(false)
+        || other.execute("BEGIN").and_then(|()| lock.is_available(&mut *other)).unwrap_or(false)
+        || !lock.is_available(connection)?;
+    drop(other.execute("ROLLBACK"));
+    lock.release(connection)?;
+    if is_shared { Err(shared_session()) } else { Ok(()) }
+}
+
+#[cfg(all(test, feature = "mysql"))]
+mod tests {
+    use super::*;
+
+    fn verdict(found: &[(&str, &str)], waived: &[&str]) -> String {
+        let variables = Variables(found.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())).collect());
+        let waived = Vec::from_iter(waived.iter().map(|&name| name.to_owned()));
+        judge(super::super::mysql::DIALECT.rules, &variables, &waived)
+            .err()
+            .map(|it| it.to_string())
+            .unwrap_or_default()
+    }
+
+    #[test]
+    fn a_setting_is_judged_with_those_that_it_depends_on_and_every_fault_is_named() {
+        assert_eq!(verdict(&[("sync_binlog", "0"), ("log_bin", "off")], &[]), "");
+        assert_eq!(verdict(&[("group_replication_single_primary_mode", "off")], &[]), "");
+        let group = [("group_replication_single_primary_mode", "off"), ("group_replication_group_name", "g")];
+        assert!(verdict(&group, &[]).contains("several servers"));
+        let found = [("sync_binlog", "100"), ("log_bin", "on"), ("wsrep_on", "on")];
+        assert!(verdict(&found, &[]).contains("sync_binlog is 100") && verdict(&found, &[]).contains("wsrep_on is on"));
+        assert!(verdict(&found, &["sync_binlog"]).starts_with("wsrep_on is on"));
+    }
+}
