@@ -49,7 +49,8 @@ pub(super) fn add(workload: &mut Workload<'_>, destination: &Destination, firsts
 
 fn transaction(workload: &mut Workload<'_>) -> Transaction {
     let dice = &mut *workload.dice;
-    Transaction { size: dice.number(1..=8) as u32, abort_every: dice.chance(50).then(|| dice.number(2..=4) as u32) }
+    let size = dice.number(1..=8) as u32;
+    Transaction { size, abort_every: dice.chance(50).then(|| dice.number(2..=4) as u32), xa: false }
 }
 
 fn sending(workload: &mut Workload<'_>, mut producer: Producer) -> Producer {

@@ -5,20 +5,16 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::line::Line;
 use super::nodes::CLIENT_PORT;
 use super::recorder::Recorder;
+use crate::env::Stream;
 use crate::identity::NodeName;
-use crate::protocol::stomp::client::{Client, ClientError, Headers};
 use crate::sim::history::Event;
 use crate::sim::plan::Plan;
 use crate::sim::world::Network;
 
 /// How long a client that is leaving a node waits for its receipts.
 pub(super) const FAREWELL: Duration = Duration::from_secs(5);
-
-/// The pause before a client tries again to connect.
-const RETRY: Duration = Duration::from_millis(100);
 
 pub(super) struct Clients {
     pub(super) plan: Plan,
@@ -27,6 +23,7 @@ pub(super) struct Clients {
     /// The start of the run, on the clients' clock.
     origin: OnceCell<Instant>,
     producing: Cell<usize>,
+    enrolled: Cell<usize>,
 }
 
 impl Clients {
@@ -37,6 +34,7 @@ impl Clients {
             network: network.clone(),
             origin: OnceCell::new(),
             producing: Cell::new(plan.scenario.producers.len()),
+            enrolled: Cell::new(0),
         }
     }
 
@@ -59,22 +57,13 @@ impl Clients {
         }
     }
 
-    /// Fails, after a pause, if the node does not serve.
-    pub(super) async fn connect(&self, node: &NodeName, headers: Headers<'_>) -> Option<Line<'_>> {
-        if let Ok(stream) = self.network.connect(node, CLIENT_PORT)
-            && let Ok(Ok(client)) = tokio::time::timeout(FAREWELL, Client::connect(Box::new(stream), headers)).await
-        {
-            return Some(Line::new(client, &self.recorder));
-        }
-        tokio::time::sleep(RETRY).await;
-        None
+    /// A number that no other client has.
+    pub(super) fn enrol(&self) -> usize {
+        self.enrolled.replace(self.enrolled.get() + 1)
     }
 
-    pub(super) async fn disconnected(&self, client: &str, error: &ClientError) {
-        self.recorder.record(match error {
-            ClientError::Malformed(_) => Event::Broke { cause: format!("{client} found that {error}") },
-            _ => Event::Disconnected { client: client.to_owned(), cause: error.to_string() },
-        });
-        tokio::time::sleep(RETRY).await;
+    /// None if the node does not listen.
+    pub(super) fn socket(&self, node: &NodeName) -> Option<Box<dyn Stream>> {
+        Some(Box::new(self.network.connect(node, CLIENT_PORT).ok()?))
     }
 }

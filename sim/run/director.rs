@@ -6,14 +6,15 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::nodes::{self, Backup, Nodes, Orders};
+use super::backup::{self, Backup};
+use super::nodes::{Nodes, Orders};
 use super::operator::Operator;
 use super::recorder::Recorder;
 use crate::identity::NodeName;
 use crate::sim::history::{Event, StoreFate};
 use crate::sim::plan::Plan;
 use crate::sim::scenario::{Conditions, Effect, FOREVER, Fault, Restore, Skew, SlowDisk};
-use crate::sim::world::{self, World};
+use crate::sim::world::{self, CutSockets, Extra, World};
 
 /// What a sync takes on a healthy disk.
 const SYNC_TIME: Duration = Duration::from_millis(1);
@@ -34,6 +35,8 @@ struct Cue<'a> {
     fault: &'a Fault,
     phase: Phase,
     backup: Option<Backup>,
+    /// The connections that it has cut, and when.
+    sockets: Option<(Duration, CutSockets)>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -60,9 +63,14 @@ struct Cut {
 impl<'a> Director<'a> {
     /// Also gives the world, in which nothing runs yet.
     pub(super) fn new(plan: &'a Plan, seed: u64, recorder: &Recorder) -> (Self, World) {
-        let nodes = Nodes::new(&plan.topology, seed, recorder);
+        let nodes = Nodes::new(plan, seed, recorder);
         let world = World::new(nodes.topology(), seed, world::DEFAULT_TICK);
-        let cues = plan.scenario.faults.iter().map(|fault| Cue { fault, phase: Phase::Ahead, backup: None }).collect();
+        let cues = plan
+            .scenario
+            .faults
+            .iter()
+            .map(|fault| Cue { fault, phase: Phase::Ahead, backup: None, sockets: None })
+            .collect();
         let cuts = vec![Cut::default(); plan.topology.links.len()];
         let mut director = Self {
             plan,
@@ -98,7 +106,11 @@ impl<'a> Director<'a> {
                     world.machine(node).disk().cut_power_at(calls)
                 }
                 (Phase::Ahead | Phase::Armed { .. }, Phase::InForce { .. }, _) => self.strike(world, index),
+                (Phase::InForce { .. }, Phase::Over, _) => self.lift(world, index),
                 _ => {}
+            }
+            if let Some((since, sockets)) = &self.cues[index].sockets {
+                sockets.set_age(world.now() - *since);
             }
         }
         if changed {
@@ -114,14 +126,16 @@ impl<'a> Director<'a> {
     }
 
     fn change_members(&mut self, world: &mut World) {
-        let (mut retiring, mut absent) = (Vec::new(), BTreeSet::new());
+        let (mut retiring, mut storeless, mut absent) = (Vec::new(), Vec::new(), BTreeSet::new());
         for fault in in_force(&self.cues) {
             retiring.extend(fault.effect.retires());
-            if let Effect::Join(node) = &fault.effect {
-                absent.insert(NodeName::clone(node));
+            match &fault.effect {
+                Effect::Join(node) => absent.extend([NodeName::clone(node)]),
+                Effect::MissingStore(node) => storeless.push(&**node),
+                _ => {}
             }
         }
-        self.operator.attend(&retiring, &mut self.nodes, world);
+        self.operator.attend(&retiring, &storeless, &mut self.nodes, world);
         absent.extend(self.plan.topology.nodes.keys().filter(|node| self.operator.has_removed(node)).cloned());
         self.nodes.leave_out(absent);
     }
@@ -163,13 +177,16 @@ impl<'a> Director<'a> {
             && world.now() >= backup.0
         {
             // A node that has not made its store yet has an empty one.
-            cue.backup = Some(nodes::back_up(&world.machine(node).disk()).unwrap_or_default());
+            cue.backup = Some(backup::back_up(&world.machine(node).disk()).unwrap_or_default());
         }
     }
 
     /// What a fault does once, as it begins.
     fn strike(&mut self, world: &mut World, index: usize) {
-        let Cue { fault, backup, .. } = &self.cues[index];
+        let Cue { fault, backup, sockets, .. } = &mut self.cues[index];
+        if let Effect::Wipe(node) | Effect::Restore(Restore { node, .. }) = &fault.effect {
+            self.operator.note_replacement(node, &self.nodes);
+        }
         match &fault.effect {
             Effect::Stop(node) => self.nodes.stop(world, node),
             Effect::Kill(node) => self.nodes.kill(world, node, StoreFate::Kept),
@@ -184,12 +201,34 @@ impl<'a> Director<'a> {
             Effect::Restore(Restore { node, .. }) => {
                 self.nodes.kill(world, node, StoreFate::Restored);
                 world.machine(node).replace_disk();
-                if let Err(error) = nodes::restore(&world.machine(node).disk(), backup.as_ref().expect("taken before"))
+                if let Err(error) = backup::restore(&world.machine(node).disk(), backup.as_ref().expect("taken before"))
                 {
                     self.recorder
                         .record(Event::Broke { cause: format!("the backup of {node} was not restored: {error}") });
                 }
             }
+            Effect::MissingStore(node) => {
+                self.nodes.kill(world, node, StoreFate::SetAside);
+                world.machine(node).set_disk_aside();
+            }
+            Effect::Standby(standby) => self.nodes.depose(world, &standby.node, standby.after.0),
+            Effect::Twin(node) => self.nodes.start_twin(world, node),
+            Effect::CutClients(node) => *sockets = Some((world.now(), world.network().cut_clients(node))),
+            _ => {}
+        }
+    }
+
+    /// What a fault does once, as it ends.
+    fn lift(&mut self, world: &mut World, index: usize) {
+        let Cue { fault, sockets, .. } = &mut self.cues[index];
+        match &fault.effect {
+            Effect::MissingStore(node) => {
+                self.nodes.kill(world, node, StoreFate::PutBack);
+                world.machine(node).put_disk_back();
+            }
+            Effect::Standby(standby) => world.kill_extra(&standby.node, Extra::OldMaster),
+            Effect::Twin(node) => world.kill_extra(node, Extra::Twin),
+            Effect::CutClients(_) => *sockets = None,
             _ => {}
         }
     }

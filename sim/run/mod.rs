@@ -1,9 +1,12 @@
 //! Plays a plan on real nodes in the simulated world, and records what can be seen from outside.
 
+mod backup;
 mod clients;
 mod consumer;
+mod dialler;
 mod director;
 mod line;
+mod namesake;
 mod nodes;
 mod operator;
 mod producer;
@@ -162,6 +165,11 @@ fn hoards(ledger: &Ledger<'_>) -> BTreeSet<(NodeName, Hoard)> {
     for (node, queue) in visited {
         let dead_letters = &ledger.plan.topology.policies.of(queue).dead_letter;
         hoards.extend([queue, dead_letters].map(|queue| (node.clone(), Hoard::Queue(queue.into()))));
+    }
+    let topics = ledger.journeys.values().filter(|journey| !journey.is_queued()).map(|journey| &journey.destination);
+    for topic in topics.collect::<BTreeSet<_>>() {
+        let dead_letters = &ledger.plan.topology.policies.of(topic).dead_letter;
+        hoards.extend(everywhere().map(|node| (node.clone(), Hoard::Queue(dead_letters.into()))));
     }
     let durables: BTreeSet<_> = ledger.sessions.iter().filter_map(|session| session.durable).collect();
     hoards.extend(durables.into_iter().flat_map(|it| everywhere().map(move |node| (node.clone(), Hoard::Durable(it)))));

@@ -1,8 +1,6 @@
 //! Starts and stops the shipped node on the world's machines.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io;
-use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
@@ -10,19 +8,21 @@ use tokio::sync::oneshot;
 
 use super::recorder::Recorder;
 use crate::admin::Switchboard;
-use crate::env::Disk;
+use crate::env::Env;
 use crate::identity::NodeName;
 use crate::lock::locked;
 use crate::node::{Node, NodeConfig};
 use crate::operations::{Answer, Request};
 use crate::security::Credentials;
 use crate::sim::history::{Event, StoreFate};
-use crate::sim::world::World;
+use crate::sim::plan::Plan;
+use crate::sim::scenario::Effect;
+use crate::sim::world::{Extra, Task, World};
 use crate::topology::{Address, JournalChoice, SecuritySettings, StoreSettings, Topology};
 
 pub(super) const CLIENT_PORT: u16 = 61_616;
 const LINK_PORT: u16 = 7400;
-const STORE_FOLDER: &str = "/data";
+pub(super) const STORE_FOLDER: &str = "/data";
 
 /// How long a node that exited by itself stays down, as under a service manager.
 const RESTART_DELAY: Duration = Duration::from_secs(1);
@@ -46,6 +46,11 @@ struct Host {
     switchboard: Arc<OnceLock<Switchboard>>,
     /// The file has changed since it was read.
     stale: bool,
+    starts: u32,
+    /// The history has yet to say that the node is up: it does so once the old master has gone.
+    is_unannounced: bool,
+    /// Dropping one of these would tell its process to stop.
+    extras: BTreeMap<Extra, State>,
 }
 
 enum State {
@@ -71,12 +76,12 @@ pub(super) struct Orders {
     pub(super) disk_full: bool,
 }
 
-/// The files of a store, by name.
-pub(super) type Backup = Vec<(PathBuf, Vec<u8>)>;
-
 /// Keeps what decides how the mesh behaves, replaces addresses, listeners and paths, and leaves out logins and TLS.
-fn relocate(topology: &Topology) -> Topology {
-    let address = |name: &NodeName| vec![Address { host: format!("{name}.invalid"), port: LINK_PORT }];
+/// A node gets an address for each of the processes that it may have at once.
+fn relocate(topology: &Topology, processes: impl Fn(&NodeName) -> usize) -> Topology {
+    let address = |name: &NodeName| -> Vec<_> {
+        (LINK_PORT..).take(processes(name)).map(|port| Address { host: format!("{name}.invalid"), port }).collect()
+    };
     let mut topology = Topology { security: SecuritySettings::default(), ..topology.clone() };
     for (name, node) in &mut topology.nodes {
         node.address = if node.address.is_empty() { Vec::new() } else { address(name) };
@@ -109,7 +114,13 @@ impl Host {
 }
 
 impl Nodes {
-    pub(super) fn new(topology: &Topology, seed: u64, recorder: &Recorder) -> Self {
+    pub(super) fn new(Plan { topology, scenario, .. }: &Plan, seed: u64, recorder: &Recorder) -> Self {
+        let processes = |name: &NodeName| {
+            let has_standby = |effect: &Effect| matches!(effect, Effect::Standby(standby) if *standby.node == *name);
+            let has_twin = |effect: &Effect| matches!(effect, Effect::Twin(node) if **node == *name);
+            let effects = || scenario.faults.iter().map(|fault| &fault.effect);
+            1 + usize::from(effects().any(has_standby)) + usize::from(effects().any(has_twin))
+        };
         let host = |name: &NodeName| {
             let credentials = Credentials::from_seed(seed, name);
             (
@@ -119,11 +130,14 @@ impl Nodes {
                     state: State::Down { until: Duration::ZERO },
                     switchboard: Arc::default(),
                     stale: false,
+                    starts: 0,
+                    is_unannounced: false,
+                    extras: BTreeMap::new(),
                 },
             )
         };
         let hosts = topology.nodes.keys().map(host).collect();
-        let topology = Arc::new(relocate(topology));
+        let topology = Arc::new(relocate(topology, processes));
         let file = Arc::new(Mutex::new(topology.clone()));
         Self { topology, file, absent: BTreeSet::new(), recorder: recorder.clone(), hosts }
     }
@@ -148,6 +162,10 @@ impl Nodes {
     /// None if the node is not running.
     pub(super) fn ask(&self, node: &NodeName, request: Request) -> Option<oneshot::Receiver<Answer>> {
         self.hosts[node].ask(request)
+    }
+
+    pub(super) fn starts(&self, node: &NodeName) -> u32 {
+        self.hosts[node].starts
     }
 
     pub(super) fn topology(&self) -> &Topology {
@@ -182,10 +200,16 @@ impl Nodes {
                         source: Some(Arc::new(move || Ok(Topology::clone(&read(&file))))),
                     };
                     (host.switchboard, host.stale) = Default::default();
-                    host.state = boot(world, config, host.switchboard.clone());
-                    self.recorder.record(Event::NodeUp { node: name.clone() });
+                    let (state, software) = process(config, host.switchboard.clone());
+                    world.boot(name, software);
+                    (host.state, host.starts, host.is_unannounced) = (state, host.starts + 1, true);
                 }
                 _ => {}
+            }
+            if host.is_unannounced && matches!(host.state, State::Up { .. }) && !world.has_extra(name, Extra::OldMaster)
+            {
+                host.is_unannounced = false;
+                self.recorder.record(Event::NodeUp { node: name.clone() });
             }
         }
     }
@@ -207,50 +231,48 @@ impl Nodes {
         self.hosts.get_mut(name).expect("a node of the topology").state = State::Down { until: Duration::ZERO };
         self.recorder.record(Event::NodeDown { node: name.clone(), store });
     }
+
+    /// Takes the store from the node's process, if one is running, and starts another on it so much later.
+    pub(super) fn depose(&mut self, world: &mut World, name: &NodeName, takeover: Duration) {
+        let host = self.hosts.get_mut(name).expect("a node of the topology");
+        if matches!(host.state, State::Up { .. }) && world.is_running(name) {
+            world.depose(name);
+            let old_master = std::mem::replace(&mut host.state, State::Down { until: world.now() + takeover });
+            host.extras.insert(Extra::OldMaster, old_master);
+            host.switchboard = Arc::default();
+            self.recorder.record(Event::NodeDown { node: name.clone(), store: StoreFate::Kept });
+        }
+    }
+
+    /// It has no clients, and the history says nothing of it: its neighbours must not take it for the node.
+    pub(super) fn start_twin(&mut self, world: &mut World, name: &NodeName) {
+        let (mut topology, host) =
+            (Topology::clone(&read(&self.file)), self.hosts.get_mut(name).expect("a known node"));
+        let Some(node) = topology.nodes.get_mut(name) else { return };
+        node.listen.clear();
+        let credentials = Some(host.credentials.clone());
+        let config = NodeConfig { topology: topology.into(), name: name.clone(), credentials, tap: None, source: None };
+        let (state, software) = process(config, Arc::default());
+        world.boot_twin(name, software);
+        host.extras.insert(Extra::Twin, state);
+    }
 }
 
-fn boot(world: &mut World, config: NodeConfig, switchboard: Arc<OnceLock<Switchboard>>) -> State {
+/// A node that has yet to be booted.
+fn process(config: NodeConfig, switchboard: Arc<OnceLock<Switchboard>>) -> (State, impl FnOnce(Env) -> Task) {
     let (stop, stopped) = oneshot::channel();
     let (fail, failure) = oneshot::channel();
-    let name = config.name.clone();
-    world.boot(&name, |env| {
+    let software = |env| -> Task {
         let life = async move {
             let node = Node::start(env, config).await?;
             switchboard.get_or_init(|| node.switchboard());
             node.run(async { drop(stopped.await) }).await
         };
-        async {
+        Box::pin(async {
             if let Err(error) = life.await {
                 drop(fail.send(error.to_string()));
             }
-        }
-    });
-    State::Up { stop, failure }
-}
-
-/// Copies a store in one instant, as a snapshot of its volume would.
-pub(super) fn back_up(disk: &dyn Disk) -> io::Result<Backup> {
-    let (mut backup, mut folders) = (Backup::new(), vec![PathBuf::from(STORE_FOLDER)]);
-    while let Some(folder) = folders.pop() {
-        folders.extend(disk.list_folders(&folder)?.into_iter().map(|name| folder.join(name)));
-        for path in disk.list(&folder)?.into_iter().map(|name| folder.join(name)) {
-            let file = disk.open(&path)?;
-            let mut bytes = vec![0; file.size()? as usize];
-            file.read_exact_at(&mut bytes, 0)?;
-            backup.push((path, bytes));
-        }
-    }
-    Ok(backup)
-}
-
-pub(super) fn restore(disk: &dyn Disk, backup: &Backup) -> io::Result<()> {
-    for (path, bytes) in backup {
-        let folder = path.parent().unwrap_or(Path::new(STORE_FOLDER));
-        disk.create_folder(folder)?;
-        let file = disk.create(path)?;
-        file.write_all_at(bytes, 0)?;
-        file.sync()?;
-        disk.sync_folder(folder)?;
-    }
-    Ok(())
+        })
+    };
+    (State::Up { stop, failure }, software)
 }

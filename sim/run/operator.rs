@@ -1,4 +1,5 @@
-//! Retires nodes as the manual says: drain, stop, take out of the file, reload, forget.
+//! Does what the manual tells an operator to. It accepts a store that was replaced, and it retires nodes: drain, stop,
+//! take out of the file, reload, forget.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -22,7 +23,16 @@ type Asked = Option<oneshot::Receiver<Answer>>;
 pub(super) struct Operator {
     /// Each with the answers that its last look asked for.
     retirements: BTreeMap<NodeName, (Stage, Vec<Asked>)>,
+    replacements: BTreeMap<NodeName, Replacement>,
     next_look: Duration,
+}
+
+/// A node may learn only at a later start that its store is an older one, so the store is accepted after each.
+struct Replacement {
+    /// Which of the node's starts is dealt with.
+    accepted: u32,
+    /// With the start in which it was asked.
+    asked: Option<(u32, oneshot::Receiver<Answer>)>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -41,12 +51,37 @@ impl Operator {
         matches!(self.retirements.get(node), Some((Stage::Forgetting | Stage::Gone, _)))
     }
 
+    pub(super) fn note_replacement(&mut self, node: &NodeName, nodes: &Nodes) {
+        self.replacements.insert(node.clone(), Replacement { accepted: nodes.starts(node), asked: None });
+    }
+
+    fn accept_stores(&mut self, storeless: &[&NodeName], nodes: &Nodes) {
+        for (node, Replacement { accepted, asked }) in &mut self.replacements {
+            if let Some((start, mut answer)) = asked.take()
+                && answer.try_recv().is_ok_and(|answer| answer.is_ok())
+            {
+                *accepted = start;
+            }
+            if *accepted != nodes.starts(node) && !storeless.contains(&node) {
+                *asked = nodes.ask(node, Request::AcceptStore).map(|answer| (nodes.starts(node), answer));
+            }
+        }
+    }
+
+    /// `storeless` are the nodes whose right store will come back.
     /// `wanted` are the nodes that should be retired now. One that no longer is comes back into service.
-    pub(super) fn attend(&mut self, wanted: &[&NodeName], nodes: &mut Nodes, world: &mut World) {
+    pub(super) fn attend(
+        &mut self,
+        wanted: &[&NodeName],
+        storeless: &[&NodeName],
+        nodes: &mut Nodes,
+        world: &mut World,
+    ) {
         if world.now() < self.next_look {
             return;
         }
         self.next_look = world.now() + LOOK_INTERVAL;
+        self.accept_stores(storeless, nodes);
         for &node in wanted {
             self.retirements.entry(node.clone()).or_insert((Stage::Draining { clean_looks: 0 }, Vec::new()));
         }

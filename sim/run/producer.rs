@@ -4,17 +4,14 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use super::clients::{Clients, FAREWELL};
-use super::line::{IN_TRANSACTION, Line, REPLY_HEADER};
+use super::dialler::Dialler;
+use super::line::{Failure, Incoming, Line, Outgoing};
 use crate::identity::NodeName;
 use crate::message::DUPLICATE_ID;
-use crate::protocol::stomp::client::{ClientError, Frame, Verb};
 use crate::sim::history::{Event, MessageKey};
-use crate::sim::scenario::{Producer, ResendMark, Temporary, whereabouts};
+use crate::sim::scenario::{Producer, Protocol, ResendMark, whereabouts};
 use crate::sim::world::EPOCH;
-use crate::time::millis;
-
-/// Part of the error that ends a wait for room.
-const TIMED_OUT: &str = "send_timeout";
+use crate::time::{Timestamp, millis};
 
 struct Run<'a> {
     clients: &'a Clients,
@@ -26,6 +23,10 @@ struct Run<'a> {
     transactions: u32,
     /// The messages of the open transaction.
     staged: Vec<MessageKey>,
+    /// The numbers of the messages that it last asked to commit.
+    committed: Vec<u32>,
+    /// The open transaction is the replay of an XA branch.
+    replays_branch: bool,
     /// The numbers of the messages to send again, and how often each that was resent has been.
     again: VecDeque<u32>,
     attempts: BTreeMap<u32, u32>,
@@ -36,17 +37,39 @@ struct Run<'a> {
 /// replies.
 pub(super) async fn produce(clients: &Clients, index: usize) {
     let producer = &clients.plan.producers[index];
-    let (last, transactions, staged, again, attempts, finished) = Default::default();
-    let mut run =
-        Run { clients, index, producer, last, due: producer.start.0, transactions, staged, again, attempts, finished };
+    let mut dialler = Dialler::new(clients, &producer.name, producer.protocol, producer.transaction, None);
+    let mut run = Run {
+        clients,
+        index,
+        producer,
+        last: 0,
+        due: producer.start.0,
+        transactions: 0,
+        staged: Vec::new(),
+        committed: Vec::new(),
+        replays_branch: false,
+        again: VecDeque::new(),
+        attempts: BTreeMap::new(),
+        finished: false,
+    };
     clients.sleep_until(producer.start.0).await;
     while run.has_more() {
         let (node, leave) = whereabouts(&producer.node, &producer.moves, clients.now());
-        let Some(mut line) = clients.connect(node, &[]).await else { continue };
-        let ended = run.visit(&mut line, node, leave).await;
+        // A branch lives on one node.
+        let (node, leave) = match dialler.node_of_branch() {
+            Some(pinned) if pinned != *node => (pinned, clients.now() + FAREWELL),
+            _ => (node.clone(), leave),
+        };
+        let Some(mut line) = dialler.connect(&node).await else { continue };
+        let ended = run.visit(&mut *line, &node, leave).await;
         run.hang_up(line, ended.as_ref().err());
-        if let Err(error) = ended {
-            clients.disconnected(&producer.name, &error).await;
+        if let Err(failure) = ended {
+            dialler.disconnected(&failure).await;
+        }
+        run.replays_branch = producer.protocol == Protocol::Failover && dialler.node_of_branch().is_some();
+        match run.replays_branch {
+            true => run.again = run.committed.iter().copied().collect(),
+            false => dialler.finish_branch().await,
         }
     }
     run.finish();
@@ -63,17 +86,22 @@ impl Run<'_> {
         }
     }
 
-    async fn visit(&mut self, line: &mut Line<'_>, node: &NodeName, leave: Duration) -> Result<(), ClientError> {
+    async fn visit(&mut self, line: &mut dyn Line, node: &NodeName, leave: Duration) -> Result<(), Failure> {
         loop {
-            let stays = self.clients.now() < leave;
+            let (stays, awaited) = (self.clients.now() < leave, line.receipts().awaited());
             let sends = self.has_more() && stays;
-            if !sends && line.receipts_awaited() == 0 {
+            if !sends && awaited == 0 {
                 if !stays || self.producer.reply_to.is_none() {
                     return Ok(());
                 }
                 self.finish();
             }
-            let has_room = line.receipts_awaited() < self.producer.window as usize;
+            let unconfirmed = match self.producer.protocol {
+                Protocol::Stomp => awaited,
+                // Other requests have answers too.
+                _ => line.receipts().unconfirmed().filter(|messages| !messages.is_empty()).count(),
+            };
+            let has_room = unconfirmed < self.producer.window as usize && !line.is_amid_two_phases();
             tokio::select! {
                 biased;
                 () = self.clients.sleep_until(self.due.min(leave)), if sends && has_room => {
@@ -81,27 +109,34 @@ impl Run<'_> {
                         self.send(line, node);
                     }
                 }
-                frame = line.client.next_frame() => match frame? {
-                    frame if frame.verb == Verb::Message => self.note_reply(&frame, node),
-                    frame => line.note_receipt(&frame),
+                incoming = line.next() => match incoming? {
+                    Some(Incoming::Reply { request, astray }) => self.note_reply(request.as_deref(), astray, node),
+                    Some(_) => return Err(Failure::Malformed("a message was for nobody".into())),
+                    None => {}
                 },
                 () = self.clients.sleep_until(leave + FAREWELL) => return Ok(()),
             }
         }
     }
 
-    fn hang_up(&mut self, line: Line<'_>, error: Option<&ClientError>) {
-        let recorder = &self.clients.recorder;
-        let mut unconfirmed = line.unconfirmed();
-        // One producer's messages wait for room in order, so it is the oldest whose time ran out.
-        if matches!(error, Some(ClientError::Refused(cause)) if cause.contains(TIMED_OUT)) {
-            unconfirmed.next().into_iter().flatten().for_each(|message| recorder.record(Event::Refused { message }));
-        } else if let Some(resend) = self.producer.resend.filter(|_| self.has_more() || line.receipts_awaited() > 0) {
-            let numbers = unconfirmed.flatten().map(|message| message.number).chain(self.again.front().copied());
-            let first = numbers.min().unwrap_or(self.last + 1);
-            self.again = (first.saturating_sub(resend.overlap).max(1)..=self.last).collect();
+    fn hang_up(&mut self, line: Box<dyn Line + '_>, failure: Option<&Failure>) {
+        let (recorder, staged) = (&self.clients.recorder, std::mem::take(&mut self.staged));
+        let fails_over = self.producer.protocol == Protocol::Failover;
+        let overlap = self.producer.resend.map(|resend| resend.overlap).or(fails_over.then_some(0));
+        if let Some(Failure::TimedOut { messages, .. }) = failure {
+            for &message in messages {
+                recorder.record(Event::Refused { message });
+            }
+        } else if self.producer.transaction.is_some() {
+            // The open transaction is replayed. A local commit that had no answer is not.
+            for message in staged.iter().rev().filter(|_| fails_over) {
+                self.again.push_front(message.number);
+            }
+        } else if let Some(overlap) = overlap.filter(|_| self.has_more() || line.receipts().awaited() > 0) {
+            let unconfirmed = line.receipts().unconfirmed().flatten().map(|message| message.number);
+            let first = unconfirmed.chain(self.again.front().copied()).min().unwrap_or(self.last + 1);
+            self.again = (first.saturating_sub(overlap).max(1)..=self.last).collect();
         }
-        self.staged.clear();
         recorder.record(Event::HungUp { producer: self.index });
     }
 
@@ -115,64 +150,52 @@ impl Run<'_> {
         MessageKey { producer: self.index, number: self.last, attempt: 0 }
     }
 
-    fn send(&mut self, line: &mut Line<'_>, node: &NodeName) {
+    fn send(&mut self, line: &mut dyn Line, node: &NodeName) {
         let (message, staged) = (self.next_message(), self.producer.transaction.is_some());
         if staged && self.staged.is_empty() {
-            line.client.queue(Verb::Begin, &[IN_TRANSACTION]);
-        }
-        let mut headers = self.headers(message, node);
-        if let Some(kind) = self.producer.reply_to {
-            let prefix = if kind == Temporary::Queue { "/temp-queue/" } else { "/temp-topic/" };
-            let name = format!("{prefix}{message}");
-            line.client.queue(Verb::Subscribe, &[("id", &message.to_string()), ("destination", &name)]);
-            headers.push(("reply-to", name));
+            line.begin();
         }
         self.clients.recorder.record(Event::Sent { message, node: node.clone(), staged, session: None });
-        let headers: Vec<_> = headers.iter().map(|(name, value)| (*name, value.as_str())).collect();
-        line.send(self.producer, message, staged, &headers);
+        line.send(&self.outgoing(message, node), staged);
 
         let Some(transaction) = self.producer.transaction else { return };
         self.staged.push(message);
         if self.staged.len() == transaction.size as usize || !self.has_more() {
             let sends = std::mem::take(&mut self.staged);
-            self.transactions += 1;
-            if transaction.aborts(self.transactions) {
-                return line.end_transaction(Verb::Abort, []);
+            if !std::mem::take(&mut self.replays_branch) {
+                self.transactions += 1;
             }
-            line.end_transaction(Verb::Commit, sends.iter().map(|&message| Event::Confirmed { message }));
-            self.clients.recorder.record(Event::Committing { sends, acknowledgements: Vec::new() });
+            if transaction.aborts(self.transactions) {
+                return line.roll_back(Vec::new());
+            }
+            self.committed = sends.iter().map(|message| message.number).collect();
+            line.commit(sends, Vec::new());
         }
     }
 
-    /// Those of its lifetime, its schedule and its resends.
-    fn headers(&self, message: MessageKey, node: &NodeName) -> Vec<(&'static str, String)> {
+    fn outgoing(&self, key: MessageKey, node: &NodeName) -> Outgoing<'_> {
         let Producer { lifetime, schedule, resend, .. } = *self.producer;
-        let mut headers = Vec::new();
-        if let Some(lifetime) = lifetime {
+        let lifetime = lifetime.map(|lifetime| {
             let now = self.clients.now();
             let clock = millis(EPOCH + now).saturating_add_signed(self.clients.plan.scenario.skew(node, now));
-            headers.extend([("timestamp", clock.to_string()), ("expires", (clock + millis(lifetime.0)).to_string())]);
-        }
+            (Timestamp(clock), Timestamp(clock + millis(lifetime.0)))
+        });
+        let mut properties = Vec::new();
         if let Some(schedule) = schedule {
-            headers.push(("AMQ_SCHEDULED_DELAY", millis(schedule.delay.0).to_string()));
-            headers.push(("AMQ_SCHEDULED_PERIOD", millis(schedule.period.0).to_string()));
-            headers.push(("AMQ_SCHEDULED_REPEAT", schedule.repeat.to_string()));
+            properties.push(("AMQ_SCHEDULED_DELAY", millis(schedule.delay.0).to_string()));
+            properties.push(("AMQ_SCHEDULED_PERIOD", millis(schedule.period.0).to_string()));
+            properties.push(("AMQ_SCHEDULED_REPEAT", schedule.repeat.to_string()));
         }
-        match resend.map(|resend| resend.by) {
-            Some(ResendMark::Header) => headers.push((DUPLICATE_ID, format!("{}-{}", self.index, message.number))),
-            Some(ResendMark::Id) => headers.extend([
-                ("ferrymq.producer", format!("producer-{}", self.index)),
-                ("ferrymq.sequence", message.number.to_string()),
-            ]),
-            None => {}
+        if resend.is_some_and(|resend| resend.by == ResendMark::Header) {
+            properties.push((DUPLICATE_ID, format!("{}-{}", self.index, key.number)));
         }
-        headers
+        Outgoing { producer: self.producer, key, lifetime, properties }
     }
 
-    fn note_reply(&self, frame: &Frame, node: &NodeName) {
+    fn note_reply(&self, request: Option<&str>, astray: bool, node: &NodeName) {
         let mut record = self.clients.recorder.lock();
-        if let Some(message) = record.identify(frame.header(REPLY_HEADER), node) {
-            record.push(Event::Replied { message, astray: frame.header("subscription") != frame.header(REPLY_HEADER) });
+        if let Some(message) = record.identify(request, node) {
+            record.push(Event::Replied { message, astray });
         }
     }
 }

@@ -1,7 +1,6 @@
 //! Runs the scenario's clients outside the nodes, and then the sweepers in their place.
 
 use std::future::poll_fn;
-use std::pin::Pin;
 use std::rc::Rc;
 use std::task::Poll;
 
@@ -10,17 +9,16 @@ use tokio::task::coop::unconstrained;
 
 use super::clients::Clients;
 use super::consumer::{Role, consume};
+use super::namesake::intrude;
 use super::producer::produce;
 use super::recorder::Recorder;
 use crate::identity::NodeName;
 use crate::message::Pattern;
 use crate::sim::plan::Plan;
-use crate::sim::scenario::{Consumer, Parsed};
-use crate::sim::world::World;
+use crate::sim::scenario::{Consumer, Effect, Parsed, Protocol};
+use crate::sim::world::{Task, World};
 
 const SWEEPER_PREFETCH: u32 = 1000;
-
-type Task = Pin<Box<dyn Future<Output = ()>>>;
 
 /// Where messages may be left when a scenario ends.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -45,7 +43,12 @@ impl Troupe {
         });
         let producers = (0..plan.scenario.producers.len())
             .map(|index| troupe.task(async move |clients| produce(clients, index).await));
-        let tasks = consumers.chain(producers).collect();
+        let namesakes = plan.scenario.faults.iter().filter_map(|fault| {
+            let Effect::Namesake(namesake) = fault.effect.clone() else { return None };
+            let fault = fault.clone();
+            Some(troupe.task(async move |clients| intrude(clients, &fault, &namesake).await))
+        });
+        let tasks = consumers.chain(producers).chain(namesakes).collect();
         troupe.replace_all(world, tasks);
         troupe
     }
@@ -57,10 +60,12 @@ impl Troupe {
                 Hoard::Queue(queue) => (queue, None),
                 Hoard::Durable(index) => (self.clients.plan.scenario.consumers[index].from.0.clone(), Some(index)),
             };
+            let owner = durable.map(|index| &self.clients.plan.scenario.consumers[index]);
             let sweeper = Consumer {
                 prefetch: SWEEPER_PREFETCH,
-                // With another selector, it would be another subscription.
-                selector: durable.and_then(|index| self.clients.plan.scenario.consumers[index].selector.clone()),
+                // With another selector, it would be another subscription. Each protocol spells one its own way.
+                selector: owner.and_then(|owner| owner.selector.clone()),
+                protocol: owner.map(|owner| owner.protocol.min(Protocol::Openwire)).unwrap_or_default(),
                 ..Consumer::new("the sweeper".to_owned(), node.into(), Parsed(pattern))
             };
             self.task(async move |clients| consume(clients, Role { consumer: None, durable }, &sweeper).await)

@@ -15,6 +15,8 @@ use crate::time::Timestamp;
 pub(in crate::sim) struct Producer {
     pub(in crate::sim) name: String,
     pub(in crate::sim) node: NodeRef,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(in crate::sim) protocol: Protocol,
     pub(in crate::sim) to: Parsed<Destination>,
     /// The other parts of a composite destination.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -60,13 +62,19 @@ pub(in crate::sim) struct Producer {
 pub(in crate::sim) struct Consumer {
     pub(in crate::sim) name: String,
     pub(in crate::sim) node: NodeRef,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(in crate::sim) protocol: Protocol,
     pub(in crate::sim) from: Parsed<Pattern>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub(in crate::sim) start: Span,
     #[serde(default, skip_serializing_if = "is_default")]
     pub(in crate::sim) stop: Option<Span>,
+    /// With 0, it pulls each message.
     #[serde(default = "default_prefetch")]
     pub(in crate::sim) prefetch: u32,
+    /// It acknowledges so many messages as one range.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(in crate::sim) batch: Option<u32>,
     /// The time spent on each message before it is acknowledged.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(in crate::sim) work: Span,
@@ -102,6 +110,16 @@ pub(in crate::sim) struct Consumer {
     pub(in crate::sim) result_to: Option<Parsed<Destination>>,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(in crate::sim) enum Protocol {
+    #[default]
+    Stomp,
+    Openwire,
+    /// OpenWire, as a Java client with a `failover:` URL speaks it.
+    Failover,
+}
+
 /// A time in which a consumer keeps what it is given, and acknowledges nothing.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -126,6 +144,9 @@ pub(in crate::sim) struct Transaction {
     pub(in crate::sim) size: u32,
     #[serde(default, skip_serializing_if = "is_default")]
     pub(in crate::sim) abort_every: Option<u32>,
+    /// It is an XA branch, and commits in two phases.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(in crate::sim) xa: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -213,6 +234,7 @@ impl Producer {
         Self {
             name,
             node,
+            protocol: Protocol::Stomp,
             to,
             also,
             count,
@@ -276,10 +298,12 @@ impl Consumer {
         Self {
             name,
             node,
+            protocol: Protocol::Stomp,
             from,
             start: Span::default(),
             stop: None,
             prefetch: default_prefetch(),
+            batch: None,
             work: Span::default(),
             abrupt: false,
             stalls: Vec::new(),
@@ -305,7 +329,8 @@ impl Consumer {
 
     /// It always takes a message the moment it is offered one.
     pub(in crate::sim) fn is_prompt(&self) -> bool {
-        self.work.0.is_zero() && self.stalls.is_empty() && self.refuse.is_none() && self.transaction.is_none()
+        let lingers = self.refuse.is_some() || self.transaction.is_some() || self.batch.is_some();
+        self.work.0.is_zero() && self.stalls.is_empty() && self.prefetch > 0 && !lingers
     }
 
     pub(in crate::sim) fn refuses(&self, number: u32, deliveries: u32) -> bool {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::de::{self, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::{Conditions, FOREVER, NodeRef, Offset, Span, joins};
+use super::{Conditions, FOREVER, Located, NodeRef, Offset, Span, joins};
 use crate::identity::NodeName;
 
 /// Written `{at: 10s, for: 1m, cut: [fra, nyc]}`.
@@ -47,6 +47,15 @@ pub(in crate::sim) enum Effect {
     Wipe(NodeRef),
     /// The node comes back with an older copy of its store.
     Restore(Restore),
+    /// The node is restarted on an empty store, and on its right one when this ends.
+    MissingStore(NodeRef),
+    /// The master loses its store and goes on running until this ends. A second process takes the store over.
+    Standby(Standby),
+    /// The node is started a second time, on a store of its own.
+    Twin(NodeRef),
+    /// The clients' connections break, and the node notices only when this ends.
+    CutClients(NodeRef),
+    Namesake(Namesake),
     SlowDisk(SlowDisk),
     FullDisk(NodeRef),
     Skew(Skew),
@@ -87,6 +96,33 @@ pub(in crate::sim) struct Skew {
     pub(in crate::sim) by: Offset,
 }
 
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(in crate::sim) struct Standby {
+    pub(in crate::sim) node: NodeRef,
+    /// From the master's loss of the store until the standby has it.
+    #[serde(default)]
+    pub(in crate::sim) after: Span,
+}
+
+/// A client on a node that a durable subscription's messages cannot reach uses that subscription's name.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(in crate::sim) struct Namesake {
+    /// A durable consumer.
+    pub(in crate::sim) of: Located<String>,
+    pub(in crate::sim) node: NodeRef,
+    pub(in crate::sim) by: NameUse,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(in crate::sim) enum NameUse {
+    /// To another topic.
+    Subscribe,
+    Unsubscribe,
+}
+
 const TIMING_KEYS: usize = 4;
 const KEYS: &[&str] = &[
     "at",
@@ -103,6 +139,11 @@ const KEYS: &[&str] = &[
     "stop",
     "wipe",
     "restore",
+    "missing_store",
+    "standby",
+    "twin",
+    "cut_clients",
+    "namesake",
     "slow_disk",
     "full_disk",
     "skew",
@@ -135,6 +176,8 @@ impl Effect {
             Self::Partition(nodes) => nodes.iter().collect(),
             Self::Degrade(conditions) => conditions.nodes().collect(),
             Self::Join(node) | Self::Retire(node) => vec![node],
+            Self::MissingStore(node) | Self::Twin(node) | Self::CutClients(node) => vec![node],
+            Self::Standby(Standby { node, .. }) | Self::Namesake(Namesake { node, .. }) => vec![node],
             Self::Crash(node) | Self::Kill(node) | Self::Stop(node) | Self::Wipe(node) | Self::FullDisk(node) => {
                 vec![node]
             }
@@ -149,6 +192,15 @@ impl Effect {
         match self {
             Self::Crash(node) | Self::Kill(node) | Self::Stop(node) | Self::Wipe(node) => Some(node),
             Self::Join(node) | Self::Retire(node) => Some(node),
+            Self::Restore(restore) => Some(&restore.node),
+            _ => None,
+        }
+    }
+
+    /// The node that is given another store.
+    pub(in crate::sim) fn swaps_store(&self) -> Option<&NodeName> {
+        match self {
+            Self::Wipe(node) | Self::MissingStore(node) | Self::Retire(node) => Some(node),
             Self::Restore(restore) => Some(&restore.node),
             _ => None,
         }
@@ -177,6 +229,7 @@ impl Effect {
             Self::Cut(pair) | Self::CutOneWay(pair) | Self::Flap(Flap { between: pair, .. }) => joins(pair, one, other),
             Self::Partition(_) => self.cuts(one, other, Duration::ZERO),
             Self::Degrade(conditions) => conditions.covers(one, other) || conditions.covers(other, one),
+            Self::CutClients(_) => false,
             _ => self.hinders_node(one) || self.hinders_node(other),
         }
     }
@@ -185,6 +238,7 @@ impl Effect {
     pub(in crate::sim) fn hinders_node(&self, name: &NodeName) -> bool {
         match self {
             Self::SlowDisk(SlowDisk { node, .. }) | Self::FullDisk(node) => **node == *name,
+            Self::Standby(Standby { node, .. }) | Self::MissingStore(node) | Self::CutClients(node) => **node == *name,
             _ => self.downs() == Some(name),
         }
     }
@@ -206,6 +260,11 @@ impl fmt::Display for Effect {
             Self::Wipe(node) => write!(formatter, "wipe {node}"),
             Self::SlowDisk(SlowDisk { node, sync }) => write!(formatter, "slow disk on {node} ({sync})"),
             Self::Restore(Restore { node, backup }) => write!(formatter, "restore {node} to {backup}"),
+            Self::MissingStore(node) => write!(formatter, "{node} runs without its store"),
+            Self::Standby(Standby { node, .. }) => write!(formatter, "{node} loses its store to a standby"),
+            Self::Twin(node) => write!(formatter, "{node} is started twice"),
+            Self::CutClients(node) => write!(formatter, "cut the clients of {node}"),
+            Self::Namesake(Namesake { of, node, .. }) => write!(formatter, "a namesake of {of} on {node}"),
             Self::Join(node) => write!(formatter, "{node} has yet to join"),
             Self::Retire(node) => write!(formatter, "retire {node}"),
             Self::FullDisk(node) => write!(formatter, "full disk on {node}"),
@@ -249,6 +308,11 @@ impl<'de> Visitor<'de> for FaultVisitor {
                 "stop" => effects.push(Effect::Stop(map.next_value()?)),
                 "wipe" => effects.push(Effect::Wipe(map.next_value()?)),
                 "restore" => effects.push(Effect::Restore(map.next_value()?)),
+                "missing_store" => effects.push(Effect::MissingStore(map.next_value()?)),
+                "standby" => effects.push(Effect::Standby(map.next_value()?)),
+                "twin" => effects.push(Effect::Twin(map.next_value()?)),
+                "cut_clients" => effects.push(Effect::CutClients(map.next_value()?)),
+                "namesake" => effects.push(Effect::Namesake(map.next_value()?)),
                 "slow_disk" => effects.push(Effect::SlowDisk(map.next_value()?)),
                 "full_disk" => effects.push(Effect::FullDisk(map.next_value()?)),
                 "skew" => effects.push(Effect::Skew(map.next_value()?)),

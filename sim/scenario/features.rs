@@ -2,15 +2,24 @@
 
 use std::collections::BTreeSet;
 
-use super::Scenario;
+use super::{Protocol, Scenario, Transaction};
 use crate::message::VirtualQueue;
 use crate::topology::{SlowSubscribers, Topology};
+
+fn protocol_features(protocol: Protocol, transaction: Option<Transaction>) -> [(&'static str, bool); 3] {
+    [
+        ("failover", protocol == Protocol::Failover),
+        ("openwire", protocol != Protocol::Stomp),
+        ("xa", transaction.is_some_and(|transaction| transaction.xa)),
+    ]
+}
 
 impl Scenario {
     pub(in crate::sim) fn features(&self, topology: &Topology) -> BTreeSet<&'static str> {
         let mut features = Vec::new();
         for producer in &self.producers {
             let policy = topology.policies.of(&producer.to);
+            features.extend(protocol_features(producer.protocol, producer.transaction));
             features.extend([
                 ("composite", !producer.also.is_empty()),
                 ("expiry", producer.lifetime.is_some()),
@@ -26,8 +35,11 @@ impl Scenario {
             ]);
         }
         for consumer in &self.consumers {
+            features.extend(protocol_features(consumer.protocol, consumer.transaction));
             features.extend([
                 ("browsing", consumer.browse),
+                ("pulls", consumer.prefetch == 0),
+                ("ranges", consumer.batch.is_some()),
                 ("durable", consumer.durable),
                 ("exclusive", consumer.exclusive),
                 ("no_local", consumer.no_local),

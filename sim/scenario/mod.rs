@@ -8,6 +8,7 @@ mod load;
 mod tests;
 mod validate;
 mod validate_clients;
+mod validate_faults;
 mod values;
 
 use std::time::Duration;
@@ -15,15 +16,17 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize, Serializer};
 
 pub(super) use self::clients::{
-    Consumer, Move, Producer, Refuse, Resend, ResendMark, Schedule, Stall, Temporary, Transaction, whereabouts,
+    Consumer, Move, Producer, Protocol, Refuse, Resend, ResendMark, Schedule, Stall, Temporary, Transaction,
+    whereabouts,
 };
-pub(super) use self::fault::{Effect, Fault, Flap, Restore, Skew, SlowDisk};
+pub(super) use self::fault::{Effect, Fault, Flap, NameUse, Namesake, Restore, Skew, SlowDisk, Standby};
 #[cfg(test)]
 pub(super) use self::load::parse;
 pub(super) use self::load::{load, portable};
 pub(super) use self::validate::check as validate;
 pub(super) use self::values::{Bandwidth, Located, Offset, Parsed, Selection, Share, Size, Span};
 use crate::identity::NodeName;
+use crate::topology::Topology;
 
 /// Later than any run ends, yet safe to add to.
 pub(super) const FOREVER: Duration = Duration::from_secs(1 << 32);
@@ -200,6 +203,14 @@ impl Scenario {
         let visited = clients.flat_map(|(first, moves)| moves.iter().map(|change| &change.to).chain([first]));
         let faults = self.faults.iter().flat_map(|fault| fault.effect.nodes());
         visited.chain(faults).chain(self.network.iter().flat_map(|entry| entry.nodes()))
+    }
+
+    /// Whether the links keep all that this consumer subscribes to from `site`, wherever the consumer goes.
+    pub(super) fn is_far_site(&self, topology: &Topology, consumer: &str, site: &NodeName) -> bool {
+        self.consumers.iter().filter(|it| it.name == consumer).all(|consumer| {
+            let mut homes = consumer.moves.iter().map(|change| &change.to).chain([&consumer.node]);
+            homes.all(|home| topology.carries_all(&consumer.from, home, site) == Some(false))
+        })
     }
 
     pub(super) fn to_yaml(&self) -> String {

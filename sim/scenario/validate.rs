@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::values::require;
 use super::{
     Conditions, Consumer, Effect, Expectation, Fault, Located, NodeRef, Producer, Scenario, Size, Span,
-    validate_clients,
+    validate_clients, validate_faults,
 };
 use crate::topology::{StoreSettings, Topology};
 use crate::yaml::{Error, Place, did_you_mean};
@@ -52,6 +52,7 @@ pub(in crate::sim) fn check(scenario: &Scenario, topology: &Topology) -> Result<
         validator.consumer(consumer)?;
     }
     scenario.faults.iter().try_for_each(|fault| validator.fault(fault))?;
+    validate_faults::together(scenario)?;
     scenario.expect.iter().try_for_each(|expectation| validator.expectation(expectation))?;
     let end = scenario.script_end();
     scenario.limit.as_ref().map_or(Ok(()), |limit| {
@@ -156,7 +157,17 @@ impl Validator<'_> {
             Effect::Partition(_) => require(has_link, fault, "this partition cuts no link; name the nodes of one side"),
             Effect::Degrade(conditions) => self.conditions(conditions, fault),
             Effect::Crash(node) if fault.after_disk_calls.is_some() => on_disk(node),
-            Effect::FullDisk(node) => on_disk(node),
+            Effect::FullDisk(node) | Effect::MissingStore(node) => on_disk(node),
+            Effect::Standby(standby) => on_disk(&standby.node),
+            Effect::Twin(node) => {
+                require(self.topology.is_linked(node), fault, "only a neighbour meets a twin, and this node has none")
+            }
+            Effect::Namesake(namesake) => {
+                let durables = self.scenario.consumers.iter().filter(|consumer| consumer.durable);
+                named("durable consumer", &namesake.of, durables.map(|it| &*it.name))?;
+                let cause = "a namesake's node must be one that its topic cannot reach from the consumer's nodes";
+                require(self.scenario.is_far_site(self.topology, &namesake.of, &namesake.node), fault, cause)
+            }
             Effect::Restore(restore) => require(restore.backup < fault.at, fault, "`backup` must be earlier than `at`")
                 .and(on_disk(&restore.node)),
             Effect::SlowDisk(slow) => on_disk(&slow.node),
@@ -166,6 +177,7 @@ impl Validator<'_> {
             }
             Effect::Retire(_) => require(has_link, fault, "a node is drained to a neighbour, and this one has none"),
             Effect::Crash(_) | Effect::Kill(_) | Effect::Stop(_) | Effect::Wipe(_) | Effect::Skew(_) => Ok(()),
+            Effect::CutClients(_) => Ok(()),
         }
     }
 

@@ -1,7 +1,7 @@
 //! What a client's settings must satisfy among themselves.
 
 use super::values::{MAX_SPAN, require};
-use super::{Consumer, Located, Producer, Span, Transaction};
+use super::{Consumer, Located, Producer, Protocol, ResendMark, Span, Transaction};
 use crate::message::{Kind, MAX_PRIORITY};
 use crate::yaml::Error;
 
@@ -29,7 +29,9 @@ fn require_all<T>(at: &Located<T>, rules: &[(bool, &str)]) -> Result<(), Error> 
     rules.iter().try_for_each(|(holds, cause)| require(*holds, at, cause))
 }
 
-fn transaction<T>(transaction: Option<Transaction>, at: &Located<T>) -> Result<(), Error> {
+fn transaction<T>(transaction: Option<Transaction>, protocol: Protocol, at: &Located<T>) -> Result<(), Error> {
+    let cause = "`xa` needs `protocol: openwire` or `failover`";
+    require(protocol != Protocol::Stomp || transaction.is_none_or(|it| !it.xa), at, cause)?;
     let is_sound = |it: Transaction| it.size > 0 && it.abort_every.is_none_or(|every| every > 1);
     require(transaction.is_none_or(is_sound), at, "a transaction needs a `size` from 1, and an `abort_every` from 2")
 }
@@ -44,7 +46,7 @@ pub(super) fn producer(producer: &Located<Producer>) -> Result<(), Error> {
         require(is_plain, producer, &cause)?;
         require(!values.is_empty(), producer, &format!("the property `{name}` needs a value"))?;
     }
-    let Producer { count, window, every, schedule, resend, reply_to, .. } = **producer;
+    let Producer { protocol, count, window, every, schedule, resend, reply_to, .. } = **producer;
     let last_firing = producer.delay_of(producer.firings() - 1);
     let is_single = producer.transaction.is_none() && schedule.is_none() && reply_to.is_none();
     require_all(
@@ -59,17 +61,27 @@ pub(super) fn producer(producer: &Located<Producer>) -> Result<(), Error> {
             (last_firing <= MAX_SPAN, &format!("the schedule is longer than {}", Span(MAX_SPAN))),
             (resend.is_none() || is_single, "`resend` does not go with `transaction`, `schedule` or `reply_to`"),
             (
+                protocol == Protocol::Stomp || resend.is_none_or(|it| it.by == ResendMark::Header),
+                "`by: id` is for STOMP; `protocol: failover` resends by id",
+            ),
+            (
+                protocol != Protocol::Failover || (schedule.is_none() && reply_to.is_none()),
+                "`protocol: failover` does not go with `schedule` or `reply_to`",
+            ),
+            (
                 reply_to.is_none() || count <= MAX_REQUESTS,
                 &format!("a producer can make at most {MAX_REQUESTS} requests"),
             ),
         ],
     )?;
-    transaction(producer.transaction, producer)
+    transaction(producer.transaction, protocol, producer)
 }
 
 pub(super) fn consumer(consumer: &Located<Consumer>) -> Result<(), Error> {
     let Consumer { start, stop, durable, unsubscribe, exclusive, retroactive, no_local, browse, refuse, .. } =
         **consumer;
+    let Consumer { protocol, prefetch, batch, .. } = **consumer;
+    let is_stomp = protocol == Protocol::Stomp;
     let mut times = consumer.moves.iter().map(|it| it.at).chain(consumer.stalls.iter().map(|it| it.at));
     let topic = consumer.from.kind() == Kind::Topic;
     let echoes = consumer.result_to.as_ref().is_some_and(|to| consumer.from.matches(to));
@@ -78,7 +90,13 @@ pub(super) fn consumer(consumer: &Located<Consumer>) -> Result<(), Error> {
     require_all(
         consumer,
         &[
-            (consumer.prefetch > 0, "`prefetch` must be at least 1"),
+            (!is_stomp || (prefetch > 0 && batch.is_none()), "STOMP has no `batch`, and no `prefetch` of 0"),
+            (is_stomp || refuse.is_none(), "`refuse` is for STOMP"),
+            (
+                batch.is_none_or(|batch| batch > 1 && consumer.transaction.is_none()),
+                "`batch` must be at least 2, and does not go with `transaction`",
+            ),
+            (protocol != Protocol::Failover || !no_local, "`protocol: failover` does not go with `no_local`"),
             (stop.is_none_or(|stop| stop > start), "`stop` must be later than `start`"),
             (times.all(|at| stop.is_none_or(|stop| at < stop)), "a consumer cannot move or stall once it has stopped"),
             (!advised, NO_ADVISORIES),
@@ -94,5 +112,5 @@ pub(super) fn consumer(consumer: &Located<Consumer>) -> Result<(), Error> {
             (refuse.is_none_or(|it| it.every > 0 && it.times != Some(0)), "`every` and `times` must be at least 1"),
         ],
     )?;
-    transaction(consumer.transaction, consumer)
+    transaction(consumer.transaction, protocol, consumer)
 }

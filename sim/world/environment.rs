@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::io;
 use std::net::SocketAddr;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use rustls::crypto::{CryptoProvider, GetRandomFailed, SecureRandom};
@@ -20,6 +21,7 @@ pub(super) struct SimEnv {
     attachment: Attachment,
     machine: Machine,
     disk: SimulatedDisk,
+    has_lost_disk: AtomicBool,
     dice: Mutex<Dice>,
     crypto: Arc<CryptoProvider>,
 }
@@ -27,7 +29,19 @@ pub(super) struct SimEnv {
 impl SimEnv {
     pub(super) fn new(attachment: Attachment, machine: Machine, dice: Dice) -> Self {
         let crypto = Arc::new(CryptoProvider { secure_random: &SeededTls, ..ring_provider() });
-        Self { attachment, disk: machine.disk(), machine, dice: Mutex::new(dice), crypto }
+        Self {
+            attachment,
+            disk: machine.disk(),
+            has_lost_disk: AtomicBool::new(false),
+            machine,
+            dice: Mutex::new(dice),
+            crypto,
+        }
+    }
+
+    /// From now on, whatever the process asks of its disk waits for ever.
+    pub(super) fn lose_disk(&self) {
+        self.has_lost_disk.store(true, Ordering::Relaxed);
     }
 }
 
@@ -62,6 +76,9 @@ impl Environment for SimEnv {
 
     fn run_blocking(&self, work: Box<dyn FnOnce() + Send>) -> BoxFuture<'_, ()> {
         Box::pin(async move {
+            if self.has_lost_disk.load(Ordering::Relaxed) {
+                return std::future::pending().await;
+            }
             let before = self.disk.counters().syncs;
             work();
             let syncs = u32::try_from(self.disk.counters().syncs - before).unwrap_or(u32::MAX);

@@ -12,6 +12,8 @@ pub(crate) struct Machine(Arc<Mutex<State>>);
 
 struct State {
     disk: SimulatedDisk,
+    /// The right disk, while the machine runs without it.
+    aside: Option<SimulatedDisk>,
     disk_seed: u64,
     sync_time: Duration,
     clock_skew: i64,
@@ -20,7 +22,13 @@ struct State {
 impl Machine {
     pub(super) fn new(disk_seed: u64) -> Self {
         let disk = SimulatedDisk::new(disk_seed);
-        Self(Arc::new(Mutex::new(State { disk, disk_seed, sync_time: Duration::from_millis(1), clock_skew: 0 })))
+        Self(Arc::new(Mutex::new(State {
+            disk,
+            aside: None,
+            disk_seed,
+            sync_time: Duration::from_millis(1),
+            clock_skew: 0,
+        })))
     }
 
     /// For faults and counters. If it loses power, the world stops the node at the end of that tick.
@@ -33,6 +41,18 @@ impl Machine {
         let mut state = locked(&self.0);
         state.disk_seed = state.disk_seed.wrapping_add(1);
         state.disk = SimulatedDisk::new(state.disk_seed);
+    }
+
+    /// Gives the next boots an empty disk, until the present one is put back. Kill the node first.
+    pub(crate) fn set_disk_aside(&self) {
+        let disk = self.disk();
+        self.replace_disk();
+        locked(&self.0).aside = Some(disk);
+    }
+
+    pub(crate) fn put_disk_back(&self) {
+        let mut state = locked(&self.0);
+        state.disk = state.aside.take().expect("a disk was set aside");
     }
 
     /// What each sync costs from now on. A millisecond at first.

@@ -11,6 +11,7 @@ mod environment;
 mod machine;
 mod network;
 mod panics;
+mod socket;
 mod tcp;
 #[cfg(test)]
 mod tests;
@@ -29,6 +30,7 @@ use self::environment::SimEnv;
 pub(crate) use self::machine::Machine;
 pub(crate) use self::network::Network;
 pub(crate) use self::panics::Panic;
+pub(crate) use self::socket::CutSockets;
 use crate::env::Env;
 use crate::identity::NodeName;
 use crate::lock::locked;
@@ -41,7 +43,7 @@ pub(crate) const EPOCH: Duration = Duration::from_secs(1_893_456_000);
 /// client, before the next tick or so, and a run's idle cost is in proportion to the number of ticks.
 pub(crate) const DEFAULT_TICK: Duration = Duration::from_millis(5);
 
-type Task = Pin<Box<dyn Future<Output = ()>>>;
+pub(crate) type Task = Pin<Box<dyn Future<Output = ()>>>;
 
 pub(crate) struct World {
     seed: u64,
@@ -56,7 +58,16 @@ pub(crate) struct World {
 struct Host {
     machine: Machine,
     boots: u64,
-    process: Option<Process>,
+    process: Option<(Process, Arc<SimEnv>)>,
+    /// Other processes under the node's name. They share its network, and have no part in its disk.
+    extras: BTreeMap<Extra, Process>,
+}
+
+/// Names a process that runs beside a node's own.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Extra {
+    OldMaster,
+    Twin,
 }
 
 impl World {
@@ -67,7 +78,7 @@ impl World {
         environment::seed_tls(seed);
         let hosts = topology.nodes.keys().map(|name| {
             let machine = Machine::new(Dice::new(seed, ("disk", name)).number());
-            (name.clone(), Host { machine, boots: 0, process: None })
+            (name.clone(), Host { machine, boots: 0, process: None, extras: BTreeMap::new() })
         });
         let (outside_tasks, mut tasks) = mpsc::unbounded_channel::<Task>();
         let outside = Process::start("clients", seed, tick, Duration::ZERO, async move {
@@ -94,16 +105,59 @@ impl World {
     /// Starts a process on the node's machine, killing any that runs there. It exits when `software` ends.
     pub(crate) fn boot<F: Future<Output = ()> + 'static>(&mut self, node: &NodeName, software: impl FnOnce(Env) -> F) {
         self.kill(node);
-        let host = self.hosts.get_mut(node).expect("a node of the topology");
-        host.boots += 1;
-        let dice = Dice::new(self.seed, ("boot", node, host.boots));
-        let env = Arc::new(SimEnv::new(self.network.attachment(node), host.machine.clone(), dice));
-        host.process = Some(Process::start(node.as_str(), self.seed, self.tick, self.network.now(), software(env)));
+        let started = self.start(node, self.machine(node).clone(), software);
+        self.host(node).process = Some(started);
+    }
+
+    /// Starts a second process beside the node's, on an empty disk of its own.
+    pub(crate) fn boot_twin<F: Future<Output = ()> + 'static>(
+        &mut self,
+        node: &NodeName,
+        software: impl FnOnce(Env) -> F,
+    ) {
+        let (twin, _) = self.start(node, Machine::new(self.seed), software);
+        self.host(node).extras.insert(Extra::Twin, twin);
+    }
+
+    fn start<F: Future<Output = ()> + 'static>(
+        &mut self,
+        node: &NodeName,
+        machine: Machine,
+        software: impl FnOnce(Env) -> F,
+    ) -> (Process, Arc<SimEnv>) {
+        self.host(node).boots += 1;
+        let dice = Dice::new(self.seed, ("boot", node, self.hosts[node].boots));
+        let env = Arc::new(SimEnv::new(self.network.attachment(node), machine, dice));
+        (Process::start(node.as_str(), self.seed, self.tick, self.network.now(), software(env.clone())), env)
+    }
+
+    fn host(&mut self, node: &NodeName) -> &mut Host {
+        self.hosts.get_mut(node).expect("a node of the topology")
+    }
+
+    /// Takes the disk and its locks from the node's process, which goes on as [`Extra::OldMaster`] with its clients and
+    /// its links. The next boot gets the disk, and new clients.
+    pub(crate) fn depose(&mut self, node: &NodeName) {
+        let host = self.host(node);
+        if let Some((process, env)) = host.process.take() {
+            env.lose_disk();
+            host.machine.disk().kill();
+            host.extras.insert(Extra::OldMaster, process);
+            self.network.attachment(node).with(|interface| interface.tcp.hide_listeners());
+        }
+    }
+
+    pub(crate) fn kill_extra(&mut self, node: &NodeName, extra: Extra) {
+        self.host(node).extras.remove(&extra);
+    }
+
+    pub(crate) fn has_extra(&self, node: &NodeName, extra: Extra) -> bool {
+        self.hosts[node].extras.contains_key(&extra)
     }
 
     /// Ends the node's process with no word to its peers. Its clients see their connections close.
     pub(crate) fn kill(&mut self, node: &NodeName) {
-        self.hosts.get_mut(node).expect("a node of the topology").stop();
+        self.host(node).stop();
     }
 
     /// Kills the node, and loses or tears what it had not synced.
@@ -125,9 +179,10 @@ impl World {
     /// Advances by one tick. Fails if any task has panicked.
     pub(crate) fn step(&mut self) -> Result<(), Panic> {
         for host in self.hosts.values_mut() {
-            if host.process.as_mut().is_some_and(|process| !process.step() || host.machine.has_lost_power()) {
+            if host.process.as_mut().is_some_and(|(process, _)| !process.step() || host.machine.has_lost_power()) {
                 host.stop();
             }
+            host.extras.retain(|_, process| process.step());
         }
         self.outside.step();
         self.network.advance(self.tick);

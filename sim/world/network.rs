@@ -7,10 +7,9 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use tokio::io::DuplexStream;
-
 use super::conditions::{Conditions, Counters, Path};
 use super::dice::Dice;
+use super::socket::{ClientSocket, CutSockets};
 use super::{locked, process_time, tcp, udp};
 use crate::identity::NodeName;
 use crate::topology::{Address, Topology};
@@ -55,9 +54,12 @@ impl Network {
         for link in &topology.links {
             let peer = &topology.nodes[&link.to];
             let Some(bound) = peer.bind.as_ref().or(peer.address.first()) else { continue };
-            let target = SocketAddr::new(ip_of(state.number(&link.to)), bound.port);
-            let dialler = state.number(&link.from);
-            state.interfaces[dialler].dials.extend(link.dial.iter().map(|address| (address.clone(), target)));
+            let (ip, dialler) = (ip_of(state.number(&link.to)), state.number(&link.from));
+            for address in &link.dial {
+                let is_own = peer.bind.is_none() && peer.address.contains(address);
+                let target = SocketAddr::new(ip, if is_own { address.port } else { bound.port });
+                state.interfaces[dialler].dials.insert(address.clone(), target);
+            }
         }
         Self(Arc::new(Mutex::new(state)))
     }
@@ -122,8 +124,13 @@ impl Network {
     }
 
     /// Connects a client to a TCP port of the node, as if from its own machine: no link's conditions apply.
-    pub(crate) fn connect(&self, node: &NodeName, port: u16) -> io::Result<DuplexStream> {
+    pub(crate) fn connect(&self, node: &NodeName, port: u16) -> io::Result<ClientSocket> {
         self.attachment(node).with(|interface| interface.tcp.connect(port))
+    }
+
+    /// Cuts the connections that the node's clients have now.
+    pub(crate) fn cut_clients(&self, node: &NodeName) -> CutSockets {
+        self.attachment(node).with(|interface| interface.tcp.cut_clients())
     }
 
     pub(super) fn advance(&self, tick: Duration) {

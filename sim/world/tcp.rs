@@ -8,6 +8,7 @@ use tokio::io::DuplexStream;
 use tokio::sync::mpsc;
 
 use super::network::Attachment;
+use super::socket::{ClientSocket, CutSockets, SocketHandle};
 use crate::env::{BoxFuture, Listener, Stream};
 
 /// What each direction of a connection holds before its writer waits, like a kernel's socket buffers.
@@ -21,11 +22,14 @@ type Accepted = (DuplexStream, SocketAddr);
 #[derive(Default)]
 pub(super) struct Ports {
     listeners: BTreeMap<SocketAddr, mpsc::Sender<Accepted>>,
+    /// Those of a process that goes on, and that new clients no longer find.
+    hidden: Vec<mpsc::Sender<Accepted>>,
+    clients: Vec<SocketHandle>,
     last_client_port: u16,
 }
 
 impl Ports {
-    pub(super) fn connect(&mut self, port: u16) -> io::Result<DuplexStream> {
+    pub(super) fn connect(&mut self, port: u16) -> io::Result<ClientSocket> {
         let (client, server) = tokio::io::duplex(PIPE_BYTES);
         self.last_client_port = self.last_client_port.wrapping_add(1);
         let source = SocketAddr::new(Ipv4Addr::LOCALHOST.into(), self.last_client_port);
@@ -33,8 +37,20 @@ impl Ports {
             .iter()
             .find(|(address, listener)| address.port() == port && !listener.is_closed())
             .and_then(|(_, listener)| listener.try_send((server, source)).ok())
-            .map(|()| client)
-            .ok_or_else(|| io::ErrorKind::ConnectionRefused.into())
+            .ok_or(io::ErrorKind::ConnectionRefused)?;
+        let (socket, handle) = ClientSocket::new(client);
+        self.clients.retain(SocketHandle::is_open);
+        self.clients.push(handle);
+        Ok(socket)
+    }
+
+    pub(super) fn cut_clients(&mut self) -> CutSockets {
+        CutSockets::new(std::mem::take(&mut self.clients))
+    }
+
+    /// Leaves the ports to another process.
+    pub(super) fn hide_listeners(&mut self) {
+        self.hidden.extend(std::mem::take(&mut self.listeners).into_values());
     }
 }
 

@@ -25,6 +25,8 @@ use smol_str::SmolStr;
 use tokio::sync::mpsc;
 
 pub(crate) use self::openwire::bridge::{Bridge, Contact, Interruption, Route, Side, Span};
+#[cfg(feature = "sim")]
+pub(crate) use self::openwire::jms;
 pub(crate) use self::server::{Port, serve};
 use crate::broker::api::{Command, Output, SessionId};
 use crate::identity::NodeName;

@@ -25,7 +25,7 @@ use crate::selector::{Selector, Typing};
 /// The kinds of [`MessageAck`].
 pub(super) const DELIVERED: i8 = 0;
 const POISON: i8 = 1;
-const STANDARD: i8 = 2;
+pub(super) const STANDARD: i8 = 2;
 const REDELIVERED: i8 = 3;
 pub(super) const INDIVIDUAL: i8 = 4;
 const UNMATCHED: i8 = 5;

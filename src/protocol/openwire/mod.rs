@@ -3,11 +3,14 @@
 mod advisories;
 mod body;
 pub(super) mod bridge;
+mod client;
 mod codec;
 mod consumers;
 mod exception;
 mod handshake;
 mod host;
+#[cfg(feature = "sim")]
+pub(crate) mod jms;
 mod names;
 mod outbound;
 mod producers;

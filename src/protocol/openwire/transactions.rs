@@ -8,14 +8,14 @@ use super::purpose::Purpose;
 use crate::broker::api::{Action, BranchStep, MAX_OPEN_TRANSACTIONS, Refusal, TransactionId, Xid};
 
 /// The steps of a [`TransactionInfo`].
-const BEGIN: i8 = 0;
-const PREPARE: i8 = 1;
-const COMMIT_ONE_PHASE: i8 = 2;
-const COMMIT_TWO_PHASE: i8 = 3;
-const ROLLBACK: i8 = 4;
+pub(super) const BEGIN: i8 = 0;
+pub(super) const PREPARE: i8 = 1;
+pub(super) const COMMIT_ONE_PHASE: i8 = 2;
+pub(super) const COMMIT_TWO_PHASE: i8 = 3;
+pub(super) const ROLLBACK: i8 = 4;
 const RECOVER: i8 = 5;
 const FORGET: i8 = 6;
-const END: i8 = 7;
+pub(super) const END: i8 = 7;
 
 /// XA allows 64 bytes for each half of an id, and some transaction managers take more.
 const MAX_XID_BYTES: usize = 1024;

@@ -115,7 +115,7 @@ impl Client {
         self.queue(Verb::Unsubscribe, &[("id", id), (LAST_SEEN, ack)]);
     }
 
-    #[cfg(any(test, feature = "sim"))]
+    #[cfg(test)]
     pub(crate) fn nack(&mut self, message: &Frame, headers: Headers<'_>) {
         self.settle(Verb::Nack, message, headers);
     }

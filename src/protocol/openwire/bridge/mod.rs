@@ -1,7 +1,6 @@
 //! Moves queued messages from one OpenWire broker to another. A message is acknowledged at the source only after the
 //! target has confirmed it, so a failure can make it go twice, and cannot lose it.
 
-mod client;
 mod copy;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -14,8 +13,8 @@ use rustc_hash::FxHashMap;
 use smol_str::{SmolStr, format_smolstr};
 use tokio::time::{Instant, sleep, timeout};
 
-use self::client::{Client, ClientError, Event, SESSION};
 use self::copy::Fingerprint;
+use super::client::{Client, ClientError, Event, Failover, SESSION};
 use super::codec::commands::{
     Base, ConsumerId, ConsumerInfo, Destination, MessageAck, MessageDispatch, ProducerId, ProducerInfo,
 };
@@ -130,7 +129,8 @@ impl<'a> Bridge<'a> {
         // A broker takes a client id once, which shows it if both addresses are its own.
         let client_id = format_smolstr!("{}-{}", self.name, self.attempt);
         let log_in = async |(stream, login): Contact<'_>, role: &str| {
-            let client = Client::connect(stream, format_smolstr!("{client_id}-{role}"), client_id.clone(), login);
+            let client =
+                Client::connect(stream, format_smolstr!("{client_id}-{role}"), client_id.clone(), login, Failover::No);
             timeout(LOGIN_TIME_LIMIT, client).await.unwrap_or(Err(ClientError::Handshake))
         };
         let mut target = log_in(target, "to").await.map_err(|error| Side::Target.lost(error))?;

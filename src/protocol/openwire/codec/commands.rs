@@ -121,11 +121,11 @@ one_of! {
 }
 
 one_of! {
-    /// What a broker may send to a bridge, beside its `BrokerInfo`.
+    /// What a broker may send to a client, beside its `BrokerInfo`.
     Reply {
         Dispatch(Box<MessageDispatch>), Response(Response), Exception(ExceptionResponse), Error(ConnectionError),
         KeepAlive(KeepAliveInfo), Shutdown(ShutdownInfo), ConsumerControl(ConsumerControl),
-        ConnectionControl(ConnectionControl),
+        ConnectionControl(ConnectionControl), Vote(IntegerResponse),
     }
 }
 

@@ -9,12 +9,12 @@ use smol_str::SmolStr;
 use tokio::io::{ReadHalf, WriteHalf};
 use tokio::time::{Instant, sleep_until};
 
-use super::super::codec::commands::{
+use super::codec::commands::{
     Base, BrokerInfo, ConnectionId, ConnectionInfo, Id, KeepAliveInfo, MessageDispatch, NONE_DELIVERED, RemoveInfo,
     Reply, SessionId, SessionInfo, ShutdownInfo, Throwable, WireFormatInfo,
 };
-use super::super::codec::{Decoder, Encoder, Format, Malformed, Object, values};
-use super::super::handshake::{MAGIC, NEWEST_VERSION, OLDEST_VERSION};
+use super::codec::{Decoder, Encoder, Format, Malformed, Object, values};
+use super::handshake::{MAGIC, NEWEST_VERSION, OLDEST_VERSION};
 use crate::env::Stream;
 use crate::message::Value;
 use crate::password::Secret;
@@ -73,6 +73,15 @@ impl ClientError {
     }
 }
 
+/// Whether the client sends again what it has no answer for, as one with a `failover:` URL does.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Failover {
+    No,
+    #[cfg(feature = "sim")]
+    First,
+    Reconnect,
+}
+
 pub(super) enum Event {
     Message(Box<MessageDispatch>),
     /// The answer to the request of this number.
@@ -101,6 +110,7 @@ impl Client {
         id: SmolStr,
         client_id: SmolStr,
         login: Option<&(String, Secret)>,
+        failover: Failover,
     ) -> Result<Self, ClientError> {
         let (reader, writer) = tokio::io::split(stream);
         let ((inbox, outbox, decoder, encoder), now) = (Default::default(), Instant::now());
@@ -124,6 +134,8 @@ impl Client {
             client_id: Some(client_id),
             user: login.map(|(user, _)| user.into()),
             password: login.map(|(_, password)| password.expose().into()),
+            fault_tolerant: failover != Failover::No,
+            failover_reconnect: failover == Failover::Reconnect,
             ..ConnectionInfo::default()
         };
         client.queue(&info);
@@ -168,7 +180,7 @@ impl Client {
         Ok(())
     }
 
-    fn connection(&self) -> ConnectionId {
+    pub(super) fn connection(&self) -> ConnectionId {
         ConnectionId { value: Some(self.id.clone()) }
     }
 
@@ -246,6 +258,7 @@ impl Client {
                 None => return Ok(None),
                 Some(Reply::Dispatch(dispatch)) => Event::Message(dispatch),
                 Some(Reply::Response(response)) => Event::Answer(response.request, Ok(())),
+                Some(Reply::Vote(response)) => Event::Answer(response.request, Ok(())),
                 Some(Reply::Exception(response)) => Event::Answer(response.request, Err(response.exception.into())),
                 Some(Reply::Error(error)) => return Err(error.exception.into()),
                 Some(Reply::Shutdown(_)) => return Err(ClientError::Closed),
