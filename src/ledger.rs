@@ -167,7 +167,7 @@ impl Ledger {
         ticket <= self.synced
     }
 
-    fn is_busy(&self) -> bool {
+    pub(crate) fn is_busy(&self) -> bool {
         self.done.0 + 1 < self.open.0
     }
 

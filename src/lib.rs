@@ -32,6 +32,8 @@ mod queues;
 mod security;
 mod selector;
 mod shrink;
+mod small_set;
+mod sorted_deque;
 mod status;
 mod store;
 mod time;

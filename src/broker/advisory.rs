@@ -3,6 +3,7 @@
 //! An advisory is an ordinary non-persistent message, so it reaches subscribers on every node. It is made only if
 //! someone has asked for it, and is dropped if its topic is full.
 
+use std::collections::BTreeSet;
 use std::mem;
 use std::sync::Arc;
 
@@ -15,7 +16,9 @@ use super::consumer::Consumer;
 use super::demand::Elsewhere;
 use super::session::Session;
 use crate::identity::NodeName;
-use crate::message::{ADVISORY_PREFIX, BodyKind, Destination, Head, Kind, Message, MessageId, Pattern, Value};
+use crate::message::{
+    ADVISORY_PREFIX, BodyKind, Destination, Head, Kind, Message, MessageId, Pattern, PatternMap, Value,
+};
 use crate::queues::{DestinationId, Travel};
 use crate::store::History;
 
@@ -32,6 +35,8 @@ pub(super) struct Advice(String, Vec<(&'static str, Value)>);
 pub(super) struct Advisories {
     /// Subscriptions to advisory topics, here and on other nodes.
     pub(super) listeners: usize,
+    /// The durable subscribers that are connected here, by their topics.
+    durable: PatternMap<BTreeSet<u64>>,
     pending: Vec<Advice>,
     /// For this node's subscribers alone, since every node makes its own.
     pending_here: Vec<Advice>,
@@ -77,6 +82,15 @@ fn count(number: usize) -> Value {
     Value::Int(number.try_into().unwrap_or(i32::MAX))
 }
 
+impl Advisories {
+    fn count_durable(&mut self, consumer: &Consumer, present: bool) {
+        for hidden in consumer.subscription.patterns.iter().filter(|_| consumer.durable.is_some()) {
+            let serial = consumer.serial;
+            self.durable.edit(&hidden.visible(), |all| if present { all.insert(serial) } else { all.remove(&serial) });
+        }
+    }
+}
+
 impl Broker {
     fn advise(&mut self, advice: impl FnOnce(&Self) -> Vec<Advice>) {
         if self.advisories.listeners > 0 && self.advisories.pending.len() < MAX_PENDING {
@@ -109,9 +123,7 @@ impl Broker {
     }
 
     fn durable_consumers(&self, topic: &Destination) -> usize {
-        let hidden =
-            self.durables.collectors(topic).into_iter().filter_map(|collector| self.audiences.get(&collector.hidden));
-        hidden.map(|audience| audience.consumers().count()).sum()
+        self.advisories.durable.matching(topic).map(BTreeSet::len).sum()
     }
 
     pub(super) fn advise_of_connection(&mut self, session: SessionId, began: bool) {
@@ -134,7 +146,9 @@ impl Broker {
     }
 
     pub(super) fn advise_of_subscription(&mut self, session: SessionId, id: ConsumerId) {
-        let patterns = self.sessions[&session].consumers[&id].subscription.patterns.iter();
+        let consumer = &self.sessions[&session].consumers[&id];
+        self.advisories.count_durable(consumer, true);
+        let patterns = consumer.subscription.patterns.iter();
         let advisories: Vec<_> = patterns.filter(|pattern| pattern.is_advisory()).cloned().collect();
         self.advisories.listeners += advisories.len();
         advisories.iter().for_each(|pattern| self.catch_up_on_advisories(session, id, pattern));
@@ -142,6 +156,7 @@ impl Broker {
     }
 
     pub(super) fn advise_of_departure(&mut self, session: SessionId, id: ConsumerId, consumer: &Consumer) {
+        self.advisories.count_durable(consumer, false);
         self.advisories.listeners -=
             consumer.subscription.patterns.iter().filter(|pattern| pattern.is_advisory()).count();
         self.advise(|broker| broker.consumer_advice(session, id, consumer, false));
@@ -235,8 +250,9 @@ impl Broker {
                 continue;
             };
             let destination = self.open(&message.head.destination);
-            let mut attachments = self.audiences[&destination].attachments.iter();
-            let own = attachments.find(|attachment| (attachment.session, attachment.consumer) == (session, id));
+            let (audience, serial) = (&self.audiences[&destination], self.sessions[&session].consumers[&id].serial);
+            // It has been called since it was attached, so the next look delivers these.
+            let own = audience.is_attached(serial).then(|| audience.attachment(serial));
             if let Some(own) = own.filter(|own| super::demand::selects(own.selector.as_ref(), &message.head)) {
                 self.queues.insert(
                     Arc::new(message),

@@ -8,8 +8,9 @@ use super::Broker;
 use super::api::{AckMode, Refusal};
 use super::audience::Mode;
 use super::demand::{Demand, Elsewhere, selects};
-use super::dispatch::Scene;
+use super::plan::Plan;
 use super::resend::AuditKey;
+use super::roster::{List, State};
 use crate::message::{Destination, Kind, Message, Pattern, Resend};
 use crate::queues::{Cause, DestinationId, Role, Target, Travel};
 use crate::store::{History, QueueId};
@@ -55,11 +56,9 @@ impl Broker {
             }
             let head = &arrival.message.head;
             let remote = elsewhere.demand(destination, &head.destination);
-            for node in remote.chunk_by(|one, next| one.target.node == next.target.node) {
-                let wanted =
-                    node.iter().any(|demand| !demand.resigned && selects(demand.target.selector.as_ref(), head));
-                if wanted && !self.succession.is_adopted(&node[0].target.node) {
-                    let target = Target { node: node[0].target.node.clone(), selector: None };
+            for peer in remote.peers() {
+                if peer.selects(head) && !self.succession.is_adopted(&peer.node) {
+                    let target = Target { node: peer.node.clone(), selector: None };
                     arrival.onward.push(self.queues.outbox(destination, &target));
                 }
             }
@@ -86,14 +85,14 @@ impl Broker {
         self.queues.touch(destination);
         self.queues.insert(arrival.message, &arrival.onward, arrival.history, arrival.travel, now);
         // Served at once, so that a subscriber to several topics gets them in the order of publication.
-        for &index in &ready {
-            self.serve(Scene { destination, remote: &[], exclusive: false }, index);
+        for &serial in &ready {
+            self.serve(destination, serial, Plan::EMPTY);
         }
     }
 
     /// Delivers to the subscribers that need no copy kept. Adds the others' queues, and names those that are idle.
     #[inline(never)]
-    fn fan_out(&mut self, arrival: &mut Arrival, ready: &mut SmallVec<[usize; 4]>) {
+    fn fan_out(&mut self, arrival: &mut Arrival, ready: &mut SmallVec<[u64; 4]>) {
         let Arrival { destination, ref message, history, .. } = *arrival;
         let head = &message.head;
         let audience = self.audiences.entry(destination).or_default();
@@ -103,8 +102,9 @@ impl Broker {
             return;
         }
         let plain = head.expires.is_none() && history.deliveries == 0;
-        for index in 0..audience.attachments.len() {
-            let attachment = &self.audiences[&destination].attachments[index];
+        for serial in audience.candidates(head) {
+            let audience = self.audiences.get_mut(&destination).expect("it has an attachment");
+            let attachment = audience.attachment(serial);
             if !selects(attachment.selector.as_ref(), head) || attachment.is_own(head) {
                 continue;
             }
@@ -113,10 +113,13 @@ impl Broker {
             let idle = matches!(attachment.mode, Mode::Consuming) && self.queues[queue].is_empty();
             let idle = idle && session.has_window(&self.crowd) && consumer.has_room();
             if idle && plain && consumer.subscription.mode == AckMode::Auto {
-                self.deliver(destination, index, Arc::clone(message), None, false);
+                self.deliver(destination, serial, Arc::clone(message), None, false);
             } else {
                 arrival.onward.push(queue);
-                ready.extend(idle.then_some(index));
+                ready.extend(idle.then_some(serial));
+                if attachment.state() == State::Idle {
+                    audience.call(serial);
+                }
             }
         }
         self.keep_for_later(arrival);
@@ -129,7 +132,7 @@ impl Broker {
             arrival.onward.push(self.queues.queue(destination, Role::History));
         }
         let contested = Vec::from_iter(self.durables.contested(&head.destination));
-        for collector in &self.audiences[&destination].collectors {
+        for collector in self.durables.collectors(&head.destination) {
             // Non-persistent messages for an absent subscriber would fill the memory, and stop the producers.
             let attended =
                 || self.audiences.get(&collector.hidden).is_some_and(|hidden| hidden.has_consumer_anywhere());
@@ -158,7 +161,7 @@ impl Broker {
         let (SlowSubscribers::Drop(limit) | SlowSubscribers::Disconnect(limit)) = policy else { return };
         let mut excess =
             (self.queues[destination].usage.pinned + 1).saturating_sub(self.queues.memory_limit(destination));
-        let attachments = self.audiences[&destination].attachments.iter();
+        let attachments = self.audiences[&destination].listed(List::Busy);
         let subscribers = attachments.filter(|attachment| self.queues[attachment.queue].role == Role::Subscriber);
         let mut laggards: Vec<_> =
             subscribers.map(|at| (at.queue, limit.min(at.pending_limit), at.session, at.consumer)).collect();

@@ -1,21 +1,21 @@
-//! The local consumers of one destination, and who in the mesh has the right to a message.
+//! The local consumers of one destination.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use smol_str::SmolStr;
 
 use super::api::{ConsumerId, SessionId};
-use super::demand::{RemoteDemand, Seniority, selects};
+use super::backpressure::Listing;
+use super::demand::{Seniority, selects};
+use super::groups::Groups;
 use super::replay::Replay;
-use crate::identity::NodeName;
+use super::roster::{List, Roster, State};
+use crate::id_map::IdMap;
 use crate::message::Head;
-use crate::queues::{DestinationId, Verdict};
-use crate::selector::Selector;
+use crate::queues::{Bin, Circle, Side, Takers};
+use crate::selector::{Key, Selector, SelectorIndex, Shape, keys_of};
 use crate::store::QueueId;
 use crate::time::Moment;
-
-/// The message groups of one queue whose consumer is remembered. Further groups are spread by hash.
-const MAX_GROUPS: usize = 16_384;
 
 /// A consumer's hold on one destination.
 pub(super) struct Attachment {
@@ -33,23 +33,43 @@ pub(super) struct Attachment {
     /// The connection whose own messages it does not want.
     pub(super) no_local: Option<SmolStr>,
     pub(super) mode: Mode,
-    pub(super) hungry: bool,
-    pub(super) drained: u64,
-    pub(super) on_session_list: Option<u64>,
-    pub(super) on_consumer_list: Option<u64>,
+    pub(super) listing: Listing,
+    pub(super) progress: Progress,
+}
+
+/// What only an attachment's audience may change.
+pub(super) struct Progress {
+    state: State,
+    called: bool,
+    /// The cost of what it has taken.
+    drained: u64,
+}
+
+impl Progress {
+    pub(super) const NEW: Self = Self { state: State::Busy, called: false, drained: 0 };
 }
 
 pub(super) enum Mode {
     Consuming,
     /// It is shown the topic's history, while new messages wait in its queue.
-    CatchingUp(Replay),
-    Browsing(Replay),
+    CatchingUp(Box<Replay>),
+    Browsing(Box<Replay>),
     Browsed,
 }
 
 impl Attachment {
-    fn is_special(&self) -> bool {
-        self.exclusive.is_some() || self.priority != 0 || self.is_browser()
+    pub(super) fn state(&self) -> State {
+        self.progress.state
+    }
+
+    /// The lowest is served first.
+    pub(super) fn rank(&self) -> u64 {
+        i8::MAX.abs_diff(self.priority).into()
+    }
+
+    /// Whether the last look found nothing for it, and no other is due.
+    pub(super) fn is_hungry(&self) -> bool {
+        self.progress.state == State::Idle && !self.progress.called
     }
 
     pub(super) fn is_browser(&self) -> bool {
@@ -67,26 +87,34 @@ impl Attachment {
     }
 }
 
-/// A durable subscription's hold on one topic.
-#[derive(Clone, PartialEq)]
-pub(super) struct Collector {
-    pub(super) hidden: DestinationId,
-    /// The draining node that is its home too.
-    pub(super) inherited_from: Option<NodeName>,
-    pub(super) selector: Option<Selector>,
-    /// Another node is its home now, so it takes only what was already on its way here.
-    pub(super) resigned: bool,
+/// The consumers that have the same selector, or none. One flow from another node feeds them.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Class {
+    pub(super) count: usize,
+    /// The cost of what they have taken.
+    pub(super) drained: u64,
 }
 
 #[derive(Default)]
 pub(super) struct Audience {
-    pub(super) attachments: Vec<Attachment>,
-    /// How many of them are exclusive, have a priority, or browse.
-    special: usize,
-    /// The index of the attachment that is served first.
-    pub(super) turn: usize,
-    pub(super) groups: BTreeMap<SmolStr, u64>,
-    pub(super) collectors: Vec<Collector>,
+    attachments: IdMap<u64, Attachment>,
+    /// All but the browsers.
+    consumers: SelectorIndex<u64>,
+    exclusive: SelectorIndex<(Seniority, u64)>,
+    roster: Roster,
+    /// Those that the next look must ask.
+    called: Vec<u64>,
+    everyone: Class,
+    unselective: Class,
+    selective: BTreeMap<Selector, Class>,
+    /// The most that one attachment has taken, and its number. None if that one has left.
+    lead: Option<(u64, u64)>,
+    /// The selectors whose consumers have been asked since the mesh last reviewed its flows.
+    pub(super) asked: BTreeSet<Selector>,
+    pub(super) last_served: Option<u64>,
+    /// The last look ended before each consumer had its fill.
+    pub(super) unfinished: bool,
+    pub(super) groups: Groups,
     /// The cost of all that has come to a topic for this node.
     pub(super) arrived: u64,
     /// The number of deliveries.
@@ -99,181 +127,208 @@ pub(super) struct Audience {
     pub(super) deleted: Option<Moment>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum GroupChange {
-    Opened,
-    Closed,
-}
-
-#[derive(Debug, PartialEq)]
-enum Owner<'a> {
-    Anyone,
-    Consumer(u64),
-    Node(&'a NodeName),
-}
-
-/// Everyone who competes for a queue's messages.
-///
-/// Each node decides from what it knows. Since it only ever yields to a rival that beats it, by a measure that is
-/// the same everywhere, a message cannot go round in circles.
-pub(crate) struct Rivals<'a> {
-    name: &'a NodeName,
-    local: &'a [Attachment],
-    groups: &'a BTreeMap<SmolStr, u64>,
-    remote: &'a [RemoteDemand],
-    exclusive: bool,
-}
-
 impl Audience {
+    /// The next look asks it.
     pub(super) fn attach(&mut self, attachment: Attachment) {
-        self.special += usize::from(attachment.is_special());
+        let (serial, selector) = (attachment.serial, attachment.selector.as_ref());
+        if !attachment.is_browser() {
+            self.consumers.insert(selector, &serial);
+            self.everyone.count += 1;
+            selector.map_or(&mut self.unselective, |own| self.selective.entry(own.clone()).or_default()).count += 1;
+        }
+        if let Some(seniority) = attachment.exclusive {
+            self.exclusive.insert(selector, &(seniority, serial));
+        }
+        self.roster.insert(&attachment);
         // Most destinations have one.
-        self.attachments.reserve_exact(usize::from(self.attachments.is_empty()));
-        self.attachments.push(attachment);
+        if self.attachments.is_empty() {
+            self.attachments.reserve_exact(1);
+        }
+        self.attachments.insert(serial, attachment);
+        self.call(serial);
     }
 
     pub(super) fn detach(&mut self, serial: u64) -> Attachment {
-        let index = self.attachments.iter().position(|attachment| attachment.serial == serial);
-        let attachment = self.attachments.remove(index.expect("the consumer is attached"));
-        self.special -= usize::from(attachment.is_special());
-        self.groups.retain(|_, owner| *owner != serial);
+        let attachment = self.attachments.remove(&serial).expect("the consumer is attached");
+        let selector = attachment.selector.as_ref();
+        if !attachment.is_browser() {
+            self.consumers.remove(selector, &serial);
+            self.everyone.count -= 1;
+            match selector.and_then(|own| Some((own, self.selective.get_mut(own)?))) {
+                Some((own, Class { count: 1, .. })) => drop(self.selective.remove(own)),
+                Some((_, class)) => class.count -= 1,
+                None => self.unselective.count -= 1,
+            }
+        }
+        if let Some(seniority) = attachment.exclusive {
+            self.exclusive.remove(selector, &(seniority, serial));
+        }
+        self.roster.remove(&attachment);
+        self.groups.release(serial);
+        self.lead.take_if(|(_, leader)| *leader == serial);
+        self.attachments.shrink();
         attachment
     }
 
-    /// Whether its consumers simply take turns.
-    pub(super) fn is_plain(&self) -> bool {
-        self.special == 0
+    /// Whether the rights of others may depend on its being attached, beyond the groups that it owns.
+    pub(super) fn affects_others(&self, serial: u64) -> bool {
+        let attachment = self.attachment(serial);
+        let decides_node = self.wanted_elsewhere && self.class(attachment.selector.as_ref()).count == 1;
+        !attachment.is_browser() && (attachment.exclusive.is_some() || decides_node || self.groups.is_full())
+    }
+
+    pub(super) fn attachments(&self) -> impl ExactSizeIterator<Item = &Attachment> {
+        self.attachments.values()
+    }
+
+    #[inline]
+    pub(super) fn attachment(&self, serial: u64) -> &Attachment {
+        &self.attachments[&serial]
+    }
+
+    #[inline]
+    pub(super) fn attachment_mut(&mut self, serial: u64) -> &mut Attachment {
+        self.attachments.get_mut(&serial).expect("the consumer is attached")
+    }
+
+    pub(super) fn is_attached(&self, serial: u64) -> bool {
+        self.attachments.get(&serial).is_some()
     }
 
     pub(super) fn consumers(&self) -> impl Iterator<Item = &Attachment> {
-        self.attachments.iter().filter(|attachment| !attachment.is_browser())
+        self.attachments().filter(|attachment| !attachment.is_browser())
+    }
+
+    pub(super) fn consumer_count(&self) -> usize {
+        self.everyone.count
     }
 
     pub(super) fn has_consumer_anywhere(&self) -> bool {
-        self.wanted_elsewhere || self.consumers().next().is_some()
+        self.wanted_elsewhere || self.consumer_count() > 0
     }
 
-    pub(super) fn has_exclusive(&self, remote: &[RemoteDemand]) -> bool {
-        (!self.is_plain() && self.attachments.iter().any(|local| local.exclusive.is_some()))
-            || remote.iter().any(|remote| remote.exclusive.is_some())
+    pub(super) fn shapes(&self) -> impl Iterator<Item = &Shape> {
+        self.consumers.shapes()
     }
 
-    pub(super) fn rivals<'a>(&'a self, name: &'a NodeName, remote: &'a [RemoteDemand], exclusive: bool) -> Rivals<'a> {
-        Rivals { name, local: &self.attachments, groups: &self.groups, remote, exclusive }
+    /// The consumers that select the message. One may come more than once.
+    pub(super) fn matching(&self, head: &Head) -> impl Iterator<Item = &Attachment> {
+        let candidates = self.consumers.candidates(head).map(|&serial| self.attachment(serial));
+        candidates.filter(|attachment| selects(attachment.selector.as_ref(), head))
+    }
+
+    /// The consumers that may select the message, each once.
+    #[inline]
+    pub(super) fn candidates(&self, head: &Head) -> impl Iterator<Item = u64> + use<> {
+        self.consumers.distinct(head).into_iter()
     }
 
     #[inline]
-    pub(super) fn note_group(&mut self, head: &Head, serial: u64) -> Option<GroupChange> {
-        let extras = head.extras.as_ref()?;
-        let group = extras.group.as_ref()?;
-        if extras.group_sequence < 0 {
-            return self.groups.remove(group).map(|_| GroupChange::Closed);
+    pub(super) fn has_exclusive(&self) -> bool {
+        !self.exclusive.is_empty()
+    }
+
+    /// The eldest exclusive consumer that selects the message.
+    pub(super) fn eldest(&self, head: &Head) -> Option<(Seniority, u64)> {
+        self.exclusive.first(head, |&(_, serial)| selects(self.attachment(serial).selector.as_ref(), head)).copied()
+    }
+
+    /// Of the eldest exclusive consumer that has no selector.
+    pub(super) fn monopoly(&self) -> Option<Seniority> {
+        let mut unkeyed = self.exclusive.with_key(Key::ANY, None);
+        unkeyed.find(|&&(_, serial)| self.attachment(serial).selector.is_none()).map(|&(seniority, _)| seniority)
+    }
+
+    /// Has the next look ask an attachment. The caller sees to it that there is one.
+    #[inline]
+    pub(super) fn call(&mut self, serial: u64) {
+        if !std::mem::replace(&mut self.attachment_mut(serial).progress.called, true) {
+            self.called.push(serial);
         }
-        (self.groups.len() < MAX_GROUPS && !self.groups.contains_key(group)).then(|| {
-            self.groups.insert(group.clone(), serial);
-            GroupChange::Opened
-        })
+    }
+
+    pub(super) fn call_idle(&mut self) {
+        for serial in Vec::from_iter(self.roster.all(List::Idle)) {
+            self.call(serial);
+        }
+    }
+
+    /// The rank and number of one that has been called.
+    #[inline]
+    pub(super) fn pop_called(&mut self) -> Option<(u64, u64)> {
+        while let Some(serial) = self.called.pop() {
+            if let Some(attachment) = self.attachments.get_mut(&serial) {
+                attachment.progress.called = false;
+                return Some((attachment.rank(), serial));
+            }
+        }
+        None
+    }
+
+    #[inline]
+    pub(super) fn set_state(&mut self, serial: u64, state: State) {
+        let attachment = self.attachments.get_mut(&serial).expect("the consumer is attached");
+        if attachment.progress.state != state {
+            self.roster.remove(attachment);
+            attachment.progress.state = state;
+            self.roster.insert(attachment);
+        }
+    }
+
+    pub(super) fn listed(&self, list: List) -> impl Iterator<Item = &Attachment> {
+        self.roster.all(list).map(|serial| self.attachment(serial))
+    }
+
+    /// An idle consumer with this selector.
+    pub(super) fn idle_in_class(&self, selector: Option<&Selector>) -> Option<&Attachment> {
+        let rarest = *keys_of(selector).last().expect("each selector has a key");
+        self.listed(List::Keyed(rarest)).find(|attachment| attachment.selector.as_ref() == selector)
+    }
+
+    #[inline]
+    pub(super) fn count_delivery(&mut self, serial: u64, cost: u64) -> &mut Attachment {
+        let attachment = self.attachments.get_mut(&serial).expect("the consumer is attached");
+        self.delivered += 1;
+        if attachment.is_browser() {
+            return attachment;
+        }
+        attachment.progress.drained += cost;
+        self.everyone.drained += cost;
+        let class = attachment.selector.as_ref().and_then(|selector| self.selective.get_mut(selector));
+        class.unwrap_or(&mut self.unselective).drained += cost;
+        if let Some(lead) = self.lead.as_mut().filter(|(most, _)| *most < attachment.progress.drained) {
+            *lead = (attachment.progress.drained, serial);
+        }
+        attachment
+    }
+
+    pub(super) fn everyone(&self) -> Class {
+        self.everyone
+    }
+
+    pub(super) fn class(&self, selector: Option<&Selector>) -> Class {
+        selector.map_or(self.unselective, |selector| self.selective.get(selector).copied().unwrap_or_default())
+    }
+
+    /// The cost of what the fastest consumer has taken.
+    pub(super) fn most_drained(&mut self) -> u64 {
+        let progress = |attachment: &Attachment| (attachment.progress.drained, attachment.serial);
+        self.lead = self.lead.or_else(|| self.consumers().map(progress).max());
+        self.lead.map_or(0, |(most, _)| most)
     }
 }
 
-impl Rivals<'_> {
-    fn local_matches(&self, head: &Head) -> impl Iterator<Item = &Attachment> {
-        self.local.iter().filter(|local| !local.is_browser() && selects(local.selector.as_ref(), head))
-    }
-
-    fn remote_matches(&self, head: &Head) -> impl Iterator<Item = &RemoteDemand> {
-        self.remote.iter().filter(|remote| selects(remote.target.selector.as_ref(), head))
-    }
+impl Takers for Audience {
+    type Id = u64;
+    const SIDE: Side = Side::Local;
 
     #[inline]
-    fn owner<'a>(&'a self, head: &'a Head) -> Owner<'a> {
-        if !self.exclusive && head.extras.is_none() {
-            return Owner::Anyone;
+    fn after(&self, circle: Circle, rank: u64, id: Option<&u64>) -> Option<(u64, u64)> {
+        let start = (rank, id.copied().unwrap_or(0));
+        if let Circle::Bin(Bin::Reserved(serial)) = circle {
+            let owner = self.attachments.get(&serial).filter(|owner| owner.state() == State::Idle)?;
+            return Some((owner.rank(), serial)).filter(|own| *own > start);
         }
-        let exclusive = self.exclusive.then(|| self.eldest(self.local_matches(head), self.remote_matches(head)));
-        exclusive.flatten().or_else(|| self.group_owner(head)).unwrap_or(Owner::Anyone)
+        self.roster.after(List::of(circle)?, start.0, start.1).next()
     }
-
-    fn eldest<'a>(
-        &'a self,
-        local: impl Iterator<Item = &'a Attachment>,
-        remote: impl Iterator<Item = &'a RemoteDemand>,
-    ) -> Option<Owner<'a>> {
-        let local = local.filter_map(|local| Some(((local.exclusive?, self.name), Owner::Consumer(local.serial))));
-        let remote = remote.filter_map(|remote| {
-            let node = &remote.target.node;
-            Some(((remote.exclusive?, node), Owner::Node(node)))
-        });
-        local.chain(remote).min_by_key(|(rank, _)| *rank).map(|(_, owner)| owner)
-    }
-
-    fn group_owner<'a>(&'a self, head: &'a Head) -> Option<Owner<'a>> {
-        let group = head.extras.as_ref()?.group.as_ref()?;
-        let here = self.local_matches(head).next().map(|_| self.name);
-        let nodes = self.remote_matches(head).map(|remote| &remote.target.node).chain(here);
-        let node = nodes.max_by_key(|node| (weight(group, node.as_str().as_bytes()), *node))?;
-        if node != self.name {
-            return Some(Owner::Node(node));
-        }
-        let serial = match self.groups.get(group) {
-            Some(serial) => self.local_matches(head).find(|local| local.serial == *serial),
-            None if self.groups.len() < MAX_GROUPS => None,
-            None => self.local_matches(head).max_by_key(|local| weight(group, &local.serial.to_le_bytes())),
-        };
-        Some(serial.map_or(Owner::Node(self.name), |local| Owner::Consumer(local.serial)))
-    }
-
-    /// The exclusive consumer that takes everything, and its seniority. Later ones need not look at any message.
-    fn monopoly(&self) -> Option<(Seniority, &NodeName)> {
-        let local = self.local.iter().filter(|local| local.selector.is_none());
-        let remote = self.remote.iter().filter(|remote| remote.target.selector.is_none());
-        let local = local.filter_map(|local| Some((local.exclusive?, self.name)));
-        local.chain(remote.filter_map(|remote| Some((remote.exclusive?, &remote.target.node)))).min()
-    }
-
-    pub(crate) fn is_shut_out(&self, exclusive: Option<Seniority>, node: &NodeName) -> bool {
-        self.exclusive && self.monopoly().is_some_and(|first| exclusive.is_none_or(|own| (own, node) > first))
-    }
-
-    #[inline]
-    pub(super) fn judge_local(&self, attachment: &Attachment, head: &Head) -> Verdict {
-        if !selects(attachment.selector.as_ref(), head) {
-            return Verdict::Never;
-        }
-        match self.owner(head) {
-            Owner::Consumer(serial) if serial != attachment.serial => Verdict::NotNow,
-            Owner::Node(node) if node != self.name => Verdict::NotNow,
-            _ => Verdict::Take,
-        }
-    }
-
-    pub(crate) fn judge_remote(&self, remote: &RemoteDemand, head: &Head) -> Verdict {
-        if !selects(remote.target.selector.as_ref(), head) {
-            return Verdict::Never;
-        }
-        match self.owner(head) {
-            Owner::Anyone => Verdict::Take,
-            Owner::Node(node) if *node == remote.target.node => Verdict::Take,
-            _ => Verdict::NotNow,
-        }
-    }
-
-    /// Whether a consumer on this node would take the message, if it had room.
-    pub(crate) fn is_wanted_here(&self, head: &Head) -> bool {
-        self.local.iter().any(|local| !local.is_browser() && self.judge_local(local, head) == Verdict::Take)
-    }
-
-    pub(crate) fn has_local(&self) -> bool {
-        self.local.iter().any(|local| !local.is_browser())
-    }
-}
-
-/// For rendezvous hashing. Every node, of every version, must get the same number: FNV-1a, then SplitMix64's mixer.
-fn weight(group: &str, candidate: &[u8]) -> u64 {
-    let bytes = group.bytes().chain([0xff]).chain(candidate.iter().copied());
-    let hash =
-        bytes.fold(0xcbf2_9ce4_8422_2325, |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3));
-    let hash = (hash ^ (hash >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-    let hash = (hash ^ (hash >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-    hash ^ (hash >> 31)
 }

@@ -56,7 +56,7 @@ impl Broker {
                 Kind::TempQueue | Kind::TempTopic => (Some(Duration::ZERO), false),
                 _ => (Some(IDLE), false),
             };
-            let needed = kept || used || audience.attachments.iter().any(|attachment| !attachment.incidental);
+            let needed = kept || used || audience.attachments().any(|attachment| !attachment.incidental);
             let awaited = self.waiting.names(id) || self.holders.names(id);
             let empty = state.usage.depth == 0 && state.outboxes.is_empty() && !awaited;
             if !needed && empty && lifetime.is_some_and(|lifetime| now - last_used >= lifetime) && !in_use(id) {
@@ -70,12 +70,12 @@ impl Broker {
 
     /// False if a browser or a retroactive subscriber is still looking at it.
     fn close(&mut self, id: DestinationId) -> bool {
-        let attachments = &self.audiences[&id].attachments;
-        if attachments.iter().any(|attachment| attachment.is_replaying()) {
+        let audience = &self.audiences[&id];
+        if audience.attachments().any(|attachment| attachment.is_replaying()) {
             return false;
         }
         for (session, consumer, serial) in
-            attachments.iter().map(|at| (at.session, at.consumer, at.serial)).collect::<Vec<_>>()
+            audience.attachments().map(|at| (at.session, at.consumer, at.serial)).collect::<Vec<_>>()
         {
             self.session(session)
                 .consumers

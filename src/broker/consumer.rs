@@ -1,16 +1,14 @@
 //! Consumers coming and going.
 
-use std::collections::VecDeque;
-
 use rustc_hash::FxHashSet;
 
 use super::Broker;
 use super::api::{ConsumerId, Output, Refusal, SessionId, Subscription};
-use super::audience::{Attachment, Mode};
+use super::audience::{Attachment, Mode, Progress};
+use super::backpressure::{Listing, WaitList};
+use super::deliveries::{ALL_TAGS, Deliveries};
 use super::demand::{Advert, Demand, DurableKey, Elsewhere, Seniority};
 use super::pull::Pull;
-use super::session::WaitList;
-use super::settlement::Held;
 use crate::message::{Kind, Pattern, TEMPORARY_ADVISORIES, VirtualQueue};
 use crate::queues::{DestinationId, Role, Taker};
 
@@ -26,18 +24,23 @@ pub(super) struct Consumer {
     /// Deliveries that count against the prefetch.
     pub(super) outstanding: u32,
     pub(super) pull: Option<Pull>,
-    /// In the order of their tags.
-    pub(super) held: VecDeque<Held>,
+    pub(super) held: Deliveries,
+    /// How many of those the node has counted, if it is a browser.
+    pub(super) shown: u64,
     pub(super) destinations: FxHashSet<DestinationId>,
     /// The queues that a browser has yet to finish.
     pub(super) browsing: usize,
-    /// Destinations that found the prefetch used up.
+    /// Attachments that found the prefetch used up.
     pub(super) waiters: WaitList,
 }
 
 impl Consumer {
     pub(super) fn has_room(&self) -> bool {
         self.outstanding < self.subscription.prefetch || self.pull.is_some()
+    }
+
+    pub(super) fn reads_only_topics(&self) -> bool {
+        self.subscription.patterns.iter().all(|pattern| pattern.kind().is_any_topic())
     }
 
     /// A browser is not demand, and a temporary destination's owner speaks for its consumers.
@@ -93,7 +96,8 @@ impl Broker {
             durable,
             outstanding: 0,
             pull: None,
-            held: VecDeque::new(),
+            held: Deliveries::default(),
+            shown: 0,
             destinations: FxHashSet::default(),
             browsing: 0,
             waiters: WaitList::default(),
@@ -131,7 +135,8 @@ impl Broker {
         consumer.browsing += usize::from(consumer.subscription.browse);
         let published = topic || name.kind() == Kind::Subscription;
         self.crowd.attachments += 1;
-        self.audiences.entry(destination).or_default().attach(Attachment {
+        let audience = self.audiences.entry(destination).or_default();
+        audience.attach(Attachment {
             session,
             consumer: id,
             serial: consumer.serial,
@@ -143,12 +148,12 @@ impl Broker {
             incidental: !consumer.subscription.patterns.contains(&name),
             no_local: (consumer.subscription.no_local && published).then(|| state.connection.clone()),
             mode,
-            hungry: false,
-            drained: 0,
-            on_session_list: None,
-            on_consumer_list: None,
+            listing: Listing::default(),
+            progress: Progress::NEW,
         });
-        self.queues[queue].reconsider();
+        if audience.affects_others(consumer.serial) {
+            self.queues[queue].reconsider();
+        }
         self.queues.touch(destination);
     }
 
@@ -160,7 +165,12 @@ impl Broker {
         for pattern in &consumer.subscription.patterns {
             self.subscribers.edit(pattern, |subscribers| subscribers.remove(&(session, id)));
         }
-        consumer.held.drain(..).filter_map(|held| held.lease).for_each(|lease| self.give_back(lease));
+        while let Some(held) = consumer.held.pop_first_in(ALL_TAGS) {
+            if let Some(lease) = held.lease {
+                self.give_back(lease);
+            }
+        }
+        self.backpressure.count_shown(&mut consumer);
         for &destination in &consumer.destinations {
             self.detach(destination, consumer.serial);
         }
@@ -181,13 +191,15 @@ impl Broker {
 
     pub(super) fn detach(&mut self, destination: DestinationId, serial: u64) {
         let audience = self.audiences.get_mut(&destination).expect("an attached destination has an audience");
+        let affects_others = audience.affects_others(serial);
         let Attachment { queue, session, .. } = audience.detach(serial);
         self.crowd.attachments -= 1;
         let state = &mut self.queues[destination];
         state.last_active = self.now.moment;
         for shared in state.main.into_iter().chain(state.history) {
-            self.queues[shared].forget_takers(|taker| *taker == Taker::Consumer(serial));
-            self.queues[shared].reconsider();
+            let shared = &mut self.queues[shared];
+            shared.forget_taker(&Taker::Consumer(serial));
+            if affects_others { shared.reconsider() } else { shared.release(serial) }
         }
         if self.queues[queue].role == Role::Subscriber {
             self.cancel_redeliveries(queue);

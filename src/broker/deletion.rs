@@ -24,7 +24,7 @@ impl Broker {
     pub(super) fn begin_deletion(&mut self, name: Destination) -> Result<Step, Refusal> {
         let Some(id) = self.queues.find(&name) else { return Ok(Step::Done) };
         let audience = self.audiences.entry(id).or_default();
-        if audience.attachments.iter().any(|attachment| !attachment.incidental) {
+        if audience.attachments().any(|attachment| !attachment.incidental) {
             return Err(Refusal::InUse(name));
         }
         audience.deleted = Some(self.now.moment);

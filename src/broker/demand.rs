@@ -6,9 +6,10 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
+use super::plan::Plan;
 use crate::identity::NodeName;
 use crate::message::{Destination, Head, Pattern, VirtualQueue};
-use crate::queues::{DestinationId, Target};
+use crate::queues::DestinationId;
 use crate::selector::Selector;
 
 /// What a node tells the others of its consumers. Add new kinds at the end.
@@ -85,18 +86,6 @@ impl Advert {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Seniority(pub(crate) u64);
 
-/// Another node's demand for one destination.
-#[derive(Clone, Debug)]
-pub(crate) struct RemoteDemand {
-    pub(crate) target: Target,
-    pub(crate) exclusive: Option<Seniority>,
-    pub(crate) durable: bool,
-    /// It gets no new messages.
-    pub(crate) resigned: bool,
-    /// None while a topic's subscriber is cut off, but still owed its copies.
-    pub(crate) route: Option<Route>,
-}
-
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Route {
     /// The first neighbour on the way.
@@ -108,8 +97,7 @@ pub(crate) struct Route {
 
 /// The rest of the mesh, as the broker sees it.
 pub(crate) trait Elsewhere {
-    /// The nearest first, and each node's together.
-    fn demand(&mut self, id: DestinationId, name: &Destination) -> Arc<[RemoteDemand]>;
+    fn demand(&mut self, id: DestinationId, name: &Destination) -> Arc<Plan>;
 
     /// Whether another node has asked for a destination that may not be open here.
     fn is_wanted(&self, name: &Destination) -> bool;

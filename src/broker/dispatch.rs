@@ -1,19 +1,23 @@
 //! Hands waiting messages to local consumers, in turn.
 
-use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::Broker;
 use super::api::{AckMode, Delivery, Hints, Output};
-use super::audience::{GroupChange, Mode, Rivals};
-use super::demand::{Appetite, RemoteDemand};
+use super::audience::Mode;
+use super::demand::Appetite;
+use super::groups::GroupChange;
+use super::plan::Plan;
 use super::ranges::Sight;
 use super::resend::AuditKey;
+use super::rivals::Rivals;
+use super::roster::{List, State};
 use super::settlement::{Held, Lease};
 use crate::ledger::Ticket;
 use crate::message::{Message, Resend};
-use crate::queues::{DestinationId, Next, Queues, Role, Taker, Verdict};
-use crate::selector::Selector;
+use crate::queues::{DestinationId, Next, Queues, Role, Seeker, Side, Taker, Verdict};
+use crate::selector::{Selector, keys_of};
 use crate::topology::SlowSubscribers;
 
 /// The deliveries that one destination makes before the others get their turn.
@@ -22,82 +26,98 @@ pub(super) const QUANTUM: usize = 512;
 /// A topic's subscribers take nothing from each other, so each is given this many in a row, for one write to carry.
 const SUBSCRIBER_RUN: usize = 32;
 
-/// What a look at one destination knows of the rest of the mesh.
-#[derive(Clone, Copy)]
-pub(super) struct Scene<'a> {
-    pub(super) destination: DestinationId,
-    pub(super) remote: &'a [RemoteDemand],
-    pub(super) exclusive: bool,
-}
-
 impl Broker {
     /// Returns false if local consumers may want still more, in which case the destination is touched again.
     /// `invited` says that other nodes send to it, so that its [`Self::appetite`] will be asked for.
-    pub(crate) fn dispatch(&mut self, destination: DestinationId, remote: &[RemoteDemand], invited: bool) -> bool {
+    pub(crate) fn dispatch(&mut self, destination: DestinationId, remote: &Plan, invited: bool) -> bool {
         self.queues.reap(destination, self.now);
         self.trim_history(destination);
-        let state = &self.queues[destination];
+        let state = &mut self.queues[destination];
+        let (topic, copy_returned) = (state.name.kind().is_any_topic(), std::mem::take(&mut state.copy_returned));
+        let main = state.main;
         let audience = self.audiences.entry(destination).or_default();
         audience.wanted_elsewhere = !remote.is_empty();
-        let scene = Scene { destination, remote, exclusive: audience.has_exclusive(remote) };
-        let (topic, count) = (state.name.kind().is_any_topic(), audience.attachments.len());
-        // Once this is empty, the remaining consumers need not be asked.
-        let source = state.main.filter(|_| !topic && !invited && audience.is_plain());
-        let mut first_lap = (audience.turn.min(count)..count).chain(0..audience.turn.min(count));
-        let mut turns = std::mem::take(&mut self.turns);
-        turns.clear();
-        let ranked = !audience.is_plain() && audience.attachments.iter().any(|attachment| attachment.priority != 0);
-        if ranked {
-            turns.extend(&mut first_lap);
-            turns.make_contiguous().sort_by_key(|&index| Reverse(audience.attachments[index].priority));
+        if copy_returned {
+            audience.call_idle();
         }
+        while let Some(first) = { audience.listed(List::Standby).next() }
+            && !Rivals::new(&self.name, audience, remote).is_shut_out(first.exclusive, &self.name)
+        {
+            let serial = first.serial;
+            audience.set_state(serial, State::Busy);
+            audience.call(serial);
+        }
+        if let Some(main) = main {
+            self.queues[main].index_by(|| audience.shapes().chain(remote.shapes()));
+        }
+        let shared = main.filter(|_| !topic);
+        let mut turns = std::mem::take(&mut self.turns);
+        turns.begin(audience.last_served, shared.map(|main| &self.queues[main]), audience);
         let run = if topic { SUBSCRIBER_RUN } else { 1 };
-        let (mut left, mut finished) = (QUANTUM + count * run, false);
-        while left > 0 {
-            let drained = source.is_some_and(|main| self.queues[main].is_empty());
-            let Some(index) = first_lap.next().or_else(|| turns.pop_front()).filter(|_| !drained) else {
-                finished = true;
-                break;
-            };
-            let served = (0..run).take_while(|_| self.serve(scene, index)).count();
-            left = left.saturating_sub(served.max(1));
-            if served == run && ranked {
-                let priority = |index: usize| self.audiences[&destination].attachments[index].priority;
-                turns.insert(turns.partition_point(|&other| priority(other) >= priority(index)), index);
-            } else if served == run {
-                turns.push_back(index);
+        let mut left = QUANTUM;
+        while let Some((rank, serial)) = audience.pop_called() {
+            turns.call(rank, serial);
+            left += run;
+        }
+        while left > 0
+            && let Some(turn) = turns.next(shared.map(|main| &mut self.queues[main]), &self.audiences[&destination])
+        {
+            let run = if turns.is_empty() { left } else { run };
+            let served = (0..run).take_while(|_| self.serve(destination, turn.id, remote)).count();
+            left = left.saturating_sub(served);
+            if invited && !topic {
+                let audience = self.audiences.get_mut(&destination).expect("it has an attachment");
+                let selector = audience.attachment(turn.id).selector.clone();
+                audience.asked.extend(selector);
+            }
+            if served == run {
+                turns.again(turn);
             }
         }
-        self.turns = turns;
+        let finished = left > 0;
+        let audience = self.audiences.get_mut(&destination).expect("it was just opened");
+        audience.unfinished = !finished;
         if !finished {
+            for serial in turns.suspend(Side::Local, shared.map(|main| &mut self.queues[main])) {
+                audience.set_state(serial, State::Busy);
+                audience.call(serial);
+            }
             self.queues.touch(destination);
-        } else if topic {
+        }
+        self.turns = turns;
+        if finished && topic {
             self.release_delivered_copies(destination);
             self.deal_with_laggards(destination);
         }
         finished
     }
 
-    /// Deals with one attachment's next message, if it has room and there is one.
-    pub(super) fn serve(&mut self, scene: Scene<'_>, index: usize) -> bool {
-        let Scene { destination, remote, exclusive } = scene;
-        let room = self.has_room(destination, index);
+    /// Deals with one attachment's next message, if it has room and there is one. If not, notes what it waits for.
+    pub(super) fn serve(&mut self, destination: DestinationId, serial: u64, remote: &Plan) -> bool {
+        let room = self.has_room(destination, serial);
         let audience = self.audiences.get_mut(&destination).expect("it has an attachment");
-        let attachment = &audience.attachments[index];
+        let attachment = audience.attachment(serial);
         if !matches!(attachment.mode, Mode::Consuming) {
-            return self.replay(destination, index, room);
-        }
-        let (queue, serial) = (attachment.queue, attachment.serial);
-        let shared = self.queues[queue].role == Role::Main;
-        let rivals = audience.rivals(&self.name, remote, exclusive);
-        if !room || rivals.is_shut_out(attachment.exclusive, &self.name) {
+            return self.replay(destination, serial, room);
+        } else if !room {
             return false;
         }
-        let next = self.queues.next(queue, &Taker::Consumer(serial), self.now, |queued| {
+        let rivals = Rivals::new(&self.name, audience, remote);
+        if rivals.is_shut_out(attachment.exclusive, &self.name) {
+            audience.set_state(serial, State::Standby);
+            return false;
+        }
+        let queue = attachment.queue;
+        let shared = self.queues[queue].role == Role::Main;
+        let seeker = Seeker { taker: &Taker::Consumer(serial), keys: Some(keys_of(attachment.selector.as_ref())) };
+        let next = self.queues.next(queue, seeker, self.now, |queued| {
             if shared { rivals.judge_local(attachment, &queued.message.head) } else { Verdict::Take }
         });
         let Next::Ready(position) = next else {
-            audience.attachments[index].hungry = next == Next::Nothing;
+            audience.set_state(serial, if next == Next::Nothing { State::Idle } else { State::Busy });
+            if next == Next::Later {
+                audience.call(serial);
+            }
             return false;
         };
         let (claim, queued) = self.queues.take(queue, position, self.now.moment);
@@ -108,40 +128,20 @@ impl Broker {
             self.queues.remove(claim);
             return true;
         }
-        audience.turn = index + 1;
-        let group = if shared { audience.note_group(head, serial) } else { None };
-        if group == Some(GroupChange::Closed) {
-            self.queues[queue].reconsider();
+        audience.last_served = Some(serial);
+        let spread_by_hash = audience.groups.is_full();
+        let group = if shared { audience.groups.note_delivery(head, serial) } else { None };
+        if let Some(GroupChange::Closed(owner)) = group {
+            if spread_by_hash {
+                self.queues[queue].reconsider()
+            } else {
+                self.queues[queue].release(owner)
+            }
             self.queues.touch(destination);
         }
-        self.deliver(
-            destination,
-            index,
-            queued.message,
-            Some(Lease { claim, audit }),
-            group == Some(GroupChange::Opened),
-        );
+        let lease = Some(Lease { claim, audit });
+        self.deliver(destination, serial, queued.message, lease, group == Some(GroupChange::Opened));
         true
-    }
-
-    /// If the attachment has no room, arranges for the destination to be touched when it has.
-    #[inline(always)]
-    fn has_room(&mut self, destination: DestinationId, index: usize) -> bool {
-        let attachment = &mut self.audiences.get_mut(&destination).expect("it has an attachment").attachments[index];
-        let session = self.sessions.get_mut(&attachment.session).expect("an attachment's session is live");
-        attachment.hungry = false;
-        if self.succession.is_draining() && self.queues[attachment.queue].role == Role::Main {
-            return false;
-        }
-        if !session.has_window(&self.crowd) {
-            session.waiters.join(destination, &mut attachment.on_session_list);
-            return false;
-        }
-        let consumer = session.consumers.get_mut(&attachment.consumer).expect("an attachment's consumer is live");
-        if !consumer.has_room() {
-            consumer.waiters.join(destination, &mut attachment.on_consumer_list);
-        }
-        consumer.has_room()
     }
 
     /// Without a lease, nothing is kept that could be delivered again.
@@ -149,7 +149,7 @@ impl Broker {
     pub(super) fn deliver(
         &mut self,
         destination: DestinationId,
-        index: usize,
+        serial: u64,
         message: Arc<Message>,
         mut lease: Option<Lease>,
         opens_group: bool,
@@ -157,12 +157,11 @@ impl Broker {
         let reply_to = message.head.extras.as_ref().and_then(|extras| extras.reply_to.as_ref());
         let hints = Hints { opens_group, reply_to_deleted: reply_to.is_some_and(|name| self.is_deleted(name)) };
         let audience = self.audiences.get_mut(&destination).expect("it has an attachment");
-        audience.delivered += 1;
-        let attachment = &mut audience.attachments[index];
-        let session = self.sessions.get_mut(&attachment.session).expect("an attachment's session is live");
         let cost = lease.as_ref().map_or_else(|| message.cost(), |lease| lease.claim.entry.cost);
+        let attachment = audience.count_delivery(serial, cost);
+        attachment.listing.owed = false;
+        let session = self.sessions.get_mut(&attachment.session).expect("an attachment's session is live");
         let redeliveries = lease.as_ref().map_or(0, |lease| lease.claim.entry.history.deliveries);
-        attachment.drained += cost;
         lease.iter_mut().for_each(|lease| self.queues.count_deliveries(&mut lease.claim, 1));
         // Were it to leave before its count is safe, a crash would repeat it with no flag.
         let ledger = &mut self.queues.ledger;
@@ -174,8 +173,8 @@ impl Broker {
         consumer.outstanding += 1;
         self.pulls.cancel(attachment.session, id, &mut consumer.pull);
         if !auto {
-            let (id, lease) = (message.head.id.clone(), lease.take());
-            consumer.held.push_back(Held { tag, id, lease, sight: Sight::Unknown });
+            self.backpressure.count_shown(consumer);
+            session.hold(id, Held { tag, id: message.head.id.clone(), lease: lease.take(), sight: Sight::Unknown });
         }
         session.say(Output::Deliver(Delivery { consumer: id, tag, message, redeliveries, hints }), after);
         // A subscriber's queue may be gone before the flush, and nobody else would want its copy back.
@@ -188,20 +187,17 @@ impl Broker {
     }
 
     /// Of the consumers that a flow with this selector feeds. Up to date after a dispatch.
-    pub(crate) fn appetite(&self, destination: DestinationId, selector: Option<&Selector>) -> Appetite {
+    pub(crate) fn appetite(&mut self, destination: DestinationId, selector: Option<&Selector>) -> Appetite {
+        let name = &self.queues[destination].name;
+        let (fans_out, temporary) = (self.fans_out(name), name.kind().is_temporary());
+        let hungry = self.is_hungry(destination, Some(selector).filter(|_| !fans_out && !temporary));
         let state = &self.queues[destination];
-        let Some(audience) = self.audiences.get(&destination) else { return Appetite::default() };
-        let (kind, fans_out) = (state.name.kind(), self.fans_out(&state.name));
-        let mut appetite = Appetite::default();
-        let fed = |own: Option<&Selector>| fans_out || kind.is_temporary() || own == selector;
-        for attachment in audience.consumers().filter(|attachment| fed(attachment.selector.as_ref())) {
-            appetite.present = true;
-            appetite.hungry |= attachment.hungry;
-            appetite.drained =
-                if fans_out { appetite.drained.max(attachment.drained) } else { appetite.drained + attachment.drained };
-        }
+        let Some(audience) = self.audiences.get_mut(&destination) else { return Appetite::default() };
+        let fed = if fans_out || temporary { audience.everyone() } else { audience.class(selector) };
+        let drained = if fans_out { audience.most_drained() } else { fed.drained };
+        let mut appetite = Appetite { present: fed.count > 0, hungry, drained };
         // What is only stored or dropped is taken as fast as it comes, within the limits.
-        let stores = !audience.collectors.is_empty() || state.history.is_some();
+        let stores = state.history.is_some() || self.durables.collectors(&state.name).next().is_some();
         // These will have consumers. Flows that were recalled meanwhile would come again, each with a new loan.
         let awaited = (fans_out && stores) || self.temporaries.is_owned_here(&state.name);
         if fans_out && (stores || !appetite.present || state.policy.slow_subscribers != SlowSubscribers::Wait) {
@@ -211,21 +207,43 @@ impl Broker {
         appetite
     }
 
+    /// Whether a consumer has room and nothing here to take: any, or one with the selector that `class` gives.
+    fn is_hungry(&mut self, destination: DestinationId, class: Option<Option<&Selector>>) -> bool {
+        while let Some(audience) = self.audiences.get(&destination) {
+            let idle = class.map_or_else(|| audience.listed(List::Idle).next(), |class| audience.idle_in_class(class));
+            let Some(idle) = idle.filter(|idle| !audience.unfinished || !self.queues[idle.queue].has_unfiled()) else {
+                break;
+            };
+            // Another destination may have used up its room since. It is not idle then.
+            if self.has_room(destination, idle.serial) {
+                return true;
+            }
+        }
+        false
+    }
+
+    /// The selectors whose consumers' appetite may have changed since the last call.
+    pub(crate) fn take_asked(&mut self, destination: DestinationId) -> BTreeSet<Selector> {
+        match self.audiences.get_mut(&destination) {
+            Some(audience) if audience.unfinished => audience.asked.clone(),
+            Some(audience) => std::mem::take(&mut audience.asked),
+            None => BTreeSet::new(),
+        }
+    }
+
     /// What the destination could still take from other nodes.
     pub(crate) fn room(&self, destination: DestinationId) -> u64 {
-        let collectors = self.audiences.get(&destination).map_or(&[][..], |audience| &audience.collectors);
-        let own = self.queues.destination_room(destination);
-        let room = |hidden| self.queues.subscription_room(hidden, collectors.len() as u64);
-        collectors.iter().map(|collector| room(collector.hidden)).fold(own, u64::min)
+        let collectors = || self.durables.collectors(&self.queues[destination].name);
+        let (own, sharers) = (self.queues.destination_room(destination), collectors().count() as u64);
+        collectors().map(|collector| self.queues.subscription_room(collector.hidden, sharers)).fold(own, u64::min)
     }
 
     /// Lets the mesh take from the queues what local consumers leave to it.
     pub(crate) fn rivals<'a>(
         &'a mut self,
         destination: DestinationId,
-        remote: &'a [RemoteDemand],
+        remote: &'a Plan,
     ) -> (Rivals<'a>, &'a mut Queues) {
-        let audience = &*self.audiences.entry(destination).or_default();
-        (audience.rivals(&self.name, remote, audience.has_exclusive(remote)), &mut self.queues)
+        (Rivals::new(&self.name, self.audiences.entry(destination).or_default(), remote), &mut self.queues)
     }
 }

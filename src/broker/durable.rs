@@ -18,12 +18,12 @@ use self::entry::{Entry, Home, Own, View};
 use self::missing::Missing;
 use super::Broker;
 use super::api::{ConsumerId, Refusal, SessionId, Subscription};
-use super::audience::Collector;
 use super::demand::{Demand, Durable, DurableKey, Elsewhere};
 use crate::identity::NodeName;
 use crate::ledger::{self, Table};
 use crate::message::{Destination, Kind, Pattern, PatternMap};
 use crate::queues::{Cause, DestinationId};
+use crate::selector::Selector;
 use crate::store::{Recovered, StoreError};
 use crate::topology::Topology;
 
@@ -36,6 +36,17 @@ const AFTERMATH: Duration = Duration::from_secs(60);
 
 /// How stale the stored time of a subscriber's last visit may be while it is connected.
 const VISIT_PRECISION: Duration = Duration::from_secs(3600);
+
+/// A durable subscription's hold on its topics.
+#[derive(Clone)]
+pub(super) struct Collector {
+    pub(super) hidden: DestinationId,
+    /// The draining node that is its home too.
+    pub(super) inherited_from: Option<NodeName>,
+    pub(super) selector: Option<Selector>,
+    /// Another node is its home now, so it takes only what was already on its way here.
+    pub(super) resigned: bool,
+}
 
 pub(super) struct Durables {
     /// Its links say which node has a say over which subscription.
@@ -89,8 +100,9 @@ impl Durables {
         self.contested.matching(topic).flat_map(BTreeMap::keys)
     }
 
-    pub(super) fn collectors(&self, topic: &Destination) -> Vec<Collector> {
-        self.collecting.matching(topic).flat_map(BTreeMap::values).cloned().collect()
+    /// They are looked up each time, since a list for each topic would grow with topics times wildcards.
+    pub(super) fn collectors<'a>(&'a self, topic: &Destination) -> impl Iterator<Item = &'a Collector> + use<'a> {
+        self.collecting.matching(topic).flat_map(BTreeMap::values)
     }
 
     pub(super) fn is_in_force(&self, hidden: &Destination) -> bool {
@@ -267,11 +279,6 @@ impl Broker {
                 false => drop(queues.remove(&hidden)),
             });
             for topic in self.queues.matching(&demand.pattern) {
-                let collectors = &mut self.audiences.entry(topic).or_default().collectors;
-                match holds {
-                    true => collectors.push(collector.clone()),
-                    false => collectors.retain(|collector| collector.hidden != hidden),
-                }
                 self.queues.touch(topic);
             }
         }

@@ -26,7 +26,7 @@ impl Broker {
         DestinationStatus {
             name: state.name.to_string(),
             depth: state.usage.depth,
-            consumers: audience.map_or(0, |audience| audience.consumers().count() as u64),
+            consumers: audience.map_or(0, |audience| audience.consumer_count() as u64),
             dropped: state.dropped,
             arrived: state.arrived,
             delivered: audience.map_or(0, |audience| audience.delivered),
@@ -102,7 +102,7 @@ impl Broker {
     fn waiting_rooms(&self, id: DestinationId) -> Vec<QueueId> {
         let state = &self.queues[id];
         let attached =
-            self.audiences.get(&id).into_iter().flat_map(|audience| &audience.attachments).map(|it| it.queue);
+            self.audiences.get(&id).into_iter().flat_map(|audience| audience.attachments()).map(|it| it.queue);
         let subscribers = attached.filter(|&queue| self.queues[queue].role == Role::Subscriber);
         state.main.into_iter().chain(state.outboxes.values().copied()).chain(subscribers).collect()
     }

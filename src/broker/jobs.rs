@@ -184,9 +184,9 @@ impl Broker {
 
     /// The first job at `position` or behind it.
     fn job_from(&mut self, queue: QueueId, position: Position) -> Next {
-        self.queues[queue].skip_to(&Taker::Errand, position);
-        let next = self.queues.next(queue, &Taker::Errand, self.now, |_| Verdict::Take);
-        self.queues[queue].forget_takers(|taker| *taker == Taker::Errand);
+        self.queues[queue].skip_to(&Taker::Job, position);
+        let next = self.queues.next(queue, &Taker::Job, self.now, |_| Verdict::Take);
+        self.queues[queue].forget_taker(&Taker::Job);
         next
     }
 

@@ -6,27 +6,33 @@ mod advisory;
 pub(crate) mod api;
 mod arrival;
 mod audience;
+mod backpressure;
 mod branch;
 mod cleanup;
 mod commands;
 mod consumer;
 mod crowd;
 mod deletion;
+mod deliveries;
 mod demand;
 mod dispatch;
 mod durable;
 mod errand;
+mod groups;
 mod holders;
 mod inspection;
 mod jobs;
 mod needs;
 mod operator;
+mod plan;
 mod producer;
 mod pull;
 mod ranges;
 mod redelivery;
 mod replay;
 mod resend;
+mod rivals;
+mod roster;
 mod routing;
 mod schedule;
 mod session;
@@ -36,7 +42,7 @@ mod temporary;
 mod transaction;
 mod waiting;
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use smol_str::{SmolStr, format_smolstr};
@@ -46,14 +52,12 @@ use self::advisory::Advisories;
 use self::api::{ConsumerId, Output, Refusal, SessionId};
 pub(crate) use self::arrival::Arrival;
 use self::audience::Audience;
-pub(crate) use self::audience::Rivals;
+use self::backpressure::Backpressure;
 use self::branch::Branches;
 use self::crowd::Crowd;
 use self::deletion::Deletion;
 use self::demand::Tally;
-pub(crate) use self::demand::{
-    Advert, Demand, Elsewhere, News, RemoteDemand, Round, Route, Seniority, StoredInterest, selects,
-};
+pub(crate) use self::demand::{Advert, Demand, Elsewhere, News, Round, Route, Seniority, StoredInterest, selects};
 #[cfg(test)]
 pub(crate) use self::demand::{Durable, DurableKey};
 use self::durable::Durables;
@@ -61,8 +65,10 @@ pub(crate) use self::errand::Job;
 use self::holders::Holders;
 pub(crate) use self::inspection::First;
 use self::jobs::Jobs;
+pub(crate) use self::plan::{Peer, Plan, Tenure, Wants};
 use self::producer::Producers;
 use self::resend::Resends;
+pub(crate) use self::rivals::Rivals;
 use self::routing::VirtualQueues;
 use self::session::Session;
 use self::succession::Succession;
@@ -71,7 +77,7 @@ use self::waiting::Waiting;
 use crate::id_map::IdMap;
 use crate::identity::{Identity, NodeName};
 use crate::message::{Destination, PatternMap};
-use crate::queues::{Claim, DestinationId, Queues};
+use crate::queues::{Claim, DestinationId, Queues, Turns};
 use crate::store::{Position, QueueId, Recovered, StoreError};
 use crate::time::{Moment, Now};
 use crate::topology::{Limits, Topology};
@@ -95,7 +101,7 @@ pub(crate) struct Broker {
     subscribers: PatternMap<BTreeSet<(SessionId, ConsumerId)>>,
     audiences: IdMap<DestinationId, Audience>,
     /// Only its room is kept, for the next dispatch.
-    turns: VecDeque<usize>,
+    turns: Turns<u64>,
     adverts: Tally,
     announced: Round,
 
@@ -110,6 +116,7 @@ pub(crate) struct Broker {
     pulls: pull::Alarms,
 
     access: Access,
+    backpressure: Backpressure,
     crowd: Crowd,
     producers: Producers,
     branches: Branches,
@@ -131,6 +138,7 @@ impl Broker {
         let mut broker = Self {
             resends: Resends::recover(queues.limits().resend_window, recovered)?,
             access: Access::default(),
+            backpressure: Backpressure::default(),
             crowd: Crowd::new(queues.limits().clients),
             queues,
             now: Now::default(),
@@ -144,7 +152,7 @@ impl Broker {
             speaking: Vec::new(),
             subscribers: PatternMap::default(),
             audiences: IdMap::default(),
-            turns: VecDeque::new(),
+            turns: Turns::default(),
             adverts: Tally::default(),
             announced: Round::default(),
             waiting: Waiting::default(),
@@ -208,7 +216,7 @@ impl Broker {
         self.queues.find(name).unwrap_or_else(|| {
             let id = self.queues.open(name);
             self.queues[id].last_active = self.now.moment;
-            self.audiences.entry(id).or_default().collectors = self.durables.collectors(name);
+            self.audiences.entry(id).or_default();
             for (session, consumer) in self.subscribers.matching(name).flatten().copied().collect::<Vec<_>>() {
                 self.attach(id, session, consumer);
             }
@@ -257,6 +265,7 @@ impl Broker {
         self.confirm_deletions();
         self.wake(None, elsewhere);
         self.publish_advisories(elsewhere);
+        self.call_waiting();
     }
 
     /// Whether another turn is needed at once.
@@ -265,6 +274,7 @@ impl Broker {
         self.queues.touched_count() > 0
             || self.adverts.has_news()
             || self.has_advisories()
+            || self.backpressure.has_work()
             || deleted
             || self.can_wake()
     }

@@ -110,7 +110,7 @@ impl Needs {
 impl Broker {
     /// The hidden queues of the durable subscriptions that a topic fills on this node.
     fn subscriptions_to(&self, topic: DestinationId) -> impl Iterator<Item = DestinationId> {
-        self.audiences.get(&topic).into_iter().flat_map(|audience| &audience.collectors).map(|it| it.hidden)
+        self.durables.collectors(&self.queues[topic].name).map(|collector| collector.hidden)
     }
 
     /// Whether the consumers of a destination, or its durable subscribers, could make room.

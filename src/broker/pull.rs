@@ -40,7 +40,7 @@ impl Broker {
     pub(super) fn set_prefetch(&mut self, session: SessionId, id: ConsumerId, prefetch: u32) {
         if let Some(consumer) = self.sessions.get_mut(&session).and_then(|state| state.consumers.get_mut(&id)) {
             consumer.subscription.prefetch = prefetch;
-            consumer.waiters.wake(&mut self.queues);
+            self.backpressure.wake_consumer(session, id, consumer);
         }
     }
 
@@ -54,8 +54,7 @@ impl Broker {
         consumer.pull = Some(Pull { ends, alarm: ends });
         self.pulls.0.extend(ends.map(|ends| (ends, session, id)));
         for destination in &consumer.destinations {
-            let attachments = self.audiences.get_mut(destination).into_iter().flat_map(|all| &mut all.attachments);
-            attachments.filter(|attachment| attachment.serial == consumer.serial).for_each(|own| own.hungry = false);
+            self.audiences.get_mut(destination).expect("it has an attachment").call(consumer.serial);
             self.queues.touch(*destination);
         }
     }
@@ -69,12 +68,9 @@ impl Broker {
             let state = self.sessions.get_mut(&session).expect("an alarm is cancelled with its consumer");
             let consumer = state.consumers.get_mut(&id).expect("an alarm is cancelled with its consumer");
             let audiences = consumer.destinations.iter().filter_map(|destination| self.audiences.get(destination));
-            let mut attachments = audiences.flat_map(|audience| &audience.attachments);
-            let searching = attachments.any(|own| {
-                own.serial == consumer.serial
-                    && !own.hungry
-                    && (own.is_replaying() || !self.queues[own.queue].is_empty())
-            });
+            let searching = audiences
+                .map(|audience| audience.attachment(consumer.serial))
+                .any(|own| !own.is_hungry() && (own.is_replaying() || !self.queues[own.queue].is_empty()));
             match &mut consumer.pull {
                 Some(Pull { ends: Some(ends), alarm }) if searching && now - *ends < GRACE => {
                     self.pulls.0.insert((*alarm.insert(now + RECHECK), session, id));
@@ -82,7 +78,10 @@ impl Broker {
                 pull => {
                     *pull = None;
                     // The mesh must hear that the consumer is no longer hungry.
-                    consumer.destinations.iter().for_each(|&destination| self.queues.touch(destination));
+                    for destination in &consumer.destinations {
+                        self.audiences.get_mut(destination).expect("it has an attachment").call(consumer.serial);
+                        self.queues.touch(*destination);
+                    }
                     state.notify(Output::Browsed(id));
                     state.list(session, &mut self.speaking);
                 }

@@ -1,13 +1,14 @@
 //! Clients that keep their own account of deliveries: they acknowledge ranges, say what their application has
 //! seen, and redeliver from their own memory after a rollback.
 
-use std::collections::VecDeque;
 use std::ops::{Range, RangeInclusive};
 
 use smallvec::{SmallVec, smallvec};
 
 use super::Broker;
 use super::api::{AckMode, Acknowledgement, ConsumerId, Delivered, Outcome, Refusal, SessionId, Tag};
+use super::deliveries::{ALL_TAGS, Deliveries};
+use super::session::Session;
 use super::settlement::Held;
 use crate::queues::{DestinationId, Role};
 
@@ -21,29 +22,35 @@ pub(super) enum Sight {
     RolledBack,
 }
 
-fn index_of(held: &VecDeque<Held>, delivered: &Delivered) -> Option<usize> {
-    match delivered {
-        Delivered::Here(tag) if held.front().is_some_and(|first| first.tag == *tag) => Some(0),
-        Delivered::Here(tag) => held.binary_search_by_key(tag, |held| held.tag).ok(),
-        Delivered::Earlier(id) => held.iter().position(|held| held.id == **id),
+impl Session {
+    /// None unless the consumer still holds it.
+    fn held_tag(&mut self, consumer: ConsumerId, delivered: &Delivered) -> Option<Tag> {
+        match delivered {
+            Delivered::Here(tag) => self.consumers.get(&consumer)?.held.get(tag.0).map(|_| *tag),
+            Delivered::Earlier(id) => self.tag_of(consumer, id),
+        }
     }
 }
 
-/// Of the deliveries that are still held, the ones that the acknowledgement surely means, the later run first.
+/// The tags of the deliveries that the acknowledgement surely means, the later run first. `first` and `last` are its
+/// ends, as far as they are still held.
 ///
 /// Between its two ends may lie messages that the application has yet to see: after a reconnect, or if the client
 /// sorts by priority. The count shows that, unless it is `rough`.
-fn named(held: &VecDeque<Held>, acknowledgement: &Acknowledgement, rough: bool) -> SmallVec<[Range<usize>; 2]> {
-    let &Acknowledgement { ref first, ref last, count, .. } = acknowledgement;
-    let here = matches!(last, Delivered::Here(_));
-    let Some(last) = index_of(held, last) else { return SmallVec::new() };
-    let first = first.as_ref().and_then(|first| index_of(held, first));
-    let start = first.unwrap_or(0);
-    let fits = |length| if here { rough || length <= count } else { first.is_some() && length == count };
+fn named(
+    held: &Deliveries,
+    acknowledgement: &Acknowledgement,
+    (first, Tag(last)): (Option<Tag>, Tag),
+    rough: bool,
+) -> SmallVec<[Range<u64>; 2]> {
+    let (here, count) = (matches!(acknowledgement.last, Delivered::Here(_)), acknowledgement.count);
+    let start = first.map_or(0, |first| first.0);
+    let length = || held.range(start..last + 1).take(count.saturating_add(1)).count();
+    let fits = || if here { rough || length() <= count } else { first.is_some() && length() == count };
     match first {
-        _ if start <= last && fits(last + 1 - start) => smallvec![start..last + 1],
-        _ if here && count == held.len() => smallvec![0..count],
-        Some(first) if first != last => [first.max(last), first.min(last)].map(|end| end..end + 1).into(),
+        _ if start <= last && fits() => smallvec![start..last + 1],
+        _ if here && count == held.len() => smallvec![ALL_TAGS],
+        Some(Tag(first)) if first != last => [first.max(last), first.min(last)].map(|end| end..end + 1).into(),
         _ => smallvec![last..last + 1],
     }
 }
@@ -63,29 +70,42 @@ impl Broker {
         if transaction.is_some_and(|transaction| !state.transactions.contains_key(&transaction)) {
             return Err(Refusal::NoSuchTransaction);
         }
-        let runs = state.consumers.get(&id).map_or_else(SmallVec::new, |consumer| {
+        let first = acknowledgement.first.as_ref().and_then(|first| state.held_tag(id, first));
+        let last = state.held_tag(id, &acknowledgement.last);
+        let runs = state.consumers.get(&id).zip(last).map_or_else(SmallVec::new, |(consumer, last)| {
             // A subscriber that acknowledges lazily does not count the messages on which its listener failed.
             let subscriber = consumer.durable.is_some() || consumer.subscription.patterns[0].kind().is_any_topic();
-            named(&consumer.held, acknowledgement, subscriber)
+            named(&consumer.held, acknowledgement, (first, last), subscriber)
         });
         // The work was done for messages that will be delivered again, so it must not be committed.
-        if matches!(acknowledgement.last, Delivered::Earlier(_)) && runs.iter().map(Range::len).sum::<usize>() != count
+        if let (Delivered::Earlier(_), Some(transaction)) = (&acknowledgement.last, transaction)
+            && runs.iter().flat_map(|run| state.consumers[&id].held.range(run.clone())).count() != count
         {
-            transaction.into_iter().for_each(|transaction| state.spoil(transaction));
+            state.spoil(transaction);
         }
-        let (Some(latest), Some(consumer)) = (runs.first(), state.consumers.get_mut(&id)) else {
+        let Some(consumer) = state.consumers.get_mut(&id) else {
             self.ignored_acks += 1;
             return Ok(());
         };
-        consumer.waiters.wake(&mut self.queues);
+        let mut known = !runs.is_empty();
+        if let Delivered::Here(last) = acknowledgement.last {
+            consumer.outstanding -= consumer.held.free_forgotten(last);
+            known |= consumer.held.may_have_forgotten(last);
+        }
+        self.ignored_acks += u64::from(!known);
         let Some(outcome) = outcome else {
-            let earlier = consumer.held.range_mut(..latest.end).rev();
-            let unknown = earlier.take_while(|held| held.sight == Sight::Unknown);
-            unknown.for_each(|held| note_seen(held, &mut consumer.outstanding));
+            let earlier = consumer.held.range_mut(0..runs.first().map_or(0, |latest| latest.end)).rev();
+            for held in earlier.take_while(|held| held.sight == Sight::Unknown) {
+                note_seen(held, &mut consumer.outstanding);
+            }
+            self.backpressure.wake_consumer(session, id, consumer);
             return Ok(());
         };
         let mut settled = SmallVec::<[Held; 1]>::new();
-        runs.into_iter().for_each(|run| settled.extend(consumer.held.drain(run)));
+        for run in runs {
+            settled.extend(std::iter::from_fn(|| consumer.held.pop_first_in(run.clone())));
+        }
+        self.backpressure.wake_consumer(session, id, consumer);
         settled.iter_mut().for_each(|held| note_seen(held, &mut consumer.outstanding));
         for held in settled {
             if let Some(transaction) = transaction {
@@ -102,19 +122,18 @@ impl Broker {
     pub(super) fn consume(&mut self, session: SessionId, id: ConsumerId, tags: &RangeInclusive<Tag>) {
         let state = self.sessions.get_mut(&session).expect("a command comes from a live session");
         let mut settled = SmallVec::<[Held; 1]>::new();
+        let mut forgotten = false;
         if let Some(consumer) = state.consumers.get_mut(&id) {
-            let start = match consumer.held.front() {
-                Some(first) if first.tag < *tags.start() => consumer.held.partition_point(|it| it.tag < *tags.start()),
-                _ => 0,
-            };
-            let count = consumer.held.range(start..).take_while(|it| it.tag <= *tags.end()).count();
-            settled.extend(consumer.held.drain(start..start + count));
+            let run = tags.start().0..tags.end().0.saturating_add(1);
+            settled.extend(std::iter::from_fn(|| consumer.held.pop_first_in(run.clone())));
             settled.iter_mut().for_each(|held| note_seen(held, &mut consumer.outstanding));
-            if count > 0 {
-                consumer.waiters.wake(&mut self.queues);
-            }
+            consumer.outstanding -= consumer.held.free_forgotten(*tags.end());
+            forgotten = consumer.held.may_have_forgotten(*tags.start());
+            self.backpressure.wake_consumer(session, id, consumer);
         }
-        self.ignored_acks += tags.end().0 - tags.start().0 + 1 - settled.len() as u64;
+        if !forgotten {
+            self.ignored_acks += tags.end().0 - tags.start().0 + 1 - settled.len() as u64;
+        }
         settled.iter().flat_map(|held| &held.lease).for_each(|lease| lease.claim.warm_up());
         for lease in settled.into_iter().filter_map(|held| held.lease) {
             self.end_lease(session, lease, Outcome::Consumed);
@@ -127,15 +146,24 @@ impl Broker {
         if !self.queues[destination].name.kind().is_any_topic() || self.queues.admits_to_memory(destination) {
             return;
         }
-        for attachment in &self.audiences[&destination].attachments {
+        for attachment in self.audiences[&destination].attachments() {
             let session = self.sessions.get_mut(&attachment.session).expect("an attachment's session is live");
             let consumer = session.consumers.get_mut(&attachment.consumer).expect("an attachment's consumer is live");
             if consumer.subscription.mode != AckMode::Ranges {
                 continue;
             }
-            for held in consumer.held.iter_mut().rev().take_while(|held| held.lease.is_some()) {
+            for held in consumer.held.range_mut(ALL_TAGS).rev().take_while(|held| held.lease.is_some()) {
                 if let Some(lease) = held.lease.take_if(|lease| self.queues[lease.claim.queue].role == Role::Subscriber)
                 {
+                    self.queues.remove(lease.claim);
+                }
+            }
+            // A consumer of queues too may name a copy as the end of a range that holds their messages.
+            while consumer.reads_only_topics()
+                && let Some(held) = consumer.held.pop_first_in(ALL_TAGS)
+            {
+                consumer.held.forget(&held, consumer.subscription.prefetch);
+                if let Some(lease) = held.lease {
                     self.queues.remove(lease.claim);
                 }
             }
@@ -145,7 +173,7 @@ impl Broker {
     /// Ends a consumer. What it had only prefetched goes back as if it had never been delivered.
     pub(super) fn close_consumer(&mut self, session: SessionId, id: ConsumerId, last_seen: Tag) {
         let state = self.sessions.get_mut(&session).expect("a command comes from a live session");
-        let held = state.consumers.get_mut(&id).into_iter().flat_map(|consumer| &mut consumer.held);
+        let held = state.consumers.get_mut(&id).into_iter().flat_map(|consumer| consumer.held.range_mut(ALL_TAGS));
         let unseen = held.filter(|held| held.sight == Sight::Unknown && held.tag > last_seen);
         for lease in unseen.filter_map(|held| held.lease.as_mut()) {
             self.queues.count_deliveries(&mut lease.claim, -1);
@@ -164,12 +192,17 @@ mod tests {
     }
 
     /// What is named among the messages 1 to 5, whose tags are their numbers.
-    fn range(first: Option<u64>, last: u64, count: usize, this_connection: bool) -> Vec<usize> {
-        let held = (1..=5).map(|n| Held { tag: Tag(n), id: id(n), lease: None, sight: Sight::Unknown }).collect();
+    fn range(first: Option<u64>, last: u64, count: usize, this_connection: bool) -> Vec<u64> {
+        let mut held = Deliveries::default();
+        for n in 1..=5 {
+            held.insert(Held { tag: Tag(n), id: id(n), lease: None, sight: Sight::Unknown });
+        }
+        let tag = |n| held.get(n).map(|held| held.tag);
+        let Some(ends) = tag(last).map(|last| (first.and_then(tag), last)) else { return Vec::new() };
         let delivered = |n| if this_connection { Delivered::Here(Tag(n)) } else { Delivered::Earlier(Box::new(id(n))) };
         let (consumer, first, last) = (ConsumerId(1), first.map(delivered), delivered(last));
         let ack = Acknowledgement { consumer, first, last, count, outcome: None, cause: None, transaction: None };
-        named(&held, &ack, false).into_iter().rev().flatten().map(|index| index + 1).collect()
+        named(&held, &ack, ends, false).into_iter().rev().flat_map(|run| held.range(run)).map(|it| it.tag.0).collect()
     }
 
     #[test]

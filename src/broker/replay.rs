@@ -7,6 +7,7 @@ use super::api::{Output, Subscription};
 use super::audience::Mode;
 use super::demand::selects;
 use super::dispatch::QUANTUM;
+use super::roster::State;
 use crate::message::Head;
 use crate::queues::{Counter, DestinationId, Next, Queues, Taker, Verdict};
 use crate::store::{Position, QueueId};
@@ -29,11 +30,8 @@ impl Mode {
         own: QueueId,
         queues: &Queues,
     ) -> Self {
-        let replay = |queue: QueueId, end| Replay {
-            queue,
-            end,
-            left: queues[queue].waiting_count(),
-            at_start: queues.counter(destination),
+        let replay = |queue: QueueId, end| {
+            Box::new(Replay { queue, end, left: queues[queue].waiting_count(), at_start: queues.counter(destination) })
         };
         match queues[destination].history {
             _ if subscription.browse => Self::Browsing(replay(own, Position::MAX)),
@@ -52,11 +50,15 @@ fn outdated_at(rule: &HistoryRule, head: &Head) -> Option<Timestamp> {
 
 impl Broker {
     /// One step of an attachment that is not consuming. Returns whether there may be another.
-    pub(super) fn replay(&mut self, destination: DestinationId, index: usize, room: bool) -> bool {
-        let attachment = &mut self.audiences.get_mut(&destination).expect("it has an attachment").attachments[index];
-        let (Mode::CatchingUp(replay) | Mode::Browsing(replay)) = &attachment.mode else { return false };
-        let Replay { queue, end, left, at_start } = *replay;
-        let taker = Taker::Consumer(attachment.serial);
+    pub(super) fn replay(&mut self, destination: DestinationId, serial: u64, room: bool) -> bool {
+        let audience = self.audiences.get_mut(&destination).expect("it has an attachment");
+        let attachment = audience.attachment_mut(serial);
+        let (Mode::CatchingUp(replay) | Mode::Browsing(replay)) = &attachment.mode else {
+            audience.set_state(serial, State::Done);
+            return false;
+        };
+        let Replay { queue, end, left, at_start } = **replay;
+        let taker = Taker::Consumer(serial);
         let wanted = |head: &Head| selects(attachment.selector.as_ref(), head) && !attachment.is_own(head);
         let next = match left {
             0 => Next::Nothing,
@@ -69,12 +71,15 @@ impl Broker {
             }),
         };
         match (next, &mut attachment.mode) {
-            (Next::Later, _) => return false,
+            (Next::Later, _) => {
+                audience.call(serial);
+                return false;
+            }
             (Next::Ready(position), Mode::CatchingUp(replay) | Mode::Browsing(replay)) if position < end => {
                 replay.left -= 1;
                 self.queues[queue].mark_seen(&taker, position);
                 let message = Arc::clone(&self.queues[queue].at(position).message);
-                self.deliver(destination, index, message, None, false);
+                self.deliver(destination, serial, message, None, false);
                 return true;
             }
             (_, mode @ Mode::CatchingUp(_)) => *mode = Mode::Consuming,
@@ -90,7 +95,7 @@ impl Broker {
                 }
             }
         }
-        self.queues[queue].forget_takers(|other| *other == taker);
+        self.queues[queue].forget_taker(&taker);
         true
     }
 

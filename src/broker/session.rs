@@ -6,14 +6,15 @@ use smol_str::SmolStr;
 
 use super::access::Pass;
 use super::api::{COMMAND_WINDOW, ConsumerId, Output, SessionId, Tag, Token, TransactionId};
+use super::backpressure::WaitList;
 use super::consumer::Consumer;
 use super::crowd::Crowd;
+use super::deliveries::MessageIndex;
 use super::demand::Round;
 use super::settlement::Lease;
 use super::transaction::Transaction;
 use crate::id_map::IdMap;
 use crate::ledger::{Ledger, Ticket};
-use crate::queues::{DestinationId, Queues};
 
 #[derive(Default)]
 pub(super) struct Session {
@@ -27,8 +28,9 @@ pub(super) struct Session {
     pub(super) held: bool,
     pub(super) transactions: BTreeMap<TransactionId, Transaction>,
     pub(super) phase: Phase,
-    /// Destinations that found the delivery window full.
+    /// Attachments that found the delivery window full.
     pub(super) waiters: WaitList,
+    pub(super) by_message: Option<Box<MessageIndex>>,
     unflushed: VecDeque<Unflushed>,
     unflushed_cost: u64,
     last_tag: u64,
@@ -58,32 +60,6 @@ pub(super) struct Unflushed {
     /// Set if the flush acknowledges the delivery.
     pub(super) auto: Option<ConsumerId>,
     pub(super) lease: Option<Lease>,
-}
-
-/// Destinations to touch when there is room again.
-#[derive(Default)]
-pub(super) struct WaitList {
-    /// Raised at each waking, so that a waiter can tell whether it is still listed.
-    epoch: u64,
-    destinations: Vec<DestinationId>,
-}
-
-impl WaitList {
-    pub(super) fn join(&mut self, destination: DestinationId, joined: &mut Option<u64>) {
-        if joined.replace(self.epoch) != Some(self.epoch) {
-            self.destinations.push(destination);
-        }
-    }
-
-    #[inline]
-    pub(super) fn wake(&mut self, queues: &mut Queues) {
-        if !self.destinations.is_empty() {
-            self.epoch += 1;
-            // The first to be served may take all the room, so they take turns at being first.
-            self.destinations.rotate_left(1);
-            self.destinations.drain(..).for_each(|destination| queues.touch(destination));
-        }
-    }
 }
 
 impl Session {
@@ -183,6 +159,10 @@ impl Session {
     /// Gives back the room that a burst took.
     pub(super) fn shrink(&mut self) {
         self.ready.shrink_to_fit();
+        for consumer in self.consumers.values_mut() {
+            consumer.held.shrink();
+        }
+        self.by_message.take_if(|_| self.consumers.values().all(|consumer| consumer.held.is_empty()));
         if self.held_back.is_empty() && self.unflushed.is_empty() {
             self.held_back.shrink_to_fit();
             self.unflushed.shrink_to_fit();

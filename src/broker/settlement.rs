@@ -2,7 +2,6 @@
 
 use super::Broker;
 use super::api::{AckMode, ConsumerId, DeliveryRef, Outcome, Refusal, SessionId, Settlement, Tag};
-use super::consumer::Consumer;
 use super::ranges::Sight;
 use super::resend::AuditKey;
 use super::session::Session;
@@ -25,27 +24,16 @@ pub(super) struct Held {
     pub(super) sight: Sight,
 }
 
-impl Consumer {
-    fn index_of(&self, id: &MessageId) -> Option<usize> {
-        self.held.iter().position(|held| held.id == *id)
-    }
-}
-
 impl Session {
-    fn find_delivery(&self, delivery: &DeliveryRef) -> Option<(ConsumerId, usize)> {
-        let holders = |id| self.consumers.iter().filter_map(move |(key, holder)| Some((*key, holder.index_of(id)?)));
+    fn find_delivery(&mut self, delivery: &DeliveryRef) -> Option<(ConsumerId, Tag)> {
         match delivery {
-            DeliveryRef::Tag(consumer, tag) => {
-                let held = &self.consumers.get(consumer)?.held;
-                let in_order = held.front().is_some_and(|first| first.tag == *tag).then_some(0);
-                Some((*consumer, in_order.or_else(|| held.binary_search_by_key(tag, |held| held.tag).ok())?))
-            }
-            DeliveryRef::Message(Some(consumer), id) => Some((*consumer, self.consumers.get(consumer)?.index_of(id)?)),
+            DeliveryRef::Tag(consumer, tag) => self.consumers.get(consumer)?.held.get(tag.0).map(|_| (*consumer, *tag)),
+            DeliveryRef::Message(Some(consumer), id) => Some((*consumer, self.tag_of(*consumer, id)?)),
             DeliveryRef::Message(None, id) => {
-                let mut holders = holders(id);
-                holders.next().filter(|_| holders.next().is_none())
+                let mut holders = self.holders(id, ConsumerId(0));
+                holders.next().filter(|(first, _)| holders.all(|(other, _)| other == *first))
             }
-            DeliveryRef::AnyHolder(id) => holders(id).min(),
+            DeliveryRef::AnyHolder(id) => self.holders(id, ConsumerId(0)).next(),
             DeliveryRef::Stale => None,
         }
     }
@@ -58,23 +46,24 @@ impl Broker {
         if transaction.is_some_and(|transaction| !state.transactions.contains_key(&transaction)) {
             return Err(Refusal::NoSuchTransaction);
         }
-        let Some((id, index)) = state.find_delivery(delivery) else {
+        let Some((id, tag)) = state.find_delivery(delivery) else {
             self.ignored_acks += 1;
             return Ok(());
         };
-        let first = if state.consumers[&id].subscription.mode == AckMode::Cumulative { 0 } else { index };
-        for _ in first..=index {
+        let first = if state.consumers[&id].subscription.mode == AckMode::Cumulative { 0 } else { tag.0 };
+        loop {
             let state = self.sessions.get_mut(&session).expect("a command comes from a live session");
             let consumer = state.consumers.get_mut(&id).expect("it was just found");
-            let held = consumer.held.remove(first).expect("it was just found");
+            let Some(held) = consumer.held.pop_first_in(first..tag.0 + 1) else {
+                self.backpressure.wake_consumer(session, id, consumer);
+                return Ok(());
+            };
             consumer.outstanding -= 1;
-            consumer.waiters.wake(&mut self.queues);
             match transaction {
                 Some(transaction) => self.stage_settlement(session, transaction, id, held, outcome),
                 None => held.lease.into_iter().for_each(|lease| self.end_lease(session, lease, outcome)),
             }
         }
-        Ok(())
     }
 
     #[inline]
@@ -112,11 +101,13 @@ impl Broker {
         loop {
             let state = self.sessions.get_mut(&session).expect("a command comes from a live session");
             let Some(flushed) = state.pop_flushed(through, &mut self.crowd) else {
-                return state.waiters.wake(&mut self.queues);
+                return self.backpressure.wake_session(session, state);
             };
-            if let Some(consumer) = flushed.auto.and_then(|id| state.consumers.get_mut(&id)) {
+            if let Some(id) = flushed.auto
+                && let Some(consumer) = state.consumers.get_mut(&id)
+            {
                 consumer.outstanding -= 1;
-                consumer.waiters.wake(&mut self.queues);
+                self.backpressure.wake_consumer(session, id, consumer);
             }
             if let Some(lease) = flushed.lease {
                 self.end_lease(session, lease, Outcome::Consumed);

@@ -134,7 +134,7 @@ impl Broker {
                         Sight::Unknown => consumer.outstanding += 1,
                         Sight::Seen | Sight::RolledBack => held.sight = Sight::RolledBack,
                     }
-                    consumer.held.insert(consumer.held.partition_point(|earlier| earlier.tag < held.tag), held);
+                    self.session(session).hold(id, held);
                 }
                 None => held.lease.into_iter().for_each(|lease| self.give_back(lease)),
             }

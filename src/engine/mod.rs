@@ -175,6 +175,7 @@ impl Engine {
 
         mesh.release_effects(&mut broker.queues, now.moment, |link| effect(Effect::Link(link)));
         broker.release_outputs(|session, outputs| effect(Effect::Client(session, outputs)));
+        broker.queues.read_pages();
         let batch = broker.queues.ledger.take_batch(now.moment);
         batch.into_iter().for_each(|batch| effect(Effect::Store(batch)));
 

@@ -5,15 +5,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 use smol_str::SmolStr;
 
 use super::graph::{Graph, Routes, Site};
 use super::records::{Change, Fact, LinkFact};
-use crate::broker::{Advert, Demand, Elsewhere, RemoteDemand, Seniority, StoredInterest};
+use crate::broker::{Advert, Demand, Elsewhere, Peer, Plan, Seniority, StoredInterest, Tenure, Wants};
 use crate::identity::NodeName;
 use crate::message::{Destination, Kind, Pattern, PatternMap};
 use crate::operations::Cause;
-use crate::queues::{DestinationId, Queues, Taker, Target};
+use crate::queues::{DestinationId, Queue, Queues, Taker, Target};
 use crate::status::NodeStatus;
 use crate::time::Moment;
 use crate::topology::Topology;
@@ -21,21 +22,12 @@ use crate::topology::Topology;
 /// How long a subscriber that is cut off is still owed a topic's messages, unless it is durable.
 pub(super) const LAPSE: Duration = Duration::from_secs(30);
 
-/// The kind of advert that a demand came in.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Tenure {
-    Passing,
-    Durable,
-    Resigned,
-    /// A durable subscription that its node has lost with its store. The node is sent none of the topic's messages.
-    Missing,
-}
-
 pub(super) struct Atlas {
     name: NodeName,
     sites: BTreeMap<NodeName, Site>,
-    /// By node and tenure, how many adverts ask for the same.
-    demand: PatternMap<BTreeMap<(NodeName, Demand, Tenure), usize>>,
+    demand: PatternMap<BTreeMap<(NodeName, Tenure), Arc<Wants>>>,
+    /// Adverts that have begun or ended. They wait until no plan shares what they change, so that nothing is copied.
+    uncounted: Vec<(NodeName, Demand, Tenure, bool)>,
     /// The connections that have temporary destinations, and their nodes.
     owners: BTreeMap<SmolStr, BTreeSet<NodeName>>,
     live: Graph,
@@ -45,8 +37,8 @@ pub(super) struct Atlas {
     control: Routes,
     unreachable_since: BTreeMap<NodeName, Moment>,
     lapsed: BTreeSet<NodeName>,
-    plans: FxHashMap<DestinationId, Arc<[RemoteDemand]>>,
-    changed_patterns: BTreeSet<Pattern>,
+    plans: FxHashMap<DestinationId, Arc<Plan>>,
+    changed_targets: BTreeMap<Pattern, BTreeSet<Target>>,
     changed_owners: BTreeSet<SmolStr>,
     changed_routes: bool,
     seniority: Seniority,
@@ -64,6 +56,7 @@ impl Atlas {
             name: name.clone(),
             sites: BTreeMap::from([(name.clone(), Site::default())]),
             demand: PatternMap::default(),
+            uncounted: Vec::new(),
             owners: BTreeMap::new(),
             live: Graph::default(),
             declared: declared(name, topology),
@@ -72,7 +65,7 @@ impl Atlas {
             unreachable_since: BTreeMap::new(),
             lapsed: BTreeSet::new(),
             plans: FxHashMap::default(),
-            changed_patterns: BTreeSet::new(),
+            changed_targets: BTreeMap::new(),
             changed_owners: BTreeSet::new(),
             changed_routes: true,
             seniority: Seniority::default(),
@@ -133,32 +126,43 @@ impl Atlas {
 
     fn count_demand(&mut self, node: &NodeName, demand: Demand, tenure: Tenure, holds: bool) {
         self.seniority = self.seniority.max(demand.exclusive.unwrap_or_default());
-        let (pattern, key) = (demand.pattern.clone(), (node.clone(), demand, tenure));
-        self.demand.edit(&pattern, |counts| {
-            let count = counts.remove(&key).unwrap_or(0).saturating_add_signed(if holds { 1 } else { -1 });
-            counts.extend((count > 0).then_some((key, count)));
-        });
-        self.changed_patterns.insert(pattern);
+        let target = Target { node: node.clone(), selector: demand.selector.clone() };
+        self.changed_targets.entry(demand.pattern.clone()).or_default().insert(target);
+        self.uncounted.push((node.clone(), demand, tenure, holds));
+    }
+
+    fn count_adverts(&mut self) {
+        for (node, demand, tenure, holds) in std::mem::take(&mut self.uncounted) {
+            self.demand.edit(&demand.pattern, |nodes| {
+                let key = (node, tenure);
+                let mut wants = nodes.remove(&key).unwrap_or_default();
+                Arc::make_mut(&mut wants).count(&demand.selector, demand.exclusive, holds);
+                nodes.extend((!wants.is_empty()).then_some((key, wants)));
+            });
+        }
     }
 
     /// Touches the destinations whose remote demand may have changed. Returns whether routes have.
     pub(super) fn refresh(&mut self, queues: &mut Queues, now: Moment) -> bool {
         let rerouted = std::mem::take(&mut self.changed_routes);
-        let (patterns, owners) = (std::mem::take(&mut self.changed_patterns), std::mem::take(&mut self.changed_owners));
+        let (patterns, owners) = (std::mem::take(&mut self.changed_targets), std::mem::take(&mut self.changed_owners));
+        // Each with the targets that have changed, unless any may have.
         let affected: Vec<_> = if rerouted {
             self.reroute(now);
-            queues.destinations().map(|(id, _)| id).collect()
+            queues.destinations().map(|(id, _)| (id, None)).collect()
         } else {
-            let owned = owners.iter().flat_map(|owner| queues.owned_by(owner));
-            patterns.iter().flat_map(|pattern| queues.matching(pattern)).chain(owned).collect()
+            let owned = owners.iter().flat_map(|owner| queues.owned_by(owner)).map(|id| (id, None));
+            let matching = |(pattern, targets)| queues.matching(pattern).into_iter().map(move |id| (id, Some(targets)));
+            patterns.iter().flat_map(matching).chain(owned).collect()
         };
-        for id in affected {
-            self.plans.remove(&id);
-            if let Some(main) = queues[id].main {
+        for (id, _) in &affected {
+            self.plans.remove(id);
+        }
+        self.count_adverts();
+        for (id, targets) in affected {
+            if let Some(main) = queues[id].main.filter(|&main| !queues[main].is_empty()) {
                 let plan = self.demand(id, &queues[id].name);
-                let gone = |target: &Target| plan.iter().all(|demand| demand.target != *target);
-                queues[main].forget_takers(|taker| matches!(taker, Taker::Remote(target) if gone(target)));
-                queues[main].reconsider();
+                offer_again(&mut queues[main], &plan, targets);
             }
             queues.touch(id);
         }
@@ -235,8 +239,8 @@ impl Atlas {
     pub(super) fn interested(&self, name: &Destination) -> BTreeSet<Target> {
         let owners =
             name.owner().and_then(|owner| self.owners.get(owner)).into_iter().flatten().map(|node| (node, None));
-        let demand =
-            self.demand.matching(name).flat_map(BTreeMap::keys).map(|(node, it, _)| (node, it.selector.clone()));
+        let wants = self.demand.matching(name).flatten();
+        let demand = wants.flat_map(|((node, _), wants)| wants.selectors().map(move |it| (node, it.clone())));
         owners.chain(demand).map(|(node, selector)| Target { node: node.clone(), selector }).collect()
     }
 
@@ -254,50 +258,53 @@ impl Atlas {
     /// The nodes that have lost a durable subscription to the topic with their store.
     pub(super) fn withheld(&self, name: &Destination) -> BTreeSet<NodeName> {
         let demand = self.demand.matching(name).flat_map(BTreeMap::keys);
-        demand.filter(|(.., tenure)| *tenure == Tenure::Missing).map(|(node, ..)| node.clone()).collect()
+        demand.filter(|(_, tenure)| *tenure == Tenure::Missing).map(|(node, _)| node.clone()).collect()
     }
 
-    fn plan(&mut self, name: &Destination) -> Arc<[RemoteDemand]> {
+    fn plan(&mut self, name: &Destination) -> Plan {
+        self.count_adverts();
         let (live, declared) = (self.live.routes(name), self.declared.routes(name));
-        let mut plan = Vec::new();
-        for node in name.owner().and_then(|owner| self.owners.get(owner)).into_iter().flatten() {
-            let target = Target { node: node.clone(), selector: None };
-            plan.extend(live.get(node).map(|route| RemoteDemand {
-                target,
-                exclusive: None,
-                durable: false,
-                resigned: false,
-                route: Some(route.clone()),
-            }));
+        let owners = name.owner().and_then(|owner| self.owners.get(owner)).into_iter().flatten();
+        let mut peers =
+            Vec::from_iter(owners.filter_map(|node| Some(Peer::unselective(node.clone(), live.get(node)?.clone()))));
+        let (withheld, mut nodes) = (self.withheld(name), BTreeMap::<_, SmallVec<_>>::new());
+        for ((node, tenure), wants) in self.demand.matching(name).flatten() {
+            nodes.entry(node).or_default().push((*tenure, Arc::clone(wants)));
         }
-        let withheld = self.withheld(name);
-        for &(ref node, ref demand, tenure) in self.demand.matching(name).flat_map(BTreeMap::keys) {
-            let (durable, resigned) = (tenure != Tenure::Passing, tenure == Tenure::Resigned);
+        for (node, mut wants) in nodes {
             let route = live.get(node).filter(|_| !withheld.contains(node)).cloned();
-            let owed = name.kind() == Kind::Topic && (durable || !self.lapsed.contains(node));
-            if route.is_some() || (owed && declared.contains_key(node)) {
-                let target = Target { node: node.clone(), selector: demand.selector.clone() };
-                plan.push(RemoteDemand { target, exclusive: demand.exclusive, durable, resigned, route });
+            let may_be_owed = name.kind() == Kind::Topic && declared.contains_key(node);
+            let is_owed = |tenure| may_be_owed && (tenure != Tenure::Passing || !self.lapsed.contains(node));
+            wants.retain(|(tenure, _)| route.is_some() || is_owed(*tenure));
+            if !wants.is_empty() {
+                peers.push(Peer { node: node.clone(), route, wants });
             }
         }
-        // Of the entries for one target, the eldest claim, or the durable one, speaks for all.
-        let rank = |demand: &RemoteDemand| {
-            let cost = demand.route.as_ref().map_or(u64::MAX, |route| route.cost);
-            let seniority = demand.exclusive.unwrap_or(Seniority(u64::MAX));
-            (cost, demand.target.clone(), seniority, demand.resigned, !demand.durable)
-        };
-        plan.sort_by_cached_key(rank);
-        plan.dedup_by(|later, first| later.target == first.target);
-        plan.into()
+        Plan::new(peers)
+    }
+}
+
+/// Brings a queue's waiting messages before a plan that is new in these targets, or in any.
+fn offer_again(main: &mut Queue, plan: &Plan, targets: Option<&BTreeSet<Target>>) {
+    main.reconsider();
+    let Some(targets) = targets else {
+        main.forget_takers(|taker| matches!(taker, Taker::Remote(target) if plan.peer_of(target).is_none()));
+        return main.offer_again(None);
+    };
+    for target in targets {
+        match plan.peer_of(target) {
+            Some(_) => main.offer_again(Some(target)),
+            None => main.forget_taker(&Taker::Remote(target.clone())),
+        }
     }
 }
 
 impl Elsewhere for Atlas {
-    fn demand(&mut self, id: DestinationId, name: &Destination) -> Arc<[RemoteDemand]> {
+    fn demand(&mut self, id: DestinationId, name: &Destination) -> Arc<Plan> {
         if let Some(plan) = self.plans.get(&id) {
             return Arc::clone(plan);
         }
-        let plan = self.plan(name);
+        let plan = Arc::new(self.plan(name));
         self.plans.insert(id, Arc::clone(&plan));
         plan
     }

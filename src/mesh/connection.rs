@@ -15,6 +15,10 @@ use crate::queues::{DestinationId, Queues};
 use crate::store::{Position, QueueId};
 use crate::time::Moment;
 
+/// A transfer is in memory until the neighbour has it, and credit only says what room the neighbour has. So small
+/// messages under way on one connection may take an eighth of this node's memory, or this, and large ones as much.
+const MIN_BOUND_BYTES: u64 = 8 << 20;
+
 pub(super) struct Connection {
     /// The peer's process, once it is accepted. A node of the first release sends none.
     pub(super) epoch: Option<Epoch>,
@@ -71,7 +75,7 @@ impl Connection {
         now: Moment,
     ) -> Option<()> {
         let lanes = self.lanes.as_mut()?;
-        let (lane, number) = lanes.choose(destination, cost)?;
+        let (lane, number) = lanes.choose(destination, cost, MIN_BOUND_BYTES.max(queues.limits().memory / 8))?;
         let (mut claims, mut flows, mut first) = (Claims::new(), SmallVec::new(), None);
         for (target, queue) in sources {
             let (claim, queued) = queues.take(queue, position, now);

@@ -1,7 +1,8 @@
 //! The sending end of credit: a balance for each destination and target beyond one connection.
 
+use std::collections::BTreeMap;
+
 use rustc_hash::FxHashMap;
-use smallvec::SmallVec;
 
 use super::wire::{Control, FlowId, FlowKey, Frame, LOAN, Target};
 use crate::message::Destination;
@@ -42,8 +43,8 @@ pub(super) enum Standing {
 
 #[derive(Default)]
 pub(super) struct Accounts {
-    flows: FxHashMap<DestinationId, SmallVec<[Flow; 1]>>,
-    destinations: FxHashMap<FlowId, DestinationId>,
+    flows: FxHashMap<DestinationId, BTreeMap<Target, Box<Flow>>>,
+    names: FxHashMap<FlowId, (DestinationId, Target)>,
     last_flow: u64,
     open_loans: u64,
     pub(super) loans_allowed: bool,
@@ -55,7 +56,7 @@ impl Accounts {
     }
 
     pub(super) fn standing(&self, destination: DestinationId, target: &Target) -> Standing {
-        match self.flows.get(&destination).into_iter().flatten().find(|flow| flow.key.target == *target) {
+        match self.flows.get(&destination).and_then(|flows| flows.get(target)) {
             Some(flow) if flow.granted < flow.need => Standing::Waiting,
             Some(flow) if flow.granted > flow.spent => Standing::Funded,
             _ => Standing::Empty,
@@ -66,20 +67,20 @@ impl Accounts {
     pub(super) fn afford(&mut self, purchase: Purchase<'_>, output: &mut Vec<Frame>) -> bool {
         let Purchase { id, destination, target, cost, spill, may_borrow } = purchase;
         let flows = self.flows.entry(id).or_default();
-        let known = flows.iter().position(|flow| flow.key.target == *target);
-        if known.is_none() {
+        let known = flows.contains_key(target);
+        if !known {
             let loan = may_borrow && !spill && cost <= LOAN && self.loans_allowed && self.open_loans < MAX_OPEN_LOANS;
             self.open_loans += u64::from(loan);
             self.last_flow += 1;
-            self.destinations.insert(FlowId(self.last_flow), id);
+            self.names.insert(FlowId(self.last_flow), (id, target.clone()));
             let key = FlowKey { destination: destination.clone(), target: target.clone(), loan, spill };
             let granted = if loan { LOAN } else { 0 };
-            flows.push(Flow { id: FlowId(self.last_flow), key, granted, spent: 0, need: 0, answered: false });
+            let flow = Flow { id: FlowId(self.last_flow), key, granted, spent: 0, need: 0, answered: false };
+            flows.insert(target.clone(), Box::new(flow));
         }
-        let last = flows.len() - 1;
-        let flow = &mut flows[known.unwrap_or(last)];
+        let flow = flows.get_mut(target).expect("it was just opened");
         let need = flow.spent + cost;
-        if known.is_none() || flow.key.spill != spill || (need > flow.granted && need != flow.need) {
+        if !known || flow.key.spill != spill || (need > flow.granted && need != flow.need) {
             (flow.need, flow.key.spill) = (need, spill);
             output.push(Frame::Control(Control::Want { flow: flow.id, key: flow.key.clone(), need }));
         }
@@ -93,35 +94,35 @@ impl Accounts {
         target: &Target,
         cost: u64,
     ) -> (FlowId, Option<Box<FlowKey>>) {
-        let mut flows = self.flows.get_mut(&destination).into_iter().flatten();
-        let flow = flows.find(|flow| flow.key.target == *target).expect("what is spent was afforded");
+        let flow = self.flows.get_mut(&destination).and_then(|flows| flows.get_mut(target));
+        let flow = flow.expect("what is spent was afforded");
         flow.spent += cost;
         assert!(flow.spent <= flow.granted, "credit is never overdrawn");
         // The transfer may overtake the `Want` that announces its flow.
         (flow.id, (!flow.answered).then(|| Box::new(flow.key.clone())))
     }
 
-    /// Returns the destination that can use the credit.
-    pub(super) fn credit(&mut self, id: FlowId, bytes: u64) -> Option<DestinationId> {
-        let destination = *self.destinations.get(&id)?;
-        let flow = self.flows.get_mut(&destination)?.iter_mut().find(|flow| flow.id == id)?;
+    /// Returns the destination and target that can use the credit.
+    pub(super) fn credit(&mut self, id: FlowId, bytes: u64) -> Option<(DestinationId, Target)> {
+        let (destination, target) = self.names.get(&id)?.clone();
+        let flow = self.flows.get_mut(&destination)?.get_mut(&target)?;
         flow.granted = flow.granted.saturating_add(bytes);
         if !std::mem::replace(&mut flow.answered, true) {
             self.open_loans -= u64::from(flow.key.loan);
         }
-        Some(destination)
+        Some((destination, target))
     }
 
-    /// Gives up a flow. Returns its destination, which may need a new one.
-    pub(super) fn recall(&mut self, id: FlowId, output: &mut Vec<Frame>) -> Option<DestinationId> {
-        let destination = self.credit(id, 0)?;
-        self.destinations.remove(&id);
+    /// Gives up a flow. Returns its destination and target, which may need a new one.
+    pub(super) fn recall(&mut self, id: FlowId, output: &mut Vec<Frame>) -> Option<(DestinationId, Target)> {
+        let (destination, target) = self.credit(id, 0)?;
+        self.names.remove(&id);
         let flows = self.flows.get_mut(&destination)?;
-        let flow = flows.remove(flows.iter().position(|flow| flow.id == id)?);
+        let flow = flows.remove(&target)?;
         if flows.is_empty() {
             self.flows.remove(&destination);
         }
         output.push(Frame::Control(Control::Close { flow: id, spent: flow.spent }));
-        Some(destination)
+        Some((destination, target))
     }
 }

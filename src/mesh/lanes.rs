@@ -7,7 +7,8 @@ use std::collections::{BTreeMap, VecDeque};
 use std::mem;
 use std::ops::{Range, RangeInclusive};
 
-use rustc_hash::FxHashMap;
+use indexmap::IndexSet;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
@@ -75,13 +76,16 @@ pub(super) struct Lanes {
     lanes: [Lane; LANES],
     /// Each destination's last transfer. It keeps to that lane until that is released, which keeps its order.
     latest: FxHashMap<DestinationId, (LaneId, u64)>,
-    /// Destinations that wait for a release in order to change lanes.
-    changing: Vec<DestinationId>,
+    /// The cost of the small messages that are bound, and of the large ones.
+    bound_costs: [u64; 2],
+    /// Destinations that wait for a release, for room or in order to change lanes.
+    waiting: IndexSet<DestinationId, FxBuildHasher>,
 }
 
 impl Lanes {
     pub(super) fn new(connection: ConnectionId, peer: NodeName, store: StoreId) -> Self {
-        Self { peer, store, connection, lanes: Default::default(), latest: FxHashMap::default(), changing: Vec::new() }
+        let (lanes, latest, bound_costs, waiting) = Default::default();
+        Self { peer, store, connection, lanes, latest, bound_costs, waiting }
     }
 
     /// The transfers that were bound when the node stopped, by connection.
@@ -118,21 +122,18 @@ impl Lanes {
     }
 
     /// The lane and number for a destination's next transfer. If none, the destination is touched when there is one.
-    pub(super) fn choose(&mut self, destination: DestinationId, cost: u64) -> Option<(LaneId, u64)> {
+    /// Small messages, and large ones, are bound only while less than `limit` of their kind is.
+    pub(super) fn choose(&mut self, destination: DestinationId, cost: u64, limit: u64) -> Option<(LaneId, u64)> {
         let current = self.latest.get(&destination).map(|&(lane, number)| (usize::from(lane.0), number));
-        let index = match current.filter(|&(lane, number)| self.lanes[lane].last_released < number) {
-            Some((lane, _)) if cost >= BULK_BYTES && SMALL_LANES.contains(&lane) => {
-                if !self.changing.contains(&destination) {
-                    self.changing.push(destination);
-                }
-                return None;
-            }
-            Some((lane, _)) => lane,
-            None => {
-                let pool = if cost >= BULK_BYTES { BULK_LANES } else { SMALL_LANES };
-                pool.min_by_key(|&lane| self.lanes[lane].bound_cost)?
-            }
-        };
+        let current = current.filter(|&(lane, number)| self.lanes[lane].last_released < number).map(|(lane, _)| lane);
+        let bulk = cost >= BULK_BYTES;
+        let changes = bulk && current.is_some_and(|lane| SMALL_LANES.contains(&lane));
+        if changes || self.bound_costs[usize::from(bulk)] >= limit {
+            self.waiting.insert(destination);
+            return None;
+        }
+        let pool = if bulk { BULK_LANES } else { SMALL_LANES };
+        let index = current.or_else(|| pool.min_by_key(|&lane| self.lanes[lane].bound_cost))?;
         Some((LaneId(index as u8), self.lanes[index].last_bound + 1))
     }
 
@@ -143,6 +144,7 @@ impl Lanes {
         assert_eq!(number, lane.last_bound + 1, "a lane's transfers are numbered without gaps");
         lane.last_bound = number;
         lane.bound_cost += cost;
+        self.bound_costs[usize::from(cost >= BULK_BYTES)] += cost;
         lane.bound.push_back(Bound { number, cost, claims });
         lane.staged.push(Frame::Transfer(transfer));
         self.latest.insert(destination, (id, number));
@@ -186,12 +188,17 @@ impl Lanes {
         lane.last_released = lane.last_released.max(through);
         while let Some(bound) = lane.bound.pop_front_if(|bound| bound.number <= through) {
             lane.bound_cost -= bound.cost;
+            self.bound_costs[usize::from(bound.cost >= BULK_BYTES)] -= bound.cost;
             bound.claims.into_iter().for_each(|claim| queues.remove(claim));
         }
         while let Some(numbers) = lane.bindings.pop_front_if(|numbers| *numbers.end() <= through) {
             queues.ledger.delete(Table::Binding, &(self.connection, id, *numbers.start()));
         }
-        self.changing.drain(..).for_each(|destination| queues.touch(destination));
+        // The first to be looked at may take all the room, so they take turns at being first.
+        for &destination in self.waiting.iter().skip(1).chain(self.waiting.first()) {
+            queues.touch(destination);
+        }
+        self.waiting.clear();
         true
     }
 

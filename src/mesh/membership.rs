@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use super::lanes::Fate;
 use super::records::{Fact, LinkFact};
-use super::wire::{LANES, Target};
+use super::wire::LANES;
 use super::{Mesh, Neighbour};
-use crate::broker::{Broker, RemoteDemand, Route};
+use crate::broker::{Broker, Peer, Route};
 use crate::identity::NodeName;
 use crate::message::Kind;
 use crate::operations::{Rejection, RejectionKind, Ties};
@@ -71,14 +71,13 @@ impl Mesh {
     }
 
     /// The heir's claim to a queue's messages, which comes before any consumer's.
-    pub(super) fn bequest(&self, destination: DestinationId, broker: &Broker) -> Option<RemoteDemand> {
+    pub(super) fn bequest(&self, destination: DestinationId, broker: &Broker) -> Option<Peer> {
         let (heir, name) = (broker.heir()?, &broker.queues[destination].name);
         let lasting = matches!(name.kind(), Kind::Queue | Kind::Subscription);
         let link =
             Some(&self.neighbours.get(heir)?.link).filter(|link| lasting && link.sends && link.filter.allows(name))?;
         let route = Route { hop: heir.clone(), cost: link.cost.into(), message_size: self.atlas.message_size(heir)? };
-        let target = Target { node: heir.clone(), selector: None };
-        Some(RemoteDemand { target, exclusive: None, durable: false, resigned: false, route: Some(route) })
+        Some(Peer::unselective(heir.clone(), route))
     }
 
     /// Adds what the mesh has to do before `leaver`, which may be this node, can go.

@@ -21,6 +21,7 @@ mod receive;
 mod records;
 mod runs;
 mod sightings;
+mod traffic;
 pub(crate) mod wire;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -33,22 +34,22 @@ use self::atlas::Atlas;
 use self::connection::Connection;
 use self::fencing::Fencing;
 use self::forward::Offer;
-use self::intake::{Allowance, Intake};
+use self::intake::Allowance;
 use self::lanes::Lanes;
 use self::marks::Inbound;
-use self::outbox::OutboxState;
 use self::records::{Fact, LinkFact, Records};
 use self::runs::Runs;
 use self::sightings::Sightings;
+use self::traffic::{Epoch, Traffic};
 pub(crate) use self::wire::Letter;
 use self::wire::{ConnectionId, Control, Frame, Note, Stamp, Target};
-use crate::broker::{Broker, Elsewhere, RemoteDemand, Round, Route};
+use crate::broker::{Broker, Elsewhere, Plan, Round, Route};
 use crate::identity::{Identity, NodeName, StoreId};
 use crate::ledger::Ticket;
 use crate::message::{Destination, Kind};
 use crate::printable::Printable;
-use crate::queues::{DestinationId, Queues};
-use crate::store::{QueueId, Recovered, StoreError};
+use crate::queues::{DestinationId, Queues, Turns};
+use crate::store::{Recovered, StoreError};
 use crate::time::{Moment, Now};
 use crate::topology::Topology;
 
@@ -94,23 +95,6 @@ impl Neighbour {
     }
 }
 
-/// What the mesh keeps about one destination.
-#[derive(Default)]
-struct Traffic {
-    intakes: Vec<Intake>,
-    outboxes: BTreeMap<QueueId, OutboxState>,
-    /// Which of the equally near targets is next.
-    turn: usize,
-    /// The node's own messages and those passing through take turns at new credit.
-    outboxes_first: bool,
-}
-
-impl Traffic {
-    fn intake(&mut self, target: &Target) -> Option<&mut Intake> {
-        self.intakes.iter_mut().find(|intake| intake.target == *target)
-    }
-}
-
 pub(crate) struct Mesh {
     identity: Identity,
     runs: Runs,
@@ -137,6 +121,9 @@ pub(crate) struct Mesh {
     /// Covers the lasting adverts of other nodes.
     adverts_stored: Ticket,
     traffic: FxHashMap<DestinationId, Traffic>,
+    epoch: Epoch,
+    /// Only its room is kept, for the next look.
+    turns: Turns<Target>,
     allowance: Allowance,
     /// Destinations whose senders wait for the store to catch up.
     congested: BTreeSet<DestinationId>,
@@ -147,12 +134,8 @@ pub(crate) struct Mesh {
 }
 
 /// The way to a target, if it still wants the destination.
-fn route_to<'a>(remote: &'a [RemoteDemand], kind: Kind, target: &Target) -> Option<&'a Route> {
-    let serves = |demand: &&RemoteDemand| match kind {
-        Kind::Topic => demand.target.node == target.node,
-        _ => demand.target == *target,
-    };
-    remote.iter().find(serves)?.route.as_ref()
+fn route_to<'a>(remote: &'a Plan, kind: Kind, target: &Target) -> Option<&'a Route> {
+    if kind == Kind::Topic { remote.peer(&target.node) } else { remote.peer_of(target) }?.route.as_ref()
 }
 
 impl Mesh {
@@ -186,6 +169,8 @@ impl Mesh {
             seen: BTreeMap::new(),
             to_confirm: BTreeMap::new(),
             traffic: FxHashMap::default(),
+            epoch: Epoch::default(),
+            turns: Turns::default(),
             allowance: Allowance::default(),
             congested: BTreeSet::new(),
             dissent: (Vec::new(), None),
@@ -278,7 +263,7 @@ impl Mesh {
         if connection.lanes.is_some() == opening && control != Control::Duplicate {
             return Err(Breach::Opening);
         }
-        let mut touched = None;
+        let mut credited = None;
         match control {
             Control::Epoch { own, seen } => self.check_epoch(id, own, &seen, broker, now.moment),
             Control::Progress(progress) => self.note_progress(id, progress, &mut broker.queues.ledger),
@@ -302,10 +287,10 @@ impl Mesh {
                 if !intake.want((id, flow), need, key.spill) {
                     return Err(Breach::Greed);
                 }
-                touched = Some(destination);
+                broker.queues.touch(destination);
             }
-            Control::Credit { flow, bytes } => touched = connection.accounts.credit(flow, bytes),
-            Control::Recall(flow) => touched = connection.accounts.recall(flow, &mut connection.output),
+            Control::Credit { flow, bytes } => credited = connection.accounts.credit(flow, bytes),
+            Control::Recall(flow) => credited = connection.accounts.recall(flow, &mut connection.output),
             Control::Close { flow, spent } => {
                 self.with_inflow((id, flow), |intake, allowance| intake.close((id, flow), spent, allowance))
             }
@@ -320,7 +305,10 @@ impl Mesh {
             Control::Relay { from, to, note, .. } if to == self.identity.name => self.read_note(from, &note, broker),
             Control::Relay { from, to, hops_left, note } => self.relay(from, to, hops_left, note),
         }
-        touched.into_iter().for_each(|destination| broker.queues.touch(destination));
+        if let Some((destination, target)) = credited {
+            self.traffic(destination).note_credit(&target);
+            broker.queues.touch(destination);
+        }
         Ok(())
     }
 
@@ -329,10 +317,12 @@ impl Mesh {
         self.advertise(broker, now);
         let queues = &mut broker.queues;
         if self.atlas.refresh(queues, now) {
+            self.epoch.advance();
             self.pursue_doubts(queues);
         }
         self.fencing.end_start_check(queues, now);
         if mem::take(&mut self.resume) {
+            self.epoch.advance();
             queues.touch_all();
         }
         if !queues.ledger.is_congested() {
@@ -350,31 +340,46 @@ impl Mesh {
         let remote = self.atlas.demand(destination, &broker.queues[destination].name);
         let invited = self.traffic.get(&destination).is_some_and(|traffic| !traffic.intakes.is_empty());
         let mut saturated = broker.dispatch(destination, &remote, invited);
-        if let Some(heir) = self.bequest(destination, broker) {
-            let remote = [heir];
+        let (heir, outboxes) = (self.bequest(destination, broker), &broker.queues[destination].outboxes);
+        let sends = !remote.is_empty() || !outboxes.is_empty();
+        if !sends && !invited && heir.is_none() {
+            return;
+        }
+        let traffic = self.traffic.entry(destination).or_default();
+        traffic.begin_look(self.epoch, outboxes);
+        let outboxes_first = traffic.outboxes_first;
+        if let Some(heir) = heir {
+            traffic.called.insert(Target { node: heir.node.clone(), selector: None });
+            let remote = Plan::new(vec![heir]);
             let (rivals, queues) = broker.rivals(destination, &remote);
             self.forward_main(Offer { destination, remote: &remote, rivals: &rivals, now }, queues);
             saturated = false;
         }
-        if !remote.is_empty() || !broker.queues[destination].outboxes.is_empty() {
+        if sends {
             let (rivals, queues) = broker.rivals(destination, &remote);
             let offer = Offer { destination, remote: &remote, rivals: &rivals, now };
-            let outboxes_first = self.traffic.entry(destination).or_default().outboxes_first;
             let led = outboxes_first && self.forward_outboxes(offer, queues);
             let followed = saturated && self.forward_main(offer, queues);
             if !outboxes_first {
                 self.forward_outboxes(offer, queues);
             }
-            self.traffic.entry(destination).or_default().outboxes_first = if outboxes_first { !led } else { followed };
+            self.traffic(destination).outboxes_first = if outboxes_first { !led } else { followed };
         }
         if invited {
             self.invite(destination, &remote, broker, now.moment);
         }
+        self.traffic(destination).end_look();
+    }
+
+    fn traffic(&mut self, destination: DestinationId) -> &mut Traffic {
+        self.traffic.entry(destination).or_default()
     }
 
     fn note_departure(&mut self, destination: DestinationId, target: &Target, cost: u64) {
-        if let Some(intake) = self.traffic.get_mut(&destination).and_then(|traffic| traffic.intake(target)) {
+        let traffic = self.traffic(destination);
+        if let Some(intake) = traffic.intake(target) {
             intake.drain(cost);
+            traffic.stir(target);
         }
     }
 
@@ -406,6 +411,7 @@ impl Mesh {
     }
 
     pub(crate) fn tick(&mut self, queues: &mut Queues, now: Moment) {
+        self.epoch.advance();
         self.atlas.tick(now);
         self.sightings.tick();
         self.report_dissent(now);

@@ -10,7 +10,7 @@ use super::credit::{Purchase, Standing};
 use super::forward::{Offer, QUANTUM};
 use super::receive::come_to_rest;
 use super::wire::Target;
-use crate::broker::Route;
+use crate::broker::{Peer, Route};
 use crate::message::Kind;
 use crate::queues::{Cause, Next, Queued, Queues, Taker, Verdict};
 use crate::store::{Position, QueueId};
@@ -52,10 +52,15 @@ impl Mesh {
     pub(super) fn forward_outboxes(&mut self, offer: Offer<'_>, queues: &mut Queues) -> bool {
         let state = &queues[offer.destination];
         let kind = state.name.kind();
-        let outboxes: SmallVec<[_; 2]> =
-            state.outboxes.iter().map(|(target, &outbox)| (target.clone(), outbox)).collect();
+        // A topic has one for each node, and they fill without the mesh.
+        let targets = match kind {
+            _ if state.outboxes.is_empty() => return false,
+            Kind::Topic => state.outboxes.keys().cloned().collect(),
+            _ => self.traffic(offer.destination).stirred(),
+        };
         let mut legs = SmallVec::<[Leg<'_>; 2]>::new();
-        for (target, outbox) in outboxes {
+        for target in targets {
+            let Some(&outbox) = queues[offer.destination].outboxes.get(&target) else { continue };
             if self.tend(offer, &target, outbox, queues)
                 && let Some(route) = super::route_to(offer.remote, kind, &target)
             {
@@ -75,6 +80,13 @@ impl Mesh {
             any |= sent > 0;
             if sent == QUANTUM {
                 queues.touch(offer.destination);
+            }
+        }
+        for leg in legs.iter().filter(|leg| leg.target.selector.is_some() && !queues[leg.outbox].is_empty()) {
+            let standing =
+                self.usable(&leg.route.hop).map(|link| link.accounts.standing(offer.destination, &leg.target));
+            if standing != Some(Standing::Waiting) {
+                self.traffic(offer.destination).keep_stirred(&leg.target);
             }
         }
         any
@@ -150,26 +162,28 @@ impl Mesh {
         if queues[offer.destination].name.kind() == Kind::Topic {
             return self.tend_copies(offer, target, outbox, queues);
         }
-        let others = offer.rivals.has_local() || offer.remote.iter().any(|demand| demand.target != *target);
+        let others = offer.rivals.has_local() || offer.remote.has_other_than(target);
         let state = self.outbox_state(offer, outbox);
         state.releasing |= others && idle >= STALL;
-        if state.releasing {
-            release(offer, outbox, queues);
+        if !state.releasing {
+            return true;
         }
-        !state.releasing
+        release(offer, outbox, queues);
+        self.traffic(offer.destination).keep_stirred(target);
+        false
     }
 
     fn tend_copies(&mut self, offer: Offer<'_>, target: &Target, outbox: QueueId, queues: &mut Queues) -> bool {
         let now = offer.now.moment;
-        let demand = || offer.remote.iter().filter(|demand| demand.target.node == target.node);
-        let unwanted = demand().next().is_none() && self.atlas.reachable().contains_key(&target.node);
+        let peer = offer.remote.peer(&target.node);
+        let unwanted = peer.is_none() && self.atlas.reachable().contains_key(&target.node);
         let state = self.outbox_state(offer, outbox);
-        if demand().any(|demand| demand.route.is_some()) {
+        if peer.is_some_and(|peer| peer.route.is_some()) {
             state.stranded_since = None;
             return true;
         }
         if now - *state.stranded_since.get_or_insert(now) >= if unwanted { GRACE } else { LAPSE } {
-            discard(offer, outbox, demand().any(|demand| demand.durable), queues);
+            discard(offer, outbox, peer.is_some_and(Peer::is_durable), queues);
         }
         false
     }

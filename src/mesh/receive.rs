@@ -7,7 +7,7 @@ use super::credit::{MAX_OPEN_LOANS, Purchase, Standing};
 use super::intake::{Downstream, FlowRef, Intake};
 use super::wire::{Control, FlowKey, Frame, LOAN, Target, Transfer, Waybill};
 use super::{Breach, ConnectionId, Mesh};
-use crate::broker::{Arrival, Broker, RemoteDemand};
+use crate::broker::{Arrival, Broker, Plan};
 use crate::message::{Destination, Kind, Pattern};
 use crate::queues::{DestinationId, Queues, Travel};
 use crate::store::History;
@@ -50,23 +50,22 @@ impl Mesh {
             inflows.insert(id.1, (broker.open(&key.destination), key.target.clone()));
         }
         let (destination, target) = &inflows[&id.1];
-        let intakes = &mut self.traffic.entry(*destination).or_default().intakes;
-        let index = intakes.iter().position(|intake| intake.target == *target).unwrap_or_else(|| {
-            intakes.push(Intake::new(target.clone()));
-            intakes.len() - 1
-        });
+        let traffic = self.traffic.entry(*destination).or_default();
+        traffic.stir(target);
         if let Some(key) = key.filter(|_| opening) {
-            intakes[index].open(id, key, &mut self.allowance, now);
+            let intake = traffic.intakes.entry(target.clone()).or_insert_with(|| Box::new(Intake::new(target.clone())));
+            intake.open(id, key, &mut self.allowance, now);
         }
-        Ok((*destination, &mut intakes[index]))
+        Ok((*destination, traffic.intake(target).expect("an open flow has an intake")))
     }
 
     /// Applies `change` to a neighbour's flow, and forgets the flow if that says that it has ended.
     pub(super) fn with_inflow(&mut self, id: FlowRef, change: impl FnOnce(&mut Intake, &mut super::Allowance) -> bool) {
         let Some(connection) = self.connections.get_mut(&id.0) else { return };
         let Some((destination, target)) = connection.inflows.get(&id.1) else { return };
-        let intake = self.traffic.get_mut(destination).and_then(|traffic| traffic.intake(target));
-        if change(intake.expect("an open flow has an intake"), &mut self.allowance) {
+        let traffic = self.traffic.get_mut(destination).expect("an open flow has traffic");
+        if change(traffic.intake(target).expect("an open flow has an intake"), &mut self.allowance) {
+            traffic.stir(target);
             connection.inflows.remove(&id.1);
         }
     }
@@ -141,11 +140,17 @@ impl Mesh {
     }
 
     /// Reviews the credit of a destination's flows. Call after it has been dispatched and forwarded.
-    pub(super) fn invite(&mut self, destination: DestinationId, remote: &[RemoteDemand], broker: &Broker, now: Moment) {
+    pub(super) fn invite(&mut self, destination: DestinationId, remote: &Plan, broker: &mut Broker, now: Moment) {
         let Some(traffic) = self.traffic.get_mut(&destination) else { return };
+        for selector in broker.take_asked(destination) {
+            traffic.stir(&Target { node: self.identity.name.clone(), selector: Some(selector) });
+        }
         let mut intakes = std::mem::take(&mut traffic.intakes);
-        intakes.retain(|intake| !intake.is_empty());
-        for intake in &mut intakes {
+        for target in traffic.stirred() {
+            let Some(intake) = intakes.get_mut(&target).filter(|intake| !intake.is_empty()) else {
+                intakes.remove(&target);
+                continue;
+            };
             let bequeathed = intake.target.selector.is_none()
                 && broker.queues[destination].name.kind() != Kind::Topic
                 && intake
@@ -168,6 +173,9 @@ impl Mesh {
                     .entry(connection)
                     .and_modify(|connection| connection.output.push(Frame::Control(control)));
             });
+            if !satisfied {
+                self.traffic(destination).keep_stirred(&target);
+            }
             if !satisfied && congested {
                 self.congested.insert(destination);
             }
@@ -179,7 +187,7 @@ impl Mesh {
         &mut self,
         intake: &mut Intake,
         id: DestinationId,
-        remote: &[RemoteDemand],
+        remote: &Plan,
         queues: &Queues,
     ) -> Downstream {
         let detained = std::mem::take(&mut intake.detained);
@@ -236,7 +244,7 @@ fn joins_main(queues: &Queues, destination: DestinationId, target: &Target) -> b
         && state.outboxes.get(target).is_none_or(|&outbox| queues[outbox].is_unused())
 }
 
-fn local_downstream(intake: &mut Intake, destination: DestinationId, broker: &Broker) -> Downstream {
+fn local_downstream(intake: &mut Intake, destination: DestinationId, broker: &mut Broker) -> Downstream {
     let appetite = broker.appetite(destination, intake.target.selector.as_ref());
     intake.drain_to(appetite.drained);
     Downstream {

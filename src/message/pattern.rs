@@ -1,11 +1,12 @@
 //! ActiveMQ's wildcards: `*` is one part of a dotted name, and a final `>` is any number of parts, or none.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
-use smol_str::SmolStr;
+use smallvec::{SmallVec, smallvec};
+use smol_str::{SmolStr, format_smolstr};
 
 use super::destination::{ADVISORY_PREFIX, Destination, Kind, NameError, check_name, has_wildcard};
 
@@ -138,9 +139,10 @@ impl fmt::Display for Pattern {
     }
 }
 
-/// Values by pattern, searched by destination. Only the wildcards are searched one by one.
+/// Values by pattern, searched by destination.
 pub(crate) struct PatternMap<V> {
     exact: BTreeMap<Pattern, V>,
+    /// Sorted by name, so that those with the same first parts lie together, as in a trie.
     wildcards: BTreeMap<Pattern, V>,
 }
 
@@ -150,13 +152,30 @@ impl<V> Default for PatternMap<V> {
     }
 }
 
-impl<V: Default + PartialEq> PatternMap<V> {
+/// A value that a [`PatternMap`] need not keep once it is empty.
+pub(crate) trait Contents: Default {
+    fn is_empty(&self) -> bool;
+}
+
+impl<K, V> Contents for BTreeMap<K, V> {
+    fn is_empty(&self) -> bool {
+        self.is_empty()
+    }
+}
+
+impl<T> Contents for BTreeSet<T> {
+    fn is_empty(&self) -> bool {
+        self.is_empty()
+    }
+}
+
+impl<V: Contents> PatternMap<V> {
     /// Edits the value at `pattern`. A value that is left empty is removed.
     pub(crate) fn edit<R>(&mut self, pattern: &Pattern, edit: impl FnOnce(&mut V) -> R) -> R {
         let map = if pattern.exact().is_none() { &mut self.wildcards } else { &mut self.exact };
         let value = map.entry(pattern.clone()).or_default();
         let result = edit(value);
-        if *value == V::default() {
+        if value.is_empty() {
             map.remove(pattern);
         }
         result
@@ -166,9 +185,39 @@ impl<V: Default + PartialEq> PatternMap<V> {
         self.exact.get(pattern).or_else(|| self.wildcards.get(pattern))
     }
 
-    pub(crate) fn matching<'a>(&'a self, destination: &'a Destination) -> impl Iterator<Item = &'a V> {
-        let wildcards = self.wildcards.iter().filter(|(pattern, _)| pattern.draws(destination));
-        self.exact.get(&destination.into()).into_iter().chain(wildcards.map(|(_, value)| value))
+    /// The values of the patterns that [draw](Pattern::draws) the destination.
+    pub(crate) fn matching<'a>(&'a self, destination: &Destination) -> impl Iterator<Item = &'a V> + use<'a, V> {
+        let mut found = SmallVec::<[_; 4]>::new();
+        if !self.exact.is_empty() {
+            found.extend(self.exact.get(&destination.into()));
+        }
+        if self.wildcards.is_empty() {
+            return found.into_iter();
+        }
+        let pattern = |name| Pattern { kind: destination.kind(), name };
+        let wildcard = |name| {
+            let (pattern, value) = self.wildcards.get_key_value(&pattern(name))?;
+            pattern.draws(destination).then_some(value)
+        };
+        // The beginnings of wildcards that agree with the destination so far, each with the parts that are left.
+        let mut beginnings: SmallVec<[_; 4]> = smallvec![(SmolStr::default(), Some(destination.name()))];
+        while let Some((beginning, rest)) = beginnings.pop() {
+            let start = pattern(beginning);
+            let next = self.wildcards.range(&start..).next();
+            if !next.is_some_and(|(next, _)| next.kind == start.kind && next.name.starts_with(start.name())) {
+                continue;
+            }
+            found.extend(wildcard(format_smolstr!("{}>", start.name)));
+            let Some(rest) = rest else { continue };
+            let (part, rest) = rest.split_once('.').map_or((rest, None), |(part, rest)| (part, Some(rest)));
+            for part in [part, "*"] {
+                if rest.is_none() {
+                    found.extend(wildcard(format_smolstr!("{}{part}", start.name)));
+                }
+                beginnings.push((format_smolstr!("{}{part}.", start.name), rest));
+            }
+        }
+        found.into_iter()
     }
 }
 
@@ -209,14 +258,30 @@ mod tests {
     }
 
     #[test]
-    fn a_map_finds_exact_and_wildcard_entries_and_forgets_empty_ones() {
-        let mut map = PatternMap::<u32>::default();
-        for (pattern, value) in [("queue://a.b", 1), ("queue://a.*", 2), ("queue://c.>", 3)] {
-            map.edit(&pattern.parse().unwrap(), |slot| *slot = value);
+    fn a_map_finds_what_a_look_at_each_pattern_would_and_forgets_empty_entries() {
+        let names = |parts: &[&str]| {
+            let mut names = Vec::from_iter(parts.iter().map(ToString::to_string));
+            for index in 0..parts.len() * (1 + parts.len()) {
+                let longer = Vec::from_iter(parts.iter().map(|part| format!("{}.{part}", names[index])));
+                names.extend(longer);
+            }
+            names
+        };
+        let mut map = PatternMap::<BTreeSet<Pattern>>::default();
+        let all = names(&["a", "ab", "*", ">"]).into_iter().filter_map(|name| Pattern::new(Kind::Queue, &name).ok());
+        let mut patterns = Vec::from_iter(all);
+        for pattern in &patterns {
+            map.edit(pattern, |set| set.insert(pattern.clone()));
         }
-        let destination = "queue://a.b".parse().unwrap();
-        assert_eq!(map.matching(&destination).collect::<Vec<_>>(), [&1, &2]);
-        map.edit(&"queue://a.*".parse().unwrap(), |slot| *slot = 0);
-        assert_eq!(map.matching(&destination).collect::<Vec<_>>(), [&1]);
+        while let Some(last) = patterns.pop() {
+            map.edit(&last, BTreeSet::clear);
+            for name in names(&["a", "ab", "c"]) {
+                let destination = Destination::new(Kind::Queue, &name).unwrap();
+                let mut found = Vec::from_iter(map.matching(&destination).map(|set| set.first().unwrap()));
+                found.sort();
+                let expected = BTreeSet::from_iter(patterns.iter().filter(|pattern| pattern.draws(&destination)));
+                assert_eq!(found, Vec::from_iter(expected));
+            }
+        }
     }
 }

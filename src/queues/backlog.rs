@@ -1,12 +1,15 @@
 //! The messages that wait in one queue, in memory or paged out, and how far each taker has looked through them.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::Target;
+use super::bins::{Bin, Bins, Side};
+use super::cursors::Cursors;
 use super::entry::{Entry, Queued, Travel};
 use super::positions::{Positions, band_start};
-use super::resident::Resident;
+use super::turns::Circle;
+use crate::selector::{Key, Shape};
+use crate::sorted_deque::{Numbered, SortedDeque};
 use crate::store::{Loaded, Position};
 
 /// How many unwanted messages one search passes before it lets other work run.
@@ -24,6 +27,8 @@ pub(crate) enum Taker {
     Discard,
     /// An operator's.
     Errand,
+    /// Finds a scheduled job.
+    Job,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,6 +38,39 @@ pub(crate) enum Verdict {
     Never,
     /// Another taker has the right to it, until consumers change.
     NotNow,
+    /// [`Self::NotNow`], where that is the local consumer of this number.
+    Reserved(u64),
+    /// [`Self::NotNow`], where that is on another node.
+    Away,
+}
+
+/// A taker, and the bins that it looks into.
+#[derive(Clone, Copy)]
+pub(crate) struct Seeker<'a> {
+    pub(crate) taker: &'a Taker,
+    /// Without keys it ignores the bins, and looks at every message.
+    pub(crate) keys: Option<&'a [Key]>,
+}
+
+impl<'a> From<&'a Taker> for Seeker<'a> {
+    fn from(taker: &'a Taker) -> Self {
+        Self { taker, keys: None }
+    }
+}
+
+impl Seeker<'_> {
+    fn bins(&self) -> impl Iterator<Item = Bin> {
+        let keys = self.keys.unwrap_or_default().iter().copied();
+        let away = keys.clone().filter(|_| matches!(self.taker, Taker::Remote(_))).map(Bin::Away);
+        let own = if let Taker::Consumer(serial) = self.taker { Some(Bin::Reserved(*serial)) } else { None };
+        keys.map(Bin::Open).chain(away).chain(own)
+    }
+}
+
+impl Numbered for Queued {
+    fn number(&self) -> u64 {
+        self.entry.position
+    }
 }
 
 #[derive(Debug, PartialEq)]
@@ -45,18 +83,12 @@ pub(super) enum Search {
 }
 
 #[derive(Default)]
-struct Cursor {
-    /// Every waiting message in here has been turned down.
-    passed: Positions,
-    provisional: bool,
-}
-
-#[derive(Default)]
 pub(super) struct Backlog {
-    resident: Resident,
+    resident: SortedDeque<Queued>,
     paged: Positions,
-    /// Only for takers that have turned something down.
-    cursors: BTreeMap<Taker, Cursor>,
+    cursors: Cursors,
+    /// Only once there are selectors, or a message has been turned down.
+    bins: Option<Box<Bins>>,
     /// Set while a page is being read, to what was paged out since: the page's copy of those may be stale.
     loading: Option<Positions>,
     /// The cost of the resident messages that the store has too.
@@ -81,7 +113,7 @@ impl Backlog {
     }
 
     pub(super) fn last_before(&self, end: Position) -> Option<Position> {
-        self.resident.last_before(end).max(self.paged.last_before(end))
+        self.resident.range(0..end).next_back().map(Numbered::number).max(self.paged.last_before(end))
     }
 
     pub(super) fn holds(&self, position: Position) -> bool {
@@ -101,7 +133,12 @@ impl Backlog {
     }
 
     pub(super) fn position_bytes(&self) -> u64 {
-        self.paged.memory_bytes()
+        self.paged.memory_bytes() + self.cursors.memory_bytes()
+    }
+
+    #[inline]
+    pub(super) fn bin_bytes(&self) -> u64 {
+        self.bins.as_ref().map_or(0, |bins| bins.memory_bytes())
     }
 
     pub(super) fn cached(&self) -> u64 {
@@ -131,8 +168,9 @@ impl Backlog {
     fn note_arrival(&mut self, entry: &Entry) {
         self.cost += entry.cost;
         self.count += 1;
-        if !self.cursors.is_empty() {
-            self.cursors.values_mut().for_each(|cursor| _ = cursor.passed.remove(entry.position));
+        self.cursors.unpass(entry.position);
+        if let Some(bins) = &mut self.bins {
+            bins.uncover(entry.position);
         }
     }
 
@@ -159,7 +197,18 @@ impl Backlog {
         if queued.entry.stored {
             self.cached -= queued.entry.cost;
         }
+        if self.filed_count() > 0 {
+            self.note_departure(position);
+        }
         Some(queued)
+    }
+
+    fn note_departure(&mut self, position: Position) {
+        let previous = self.last_before(position);
+        if let Some(bins) = &mut self.bins {
+            bins.remove(position);
+            bins.cover(position, previous);
+        }
     }
 
     /// Takes a message out without reading it.
@@ -174,14 +223,20 @@ impl Backlog {
 
     /// Pages out whatever the store has.
     pub(super) fn evict(&mut self) {
-        for position in self.resident.drop_stored() {
+        let stored = self.resident.iter().filter(|queued| queued.entry.stored);
+        for position in stored.map(Numbered::number).collect::<Vec<_>>() {
             self.page_out(position);
         }
+        self.resident.retain(|queued| !queued.entry.stored);
+        self.resident.shrink();
         self.cached = 0;
     }
 
     pub(super) fn shrink(&mut self) {
         self.resident.shrink();
+        if self.is_empty() {
+            self.cursors = Cursors::default();
+        }
     }
 
     /// False if a page is being read already.
@@ -201,55 +256,151 @@ impl Backlog {
         }
     }
 
-    /// Finds the first message that `judge` wants, of those that `taker` has not turned down before.
+    /// Finds the first message that `judge` wants, of those that the seeker has not turned down before.
+    /// `may_file` says that the bins have room for more.
     #[inline]
-    pub(super) fn search(&mut self, taker: &Taker, mut judge: impl FnMut(&Queued) -> Verdict) -> Search {
-        let mut from = 0;
-        for _ in 0..SCAN_STEP {
-            let gap = self.cursors.get(taker).map_or(from..Position::MAX, |cursor| cursor.passed.gap_from(from));
-            let resident = self.resident.first_in(gap.clone()).map(|queued| (queued.entry.position, queued));
+    pub(super) fn search(
+        &mut self,
+        seeker: Seeker<'_>,
+        may_file: bool,
+        mut judge: impl FnMut(&Queued) -> Verdict,
+    ) -> Search {
+        let (taker, mut from, mut left) = (seeker.taker, 0, SCAN_STEP);
+        while left > 0 {
+            let gap = self.cursors.gap_from(taker, from);
+            let mut resident = self.resident.first_in(gap.clone());
             let paged = self.paged.first_from(gap.start).filter(|position| gap.contains(position));
-            let (passed, provisional) = match (resident, paged) {
-                (resident, Some(paged)) if resident.is_none_or(|(position, _)| paged < position) => {
-                    return Search::Load(paged);
+            let Some(mut position) = resident.map(Numbered::number).into_iter().chain(paged).min() else {
+                if gap.end == Position::MAX {
+                    return Search::Nothing;
                 }
-                (Some((position, queued)), _) => match judge(queued) {
-                    Verdict::Take => return Search::Found(position),
-                    verdict => (gap.start.max(band_start(position))..position + 1, verdict == Verdict::NotNow),
-                },
-                (None, _) if gap.end == Position::MAX => return Search::Nothing,
+                from = gap.end;
                 // The end of a band stays open for new messages; a hole within one is closed.
-                (None, _) if band_start(gap.start) != band_start(gap.end) => {
-                    from = gap.end;
-                    continue;
+                if band_start(gap.start) == band_start(gap.end) {
+                    self.cursors.pass(taker, gap, false);
                 }
-                (None, _) => (gap, false),
+                continue;
             };
-            from = passed.end;
-            let cursor = self.cursors.entry(taker.clone()).or_default();
-            cursor.passed.insert(passed);
-            cursor.provisional |= provisional;
+            if let Some(bins) = self.bins.as_ref().filter(|_| seeker.keys.is_some())
+                && let Some(run) = bins.filed_run(position)
+            {
+                let end = run.end.min(gap.end);
+                let Some(own) = seeker.bins().filter_map(|bin| bins.first_in(bin, position..end)).min() else {
+                    from = end;
+                    self.cursors.extend(taker, gap.start.max(band_start(position))..end);
+                    continue;
+                };
+                (position, resident) = (own, self.resident.get(own));
+            }
+            let Some(queued) = resident.filter(|queued| queued.entry.position == position) else {
+                return Search::Load(position);
+            };
+            let verdict = judge(queued);
+            if verdict == Verdict::Take {
+                return Search::Found(position);
+            }
+            (from, left) = (position + 1, left - 1);
+            let passed = gap.start.max(band_start(position))..from;
+            if seeker.keys.is_some() && self.file(position, verdict, may_file, seeker) {
+                self.cursors.extend(taker, passed);
+            } else {
+                self.cursors.pass(taker, passed, verdict != Verdict::Never);
+            }
         }
         Search::Paused
     }
 
+    /// Files a message that the seeker has turned down. Returns whether that takes it out of the seeker's sight.
+    fn file(&mut self, position: Position, verdict: Verdict, may_file: bool, seeker: Seeker<'_>) -> bool {
+        if !may_file || self.bins.as_ref().is_some_and(|bins| bins.agrees(position, verdict)) {
+            return false;
+        }
+        self.unfile(position);
+        let previous = self.last_before(position);
+        let head = &self.resident.get(position).expect("a message is judged in memory").message.head;
+        let bins = self.bins.get_or_insert_default();
+        let chosen = bins.bins_for(head, verdict);
+        bins.file(position, &chosen, previous);
+        !seeker.bins().any(|bin| chosen.contains(&bin))
+    }
+
+    fn unfile(&mut self, position: Position) {
+        let Some(bins) = &mut self.bins else { return };
+        // Takers have gone past it unseen, on the word that another has the right to it.
+        if matches!(bins.remove(position), Some(Bin::Away(_) | Bin::Reserved(_))) {
+            self.cursors.unpass(position);
+        }
+        bins.uncover(position);
+    }
+
+    #[inline]
+    fn filed_count(&self) -> u64 {
+        self.bins.as_ref().map_or(0, |bins| bins.filed_count())
+    }
+
+    /// Whether there is a message for the takers of this circle.
+    #[inline]
+    pub(super) fn has_any(&self, circle: Circle) -> bool {
+        match circle {
+            Circle::All => self.count > self.filed_count(),
+            Circle::Bin(bin) => self.bins.as_ref().is_some_and(|bins| bins.first_in(bin, 0..Position::MAX).is_some()),
+        }
+    }
+
+    /// Has messages filed under the shapes that the takers have.
+    pub(super) fn index_by<'a, I: Iterator<Item = &'a Shape>>(&mut self, all: impl Fn() -> I) {
+        if all().any(|shape| !self.bins.as_ref().is_some_and(|bins| bins.knows(shape))) {
+            self.reconsider(None);
+            self.bins.get_or_insert_default().reshape(all().cloned().collect());
+        }
+    }
+
+    #[inline]
+    pub(super) fn pop_news(&mut self, side: Side) -> Option<Bin> {
+        self.bins.as_mut()?.pop_news(side)
+    }
+
+    pub(super) fn repeat_news(&mut self, side: Side, bin: Bin) {
+        if let Some(bins) = &mut self.bins {
+            bins.repeat_news(side, bin);
+        }
+    }
+
+    pub(super) fn repeat_all_news(&mut self) {
+        if let Some(bins) = &mut self.bins {
+            bins.repeat_all_news();
+        }
+    }
+
     pub(super) fn pass(&mut self, taker: &Taker, position: Position) {
-        self.cursors.entry(taker.clone()).or_default().passed.insert(band_start(position)..position + 1);
+        self.cursors.pass(taker, band_start(position)..position + 1, false);
     }
 
     pub(super) fn skip_to(&mut self, taker: &Taker, position: Position) {
         if position > 0 {
-            self.cursors.entry(taker.clone()).or_default().passed.insert(0..position);
+            self.cursors.pass(taker, 0..position, false);
         }
     }
 
-    pub(super) fn forget_takers(&mut self, mut gone: impl FnMut(&Taker) -> bool) {
-        self.cursors.retain(|taker, _| !gone(taker));
+    pub(super) fn forget_taker(&mut self, taker: &Taker) {
+        self.cursors.forget(taker);
     }
 
-    /// Makes takers look again at what they left to others.
-    pub(super) fn reconsider(&mut self) {
-        self.cursors.retain(|_, cursor| !cursor.provisional);
+    pub(super) fn forget_takers(&mut self, gone: impl FnMut(&Taker) -> bool) {
+        self.cursors.forget_all(gone);
+    }
+
+    /// Makes takers look again at what they left to others: to anyone, or to the local consumer of this number.
+    pub(super) fn reconsider(&mut self, owner: Option<u64>) {
+        // A message that is filed is no news, so its takers would not be asked for it again.
+        if self.cursors.forget_provisional()
+            && let Some(bins) = &mut self.bins
+        {
+            bins.repeat_all_news();
+        }
+        for position in self.bins.as_ref().map(|bins| bins.owned(owner)).unwrap_or_default() {
+            self.unfile(position);
+        }
     }
 }
 
@@ -264,7 +415,7 @@ mod tests {
 
     fn seek_red(backlog: &mut Backlog) -> (Search, usize) {
         let mut looked = 0;
-        let search = backlog.search(&PICKY, |queued| {
+        let search = backlog.search((&PICKY).into(), false, |queued| {
             looked += 1;
             if queued.message.body == "red" { Verdict::Take } else { Verdict::Never }
         });

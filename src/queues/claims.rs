@@ -4,13 +4,16 @@ use std::hint::black_box;
 use std::sync::Arc;
 
 use super::backlog::Search;
-use super::{Entry, Queue, Queued, Queues, Taker, Travel, Verdict};
+use super::{Entry, Queue, Queued, Queues, Role, Seeker, Taker, Travel, Verdict};
 use crate::message::Message;
 use crate::store::{Op, Place, Position, QueueId};
 use crate::time::{Moment, Now, Timestamp};
 
 /// How many dead messages one search takes out before it lets other work run.
 const BURIALS_PER_SEARCH: usize = 1024;
+
+/// All bins together may take an eighth of the node's memory, or this. Beyond it, each taker looks for itself.
+const MIN_BIN_BYTES: u64 = 16 << 20;
 
 /// The right, and the duty, to remove a message or to put it back.
 #[derive(Debug)]
@@ -50,20 +53,24 @@ impl Claim {
 impl Queues {
     /// Finds the first live message that `judge` wants, of those that `taker` has not turned down before.
     #[inline]
-    pub(crate) fn next(
+    pub(crate) fn next<'a>(
         &mut self,
         id: QueueId,
-        taker: &Taker,
+        taker: impl Into<Seeker<'a>>,
         now: Now,
         mut judge: impl FnMut(&Queued) -> Verdict,
     ) -> Next {
+        let seeker = taker.into();
         for _ in 0..BURIALS_PER_SEARCH {
+            let may_file = self.bin_bytes < MIN_BIN_BYTES.max(self.limits.memory / 8);
             let Queue { backlog, mortality, .. } = &mut self[id];
-            let mut cause = None;
-            let search = backlog.search(taker, |queued| {
+            let (before, mut cause) = (backlog.bin_bytes(), None);
+            let search = backlog.search(seeker, may_file, |queued| {
                 cause = mortality.cause(queued, now.wall);
                 if cause.is_some() { Verdict::Take } else { judge(queued) }
             });
+            let after = backlog.bin_bytes();
+            self.bin_bytes = (self.bin_bytes + after).saturating_sub(before);
             match (search, cause) {
                 (Search::Found(position), Some(cause)) => self.bury(id, position, cause, now.moment),
                 (Search::Found(position), None) => return Next::Ready(position),
@@ -79,6 +86,10 @@ impl Queues {
         Next::Later
     }
 
+    pub(crate) fn stored_claims(&self) -> u64 {
+        self.stored_claims
+    }
+
     /// Claims the first message, unless it is paged out: then the destination is touched when it is not.
     pub(crate) fn take_first(&mut self, id: QueueId, now: Now) -> Option<(Claim, Queued)> {
         let Next::Ready(position) = self.next(id, &Taker::First, now, |_| Verdict::Take) else { return None };
@@ -89,12 +100,18 @@ impl Queues {
     #[inline(always)]
     pub(crate) fn take(&mut self, id: QueueId, position: Position, now: Moment) -> (Claim, Queued) {
         let queue = &mut self[id];
-        let queued = queue.backlog.take(position).expect("a ready message is in memory");
+        let before = queue.backlog.bin_bytes();
+        let mut queued = queue.backlog.take(position).expect("a ready message is in memory");
         queue.claimed += 1;
         queue.last_used = now;
+        let (destination, after) = (queue.destination, queue.backlog.bin_bytes());
+        self.bin_bytes = (self.bin_bytes + after).saturating_sub(before);
         if queued.entry.stored {
-            let destination = queue.destination;
+            self.stored_claims += 1;
             self.account(destination, |usage| usage.cached -= queued.entry.cost);
+            if self.repeats.is_flagged(id, position) {
+                queued.entry.history.deliveries = queued.entry.history.deliveries.max(1);
+            }
         }
         let message = (!queued.entry.stored).then(|| Arc::clone(&queued.message));
         (Claim { queue: id, entry: queued.entry, expires: queued.message.head.expires, message }, queued)
@@ -122,12 +139,14 @@ impl Queues {
             *used = used.saturating_sub(cost);
         });
         if stored {
+            self.stored_claims -= 1;
             self.ledger.push(Op::Remove { place: claim.place() });
         }
     }
 
     /// Returns a message to its old place in the order.
     pub(crate) fn put_back(&mut self, claim: Claim) {
+        self.stored_claims -= u64::from(claim.entry.stored);
         let queue = &mut self[claim.queue];
         queue.claimed -= 1;
         claim.expires.into_iter().for_each(|expires| queue.mortality.watch(expires));
@@ -135,7 +154,8 @@ impl Queues {
             Some(message) => queue.backlog.insert(Queued { entry: claim.entry, travel: Travel::default(), message }),
             None => queue.backlog.insert_paged(&claim.entry),
         }
-        let destination = queue.destination;
+        let (destination, copy) = (queue.destination, queue.role == Role::Subscriber);
+        self[destination].copy_returned |= copy;
         self.touch(destination);
         self.reap_queue_later(claim.queue);
     }

@@ -4,15 +4,19 @@
 //! This module keeps the store and the accounts in step with that, and knows nothing of consumers or links.
 
 mod backlog;
+mod bins;
 mod claims;
+mod cursors;
 mod dead;
 mod entry;
 mod insert;
 mod mend;
+mod names;
 mod paging;
 mod positions;
 mod recovery;
-mod resident;
+mod repeats;
+mod turns;
 mod usage;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
@@ -22,21 +26,26 @@ use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
 use self::backlog::{Backlog, Search};
-pub(crate) use self::backlog::{Taker, Verdict};
+pub(crate) use self::backlog::{Seeker, Taker, Verdict};
+pub(crate) use self::bins::{Bin, Side};
 pub(crate) use self::claims::{Claim, Next};
 use self::dead::Mortality;
 pub(crate) use self::dead::{Cause, Dead};
 pub(crate) use self::entry::{Entry, Queued, Travel};
 pub(crate) use self::insert::{LATEST_SCHEDULE, scheduled_time};
 pub(crate) use self::mend::Catalogue;
+use self::names::Names;
+use self::paging::Pager;
 pub(crate) use self::positions::Counter;
 use self::recovery::Declared;
+use self::repeats::Repeats;
+pub(crate) use self::turns::{Circle, Takers, Turns};
 pub(crate) use self::usage::{Resource, Usage};
 use crate::id_map::IdMap;
 use crate::identity::NodeName;
 use crate::ledger::{Ledger, Table};
 use crate::message::{Destination, Pattern};
-use crate::selector::Selector;
+use crate::selector::{Selector, Shape, keys_of};
 use crate::shrink::shrink;
 use crate::store::{Health, Position, QueueId};
 use crate::time::{Moment, Now};
@@ -79,6 +88,8 @@ pub(crate) struct Queue {
     mortality: Mortality,
     claimed: u64,
     declared: Declared,
+    /// It is on the pager's list.
+    holds_cache: bool,
     last_used: Moment,
 }
 
@@ -94,6 +105,8 @@ pub(crate) struct DestinationState {
     pub(crate) dead_letters: Option<QueueId>,
     pub(crate) handover: Option<QueueId>,
     pub(crate) outboxes: BTreeMap<Target, QueueId>,
+    /// A copy has gone back to a subscriber's queue since the last look.
+    pub(crate) copy_returned: bool,
     /// When a message last came, or a consumer last went.
     pub(crate) last_active: Moment,
     /// A queue's `main` and a topic's `history` have a counter to themselves.
@@ -115,9 +128,14 @@ pub(crate) struct Queues {
     usage: Usage,
     /// The memory that the sets of paged-out positions took at the last tick.
     position_bytes: u64,
+    /// What the bins of all backlogs take. Each tick corrects it.
+    bin_bytes: u64,
+    /// The stored messages that are claimed. No limit on messages covers what is kept of those in memory.
+    stored_claims: u64,
     /// Randomly keyed, since clients choose the names: never iterate over it.
     ids: HashMap<Destination, DestinationId>,
     destinations: IdMap<DestinationId, Box<DestinationState>>,
+    names: Names,
     /// The temporary destinations, by owner.
     temporaries: BTreeSet<(SmolStr, DestinationId)>,
     queues: IdMap<QueueId, Queue>,
@@ -126,6 +144,8 @@ pub(crate) struct Queues {
     touched: VecDeque<DestinationId>,
     alarms: BTreeSet<(Moment, DestinationId)>,
     dead: VecDeque<Dead>,
+    pager: Pager,
+    repeats: Repeats,
 }
 
 impl DestinationState {
@@ -190,13 +210,41 @@ impl Queue {
         self.backlog.skip_to(taker, position);
     }
 
+    pub(crate) fn forget_taker(&mut self, taker: &Taker) {
+        self.backlog.forget_taker(taker);
+    }
+
     pub(crate) fn forget_takers(&mut self, gone: impl FnMut(&Taker) -> bool) {
         self.backlog.forget_takers(gone);
     }
 
     /// Call when the rights to messages may have changed hands: see [`Verdict::NotNow`].
     pub(crate) fn reconsider(&mut self) {
-        self.backlog.reconsider();
+        self.backlog.reconsider(None);
+    }
+
+    /// [`Self::reconsider`], where only the local consumer of this number has lost rights.
+    pub(crate) fn release(&mut self, serial: u64) {
+        self.backlog.reconsider(Some(serial));
+    }
+
+    /// Whether a message waits that no taker has filed.
+    pub(crate) fn has_unfiled(&self) -> bool {
+        self.backlog.has_any(Circle::All)
+    }
+
+    /// Call before any taker with keys looks. `all` gives the shapes of those keys, on every node.
+    #[inline]
+    pub(crate) fn index_by<'a, I: Iterator<Item = &'a Shape>>(&mut self, all: impl Fn() -> I) {
+        self.backlog.index_by(all);
+    }
+
+    /// Has a target that is new, or each target, asked for the messages that are filed.
+    pub(crate) fn offer_again(&mut self, target: Option<&Target>) {
+        let Some(target) = target else { return self.backlog.repeat_all_news() };
+        for &key in keys_of(target.selector.as_ref()) {
+            self.backlog.repeat_news(Side::Remote, Bin::Open(key));
+        }
     }
 }
 
@@ -210,8 +258,11 @@ impl Queues {
             policies,
             usage: Usage::default(),
             position_bytes: 0,
+            bin_bytes: 0,
+            stored_claims: 0,
             ids: HashMap::new(),
             destinations: IdMap::default(),
+            names: Names::default(),
             temporaries: BTreeSet::new(),
             queues: IdMap::default(),
             next_destination: 0,
@@ -219,6 +270,8 @@ impl Queues {
             touched: VecDeque::new(),
             alarms: BTreeSet::new(),
             dead: VecDeque::new(),
+            pager: Pager::default(),
+            repeats: Repeats::default(),
         }
     }
 
@@ -248,9 +301,13 @@ impl Queues {
     }
 
     pub(crate) fn matching(&self, pattern: &Pattern) -> Vec<DestinationId> {
-        match pattern.exact() {
-            Some(name) => self.find(&name).into_iter().collect(),
-            None => self.destinations().filter(|(_, state)| pattern.draws(&state.name)).map(|(id, _)| id).collect(),
+        if let Some(name) = pattern.exact() {
+            return self.find(&name).into_iter().collect();
+        }
+        let drawn = |id: &DestinationId| pattern.draws(&self[*id].name);
+        match self.names.candidates(pattern) {
+            Some(candidates) => candidates.filter(drawn).collect(),
+            None => self.destinations.keys().copied().filter(drawn).collect(),
         }
     }
 
@@ -278,6 +335,7 @@ impl Queues {
             handover: None,
             last_active: Moment::default(),
             outboxes: BTreeMap::new(),
+            copy_returned: false,
             main_counter: Counter::default(),
             copy_counter: Counter::default(),
             queue_count: 0,
@@ -286,6 +344,7 @@ impl Queues {
             alarm: None,
         };
         self.ids.insert(name.clone(), id);
+        self.names.insert(name, id);
         self.destinations.insert(id, Box::new(state));
         self.temporaries.extend(name.owner().map(|owner| (owner.into(), id)));
         id
@@ -298,6 +357,7 @@ impl Queues {
         let state = self.destinations.remove(&id).expect("only an open destination is closed");
         assert_eq!(state.queue_count, 0, "a destination outlives its queues");
         self.ids.remove(&state.name);
+        self.names.remove(&state.name, id);
         state.name.owner().map(|owner| self.temporaries.remove(&(owner.into(), id)));
     }
 
@@ -327,8 +387,9 @@ impl Queues {
             state.outboxes.insert(target.clone(), id);
         }
         state.slot(&role).into_iter().for_each(|slot| *slot = Some(id));
-        let (backlog, mortality, declared, last_used) = Default::default();
-        self.queues.insert(id, Queue { destination, role, backlog, mortality, claimed: 0, declared, last_used });
+        let (backlog, mortality, claimed, declared, holds_cache, last_used) = Default::default();
+        self.queues
+            .insert(id, Queue { destination, role, backlog, mortality, claimed, declared, holds_cache, last_used });
     }
 
     /// Deletes a queue that has no claim on it and nothing in the store, with whatever waits in it.
@@ -337,7 +398,7 @@ impl Queues {
             let dead = self.dead.remove(index).expect("it was just found");
             self.remove(dead.claim);
         }
-        while let Search::Found(position) = self[id].backlog.search(&Taker::First, |_| Verdict::Take) {
+        while let Search::Found(position) = self[id].backlog.search((&Taker::First).into(), false, |_| Verdict::Take) {
             let (claim, _) = self.take(id, position, Moment::default());
             self.remove(claim);
         }
@@ -382,6 +443,7 @@ impl Queues {
     pub(crate) fn pop_touched(&mut self) -> Option<DestinationId> {
         let id = std::iter::from_fn(|| self.touched.pop_front()).find(|id| self.destinations.contains_key(id))?;
         self[id].touched = false;
+        self.pager.note_look();
         Some(id)
     }
 
@@ -400,8 +462,10 @@ impl Queues {
     pub(crate) fn tick(&mut self, now: Now) {
         self.evict_idle(now.moment);
         self.position_bytes = self.queues.values().map(|queue| queue.backlog.position_bytes()).sum();
+        self.bin_bytes = self.queues.values().map(|queue| queue.backlog.bin_bytes()).sum();
         self.queues.values_mut().for_each(|queue| queue.backlog.shrink());
         self.begin_sweeps(now);
+        self.prune_repeats();
         shrink(&mut self.ids);
         self.destinations.shrink();
         self.queues.shrink();

@@ -5,6 +5,8 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use serde::{Deserialize, Serialize};
+
 use crate::message::MAX_PRIORITY;
 use crate::store::Position;
 
@@ -16,7 +18,7 @@ pub(super) fn band_start(position: Position) -> Position {
 }
 
 /// The next free position of each band.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct Counter([u64; BANDS]);
 
 impl Counter {
@@ -35,6 +37,11 @@ impl Counter {
     /// Whether the position had been handed out.
     pub(crate) fn has_given(&self, position: Position) -> bool {
         self.0.get((position >> BAND_SHIFT) as usize).is_some_and(|&next| position - band_start(position) < next)
+    }
+
+    /// The last position that each band has handed out.
+    pub(super) fn last_positions(&self) -> impl Iterator<Item = Position> {
+        (0..).zip(self.0).filter_map(|(band, next): (u64, _)| Some((band << BAND_SHIFT) | next.checked_sub(1)?))
     }
 
     pub(super) fn skip_past(&mut self, position: Position) {
@@ -61,7 +68,7 @@ impl Positions {
         (2 * self.runs.len() * size_of::<Range<Position>>()) as u64
     }
 
-    fn run_holding(&self, position: Position) -> Option<Range<Position>> {
+    pub(super) fn run_holding(&self, position: Position) -> Option<Range<Position>> {
         self.runs.range(..=position).next_back().map(|(&start, &end)| start..end).filter(|run| position < run.end)
     }
 

@@ -64,7 +64,7 @@ impl Queues {
             });
             self[id].backlog = Backlog::recovered(paged, stored.cost, count);
         }
-        Ok(())
+        self.recover_repeats(recovered)
     }
 
     /// Claims a message again that was claimed before a restart, unless it has been removed since.
@@ -74,10 +74,12 @@ impl Queues {
         self.queues.get(&id)?;
         self.skip_past(id, entry.position);
         let queue = &mut self[id];
-        queue.backlog.take_paged(&entry).then(|| {
+        let claim = queue.backlog.take_paged(&entry).then(|| {
             queue.claimed += 1;
             let expires = (queue.declared == Declared::Expiring).then_some(Timestamp(0));
             Claim { queue: id, entry, expires, message: None }
-        })
+        })?;
+        self.stored_claims += u64::from(entry.stored);
+        Some(claim)
     }
 }

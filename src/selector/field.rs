@@ -9,6 +9,7 @@ use super::operand::{Number, Operand};
 use crate::message::{Head, Value};
 use crate::time::Timestamp;
 
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum Field {
     CorrelationId,
     DeliveryMode,

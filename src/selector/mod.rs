@@ -3,6 +3,8 @@
 mod error;
 mod expression;
 mod field;
+mod index;
+mod key;
 mod lexer;
 mod like;
 mod operand;
@@ -20,6 +22,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 pub(crate) use self::error::SelectorError;
 use self::expression::Expression;
 use self::field::Fields;
+pub(crate) use self::index::SelectorIndex;
+pub(crate) use self::key::{Key, Shape};
 pub(crate) use self::operand::Typing;
 use crate::message::Head;
 
@@ -33,6 +37,14 @@ struct Compiled {
     condition: Expression,
     /// Differs from `typing` if the text has a prefix that asks for conversion.
     effective_typing: Typing,
+    keys: Box<[Key]>,
+    shapes: Box<[Shape]>,
+}
+
+/// A message that has none of these keys does not match.
+#[inline]
+pub(crate) fn keys_of(selector: Option<&Selector>) -> &[Key] {
+    selector.map_or(&[Key::ANY], |selector| &selector.0.keys)
 }
 
 impl Selector {
@@ -40,7 +52,8 @@ impl Selector {
     pub(crate) fn parse(text: &str, typing: Typing) -> Result<Self, SelectorError> {
         let (condition, prefixes) = parser::parse(text).map_err(|fault| fault.locate(text))?;
         let effective_typing = if prefixes.convert_strings { Typing::Lenient } else { typing };
-        Ok(Self(Arc::new(Compiled { text: text.into(), typing, condition, effective_typing })))
+        let (keys, shapes) = key::analyse(&condition);
+        Ok(Self(Arc::new(Compiled { text: text.into(), typing, condition, effective_typing, keys, shapes })))
     }
 
     /// Whether the condition is true of the message: neither false nor unknown.

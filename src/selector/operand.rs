@@ -105,7 +105,7 @@ impl Number {
         }
     }
 
-    fn double(self) -> f64 {
+    pub(super) fn double(self) -> f64 {
         match self {
             Self::Long(value) => value as f64,
             Self::Float(value) => value.into(),

@@ -4,6 +4,7 @@ mod access;
 mod branches;
 mod clients;
 mod crowds;
+mod dispatch;
 mod durables;
 mod errands;
 mod explanations;

@@ -1,0 +1,84 @@
+//! Which stored messages may be repeats, as when the store is an older copy. They leave flagged redelivered.
+//!
+//! A backlog can be of any length, so no message is rewritten: each queue stores up to which positions the flag holds.
+
+use std::collections::BTreeMap;
+
+use super::{Counter, Queues, Role};
+use crate::ledger::{self, Table};
+use crate::store::{Position, QueueId, Recovered, StoreError};
+
+#[derive(Default)]
+pub(super) struct Repeats {
+    /// By queue, the positions that had been given out when the node started.
+    at_start: BTreeMap<QueueId, Counter>,
+    flagged: BTreeMap<QueueId, Counter>,
+}
+
+impl Repeats {
+    pub(super) fn is_flagged(&self, id: QueueId, position: Position) -> bool {
+        self.flagged.get(&id).is_some_and(|given| given.has_given(position))
+    }
+}
+
+impl Queues {
+    /// The positions that the queue has been given so far. A scheduled job has none: it is placed by its time.
+    fn given(&self, id: QueueId) -> Option<Counter> {
+        let state = &self[self[id].destination];
+        match self[id].role {
+            Role::Main | Role::History => Some(state.main_counter),
+            Role::Outbox(_) | Role::DeadLetters | Role::Handover => Some(state.copy_counter),
+            Role::Subscriber | Role::Scheduled => None,
+        }
+    }
+
+    /// Call once the queues are recovered.
+    pub(super) fn recover_repeats(&mut self, recovered: &Recovered) -> Result<(), StoreError> {
+        for (id, given) in ledger::recover::<QueueId, Counter>(&recovered.records, Table::Repeats)? {
+            if !recovered.queues.contains_key(&id) {
+                self.ledger.delete(Table::Repeats, &id);
+                continue;
+            }
+            // Otherwise new messages would be given flagged positions.
+            for position in given.last_positions() {
+                self.skip_past(id, position);
+            }
+            self.repeats.flagged.insert(id, given);
+        }
+        self.repeats.at_start = recovered.queues.keys().filter_map(|&id| Some((id, self.given(id)?))).collect();
+        Ok(())
+    }
+
+    /// Flags what the store held when the node started.
+    pub(crate) fn flag_recovered(&mut self) {
+        for (id, given) in self.repeats.at_start.clone() {
+            self.flag(id, given);
+        }
+    }
+
+    /// Flags all that the store holds now.
+    pub(crate) fn flag_stored(&mut self) {
+        let used =
+            self.queues.iter().filter(|(_, queue)| !queue.is_unused() && self[queue.destination].usage.stored > 0);
+        for (id, given) in Vec::from_iter(used.filter_map(|(&id, _)| Some((id, self.given(id)?)))) {
+            self.flag(id, given);
+        }
+    }
+
+    fn flag(&mut self, id: QueueId, mut given: Counter) {
+        for position in self.repeats.flagged.get(&id).into_iter().flat_map(Counter::last_positions) {
+            given.skip_past(position);
+        }
+        self.ledger.put(Table::Repeats, &id, &given);
+        self.repeats.flagged.insert(id, given);
+    }
+
+    /// Forgets the queues that have been emptied.
+    pub(super) fn prune_repeats(&mut self) {
+        let is_spent = |id: &QueueId| self.queues.get(id).is_none_or(|queue| queue.is_unused());
+        self.repeats.at_start.retain(|id, _| !is_spent(id));
+        for (id, _) in self.repeats.flagged.extract_if(.., |id, _| is_spent(id)) {
+            self.ledger.delete(Table::Repeats, &id);
+        }
+    }
+}
