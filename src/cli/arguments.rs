@@ -6,11 +6,12 @@ use clap::{Parser, Subcommand};
 
 use super::bridge::BridgeArguments;
 use super::flags::Serving;
+use super::init::InitArguments;
 use super::operate::Operation;
 use super::receive::ReceiveArguments;
 use super::secrets::CertsArguments;
 use super::send::SendArguments;
-use super::setup::{ImportArguments, InitArguments};
+use super::setup::ImportArguments;
 use super::store::StoreCommand;
 
 /// A federation mesh of message brokers

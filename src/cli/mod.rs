@@ -7,6 +7,7 @@ mod check;
 mod connect;
 mod flags;
 mod identity;
+mod init;
 mod logging;
 mod operate;
 mod output;
@@ -47,7 +48,7 @@ pub fn main() -> ExitCode {
         Command::Receive(arguments) => receive::receive(arguments),
         Command::Store { command } => store::store(command),
         Command::Operate(operation) => operate::run(operation),
-        Command::Init(arguments) => setup::init(arguments),
+        Command::Init(arguments) => init::init(arguments),
         Command::Import(arguments) => setup::import(arguments),
         Command::Bridge(arguments) => bridge::bridge(*arguments),
         Command::Schema => setup::print_schema(),

@@ -1,33 +1,17 @@
-//! `ferrymq init`, `import`, `schema` and `completions`: the commands that write files for a new user.
+//! `ferrymq import`, `schema` and `completions`: the commands that write files for a new user.
 
 use std::fs::{self, OpenOptions, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use clap::{Args, Command, value_parser};
+use clap::{Args, Command};
 use clap_complete::Shell;
 
 use super::Failure;
-use super::output::{self, Report, counted, shell_word};
+use super::output::{self, Report, counted};
 use crate::import::{self, Imported};
-use crate::topology::{schema, starter};
-
-#[derive(Args)]
-pub(super) struct InitArguments {
-    /// The file to write; - is standard output
-    #[arg(default_value = "mesh.yaml")]
-    file: PathBuf,
-    /// The nodes, each linked to the next
-    #[arg(long, value_name = "NAME,…", value_delimiter = ',', default_value = "fra,nyc,sfo")]
-    nodes: Vec<String>,
-    /// Take ports from this one up, in place of ActiveMQ's usual ones
-    #[arg(long, value_name = "PORT", value_parser = value_parser!(u16).range(1..))]
-    first_port: Option<u16>,
-    /// Replace the file if it exists
-    #[arg(long)]
-    force: bool,
-}
+use crate::topology::schema;
 
 #[derive(Args)]
 pub(super) struct ImportArguments {
@@ -49,25 +33,13 @@ pub(super) struct ImportArguments {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Readers {
+pub(super) enum Readers {
     Anyone,
     Owner,
 }
 
 fn pair(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("expected NAME=VALUE")
-}
-
-pub(super) fn init(InitArguments { file, nodes, first_port, force }: InitArguments) -> Result<(), Failure> {
-    let text = starter(&nodes, first_port).map_err(Failure::usage)?;
-    if file == Path::new("-") {
-        return output::print_bytes(text.as_bytes());
-    }
-    write_file(&file, &text, force, Readers::Anyone)?;
-    let (mut report, file) = (Report::default(), shell_word(file.display()));
-    report.line(format_args!("Wrote {file}, a mesh of {}. Start it with:", counted(nodes.len(), "node")));
-    report.line(format_args!("  ferrymq up {file}"));
-    output::print(&report)
 }
 
 pub(super) fn import(ImportArguments { files, out, force, properties, hosts }: ImportArguments) -> Result<(), Failure> {
@@ -97,7 +69,7 @@ pub(super) fn completions(shell: Shell, mut commands: Command) -> Result<(), Fai
     output::print_bytes(&script)
 }
 
-fn write_file(path: &Path, text: &str, replace: bool, readers: Readers) -> Result<(), Failure> {
+pub(super) fn write_file(path: &Path, text: &str, replace: bool, readers: Readers) -> Result<(), Failure> {
     let write = || {
         path.parent().map_or(Ok(()), fs::create_dir_all)?;
         let mode = if readers == Readers::Owner { 0o600 } else { 0o666 };

@@ -24,9 +24,9 @@ const HEAD: &str = "\
 # Paths are relative to this file. ${NAME} and ${NAME:-default} read the environment.
 # `ferrymq schema` prints a JSON Schema, with which an editor completes and explains every key.
 
-mesh: ferrymq
-certs: certs                      # the links' CA and certificates, which `up` and `ferrymq certs` make
+";
 
+const DEFAULTS: &str = "
 defaults:                         # any key of a node; a node's own value wins
   limits: {memory: 512MiB, store: 100GiB, message_size: 100MiB}
   store: {sync: always}           # a confirmed persistent message is on disk, in data/NODE
@@ -51,8 +51,19 @@ const TAIL: &str = r#"
 #   - {match: "topic://>", read: [apps], write: [apps], admin: [apps]}
 "#;
 
-/// A chain of `nodes` on loopback.
-pub(crate) fn starter(nodes: &[String], first_port: Option<u16>) -> Result<String, String> {
+/// Whether it can name a mesh, with room for a number after it.
+pub(crate) fn can_name(name: &str) -> bool {
+    check_name("mesh", &Spanned { place: Place::START, value: format!("{name}-0000") }).is_ok()
+}
+
+/// A chain of `nodes` on loopback, as the text of `file` and as what that means. A `mesh` with a name of its own keeps
+/// its stores and certificates in a folder of that name.
+pub(crate) fn starter(
+    nodes: &[String],
+    first_port: Option<u16>,
+    mesh: Option<&str>,
+    file: &Path,
+) -> Result<(String, Topology), String> {
     let mut names = BTreeSet::new();
     for name in nodes {
         check_name("node", &Spanned { place: Place::START, value: name.clone() }).map_err(|error| error.to_string())?;
@@ -66,7 +77,11 @@ pub(crate) fn starter(nodes: &[String], first_port: Option<u16>) -> Result<Strin
         return Err(format!("each node takes {} ports, and there are none above 65535", USUAL_PORTS.len()));
     }
 
-    let mut text = HEAD.to_owned();
+    let folder = mesh.map_or(String::new(), |mesh| format!("{mesh}/"));
+    let (mut text, certs) =
+        (format!("{HEAD}mesh: {}\n", word(mesh.unwrap_or("ferrymq"))), format!("certs: {folder}certs"));
+    text += &format!("{certs:33} # the links' CA and certificates, which `up` and `ferrymq certs` make\n");
+    text += &DEFAULTS.replace("data/NODE", &format!("{folder}data/NODE"));
     for (index, name) in nodes.iter().enumerate() {
         let [link, openwire, stomp, websocket, admin] = std::array::from_fn(|kind| match first_port {
             Some(first) => usize::from(first) + index * USUAL_PORTS.len() + kind,
@@ -84,6 +99,9 @@ pub(crate) fn starter(nodes: &[String], first_port: Option<u16>) -> Result<Strin
             let line = if index > 0 || comment.is_empty() { line } else { format!("{line:30}# {comment}") };
             text += &format!("    {line}\n");
         }
+        if mesh.is_some() {
+            text += &format!("    store: {{path: {folder}data/{name}}}\n");
+        }
     }
     if nodes.len() > 1 {
         text += "\n# A message crosses a link only toward a consumer that wants it. Cycles are safe.\nlinks:\n";
@@ -92,7 +110,7 @@ pub(crate) fn starter(nodes: &[String], first_port: Option<u16>) -> Result<Strin
         text += &format!("  - between: [{}, {}]\n", word(from), word(to));
     }
     text += TAIL;
-    Topology::parse(&text, Path::new("")).map(|_| text).map_err(|error| error.cause().to_owned())
+    Topology::parse(&text, file).map(|topology| (text, topology)).map_err(|error| error.cause().to_owned())
 }
 
 /// YAML would read some names as numbers, or as nothing.
@@ -106,7 +124,8 @@ mod tests {
     use super::*;
 
     fn of(nodes: &str, first_port: Option<u16>) -> Result<String, String> {
-        starter(&nodes.split(',').map(str::to_owned).collect::<Vec<_>>(), first_port)
+        starter(&nodes.split(',').map(str::to_owned).collect::<Vec<_>>(), first_port, Some("007"), Path::new(""))
+            .map(|(text, _)| text)
     }
 
     #[test]
