@@ -60,8 +60,12 @@ impl Reloader {
         if !topology.nodes.contains_key(&name) {
             return Err(refused(format_args!("the file no longer has node {name}")));
         }
-        if let Some(key) = self.config.topology.fixed_key_changed(&topology, &name, self.links.is_some()) {
-            return Err(refused(format_args!("node {name} must be restarted for a change of `{key}`")));
+        let fixed = self.config.topology.fixed_keys_changed(&topology, &name, self.links.is_some());
+        if !fixed.is_empty() {
+            return Err(refused(format_args!(
+                "node {name} must be restarted for a change of `{}`",
+                fixed.join("`, `")
+            )));
         }
 
         let mut first_links = None;

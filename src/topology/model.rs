@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Address, ClientUrl, JournalOptions, Policies, SecuritySettings, StoreSettings, TlsSettings};
+use super::{Address, ClientUrl, Policies, SecuritySettings, StoreSettings, TlsSettings};
 use crate::identity::NodeName;
 use crate::message::{Destination, Pattern};
 
@@ -26,37 +26,6 @@ pub(crate) struct Topology {
 }
 
 impl Topology {
-    /// A key that differs in `next`, and that a running node cannot change. Both topologies have the node.
-    /// One that has never had a link has yet to use its address.
-    pub(crate) fn fixed_key_changed(&self, next: &Self, node: &NodeName, has_links: bool) -> Option<&'static str> {
-        let (old, new) = (&self.nodes[node], &next.nodes[node]);
-        let mut store = new.store.clone();
-        // Its default follows the memory limit, but only at the next start.
-        if let (StoreSettings::Journal { options, .. }, StoreSettings::Journal { options: running, .. }) =
-            (&mut store, &old.store)
-            && options.index_cache == JournalOptions::default_index_cache(new.limits.memory)
-            && running.index_cache == JournalOptions::default_index_cache(old.limits.memory)
-        {
-            options.index_cache = running.index_cache;
-        }
-        let changes = [
-            ("mesh", has_links && self.mesh != next.mesh),
-            ("address", has_links && old.address != new.address),
-            ("bind", has_links && old.bind != new.bind),
-            ("listen", old.listen != new.listen),
-            ("admin", (&old.admin, old.admin_tls) != (&new.admin, new.admin_tls)),
-            ("store", old.store != store),
-            ("limits.message_size", old.limits.message_size != new.limits.message_size),
-            ("limits.connections", old.limits.clients.connections != new.limits.clients.connections),
-            (
-                "limits.connections_per_address",
-                old.limits.clients.connections_per_address != new.limits.clients.connections_per_address,
-            ),
-            ("limits.buffers", old.limits.clients.buffers != new.limits.clients.buffers),
-        ];
-        changes.into_iter().find(|(_, changed)| *changed).map(|(key, _)| key)
-    }
-
     pub(crate) fn link_between(&self, one: &NodeName, other: &NodeName) -> Option<&Link> {
         self.links.iter().find(|link| [(one, other), (other, one)].contains(&(&link.from, &link.to)))
     }

@@ -290,7 +290,11 @@ fn a_reload_may_move_the_default_index_cache_but_not_a_given_one() {
     let with = |memory: &str, store: &str| {
         parse(&format!("nodes: {{a: {{limits: {{memory: {memory}}}, store: {{{store}}}}}}}")).unwrap()
     };
-    let changed = |next| with("16MiB", "").fixed_key_changed(&next, &NodeName::new("a"), false);
-    assert_eq!(changed(with("32MiB", "")), None);
-    assert_eq!(changed(with("32MiB", "index_cache: 4MiB")), Some("store"));
+    let changed = |next| with("16MiB", "").fixed_keys_changed(&next, &NodeName::new("a"), false);
+    assert!(changed(with("32MiB", "")).is_empty());
+    assert_eq!(changed(with("32MiB", "index_cache: 4MiB")), ["store"]);
+    assert_eq!(
+        changed(with("16MiB, buffers: 64MiB, message_size: 1MiB", "")),
+        ["limits.message_size", "limits.buffers"]
+    );
 }
