@@ -135,6 +135,21 @@ def test_a_durable_subscription_and_its_selector_outlive_crashes():
             assert everything(client, 2) == ["red1", "red2"]
 
 
+def test_a_durable_subscription_in_use_is_not_deleted(node, name):
+    """A client that leaves with the headers that it subscribed with keeps its backlog."""
+    headers = (f"destination:/topic/{name}", "id:1", "ack:client", "activemq.subscriptionName:feed")
+    with Wire(node.stomp) as subscriber, Client(node.stomp) as publisher:
+        subscriber.connect(f"client-id:{name}").call("SUBSCRIBE", *headers)
+        publisher.send(f"/topic/{name}", "not acknowledged")
+        subscriber.expect("MESSAGE")
+        subscriber.write(frame("UNSUBSCRIBE", *headers, "receipt:leave"))
+        answer = subscriber.read().command
+    time.sleep(1)  # for the broker to see that the client id is free
+    with Client(node.stomp, {"client-id": name}) as subscriber:
+        subscriber.subscribe(f"/topic/{name}", headers={"activemq.subscriptionName": "feed"})
+        assert (answer, everything(subscriber, 1)) == ("ERROR", ["not acknowledged"])
+
+
 def test_unsubscribing_by_name_deletes_a_durable_subscription_and_its_backlog(node, name):
     with Client(node.stomp, {"client-id": name}) as client:
         client.subscribe(f"/topic/{name}", headers=DURABLE)

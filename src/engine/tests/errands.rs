@@ -1,4 +1,5 @@
 use super::*;
+use crate::message::{Destination, Kind};
 use crate::operations::{Deed, Errand, ErrandReport, Listing, Page, RejectionKind, Request, Subject, SubscriptionRow};
 
 const ORDERS: &str = "queue://orders";
@@ -127,6 +128,55 @@ fn a_node_cannot_fill_a_queue_that_a_filter_keeps_it_from() {
     let request = Request::Errand(errand("queue://open", Deed::Move(ORDERS.parse().unwrap())));
     assert_eq!(rig.request::<ErrandReport>(A, B, request).unwrap_err().kind, RejectionKind::Forbidden);
     assert_eq!(shown(&rig.run(B, errand("queue://open", Deed::Show))), [0]);
+}
+
+#[test]
+fn a_node_behind_a_filter_or_a_one_way_link_cannot_act_on_a_whole_node() {
+    for link in
+        ["between: [a, b], exclude: 'topic://secret'", "between: [a, b], include: 'queue://>'", "from: a, to: b"]
+    {
+        let mut rig = Rig::pair("");
+        // Node a takes the link for open, so b alone must refuse.
+        rig.reload_on(&[B], |text| text.replace("between: [a, b]", link));
+        for request in [
+            Request::Drain(None),
+            Request::Resume,
+            Request::SettleBranch { xid: "1:02:03".into(), commit: false },
+            Request::SettleDoubt { peer: name(C), resend: false },
+            Request::DropSubscription { client_id: "reader".into(), name: "feed".into() },
+            Request::Forget(name(C)),
+            Request::Errand(Errand::new(Destination::new(Kind::TempQueue, "ID:other:1").unwrap(), Deed::Show)),
+        ] {
+            let refusal = rig.request::<serde_json::Value>(A, B, request.clone()).unwrap_err();
+            assert_eq!(refusal.kind, RejectionKind::Forbidden, "{request:?} over {link}");
+        }
+        assert!(!rig.request::<crate::status::Status>(A, B, Request::Summary).unwrap().draining);
+    }
+}
+
+#[test]
+fn a_node_behind_a_filter_cannot_forget_one_that_is_still_in_the_file() {
+    let mut rig = Rig::pair("");
+    rig.reload(|text| text.replace("between: [a, b]", "between: [a, b], exclude: 'topic://secret'"));
+    rig.stop(B);
+    rig.pass(SECOND);
+    let refusal = rig.request::<serde_json::Value>(A, A, Request::Forget(name(B))).unwrap_err();
+    assert!(refusal.kind == RejectionKind::Forbidden && refusal.cause.contains("out of the file"), "{refusal}");
+}
+
+#[test]
+fn a_retry_through_another_node_fills_no_queue_that_a_filter_keeps_that_node_from() {
+    let mut rig = Rig::pair("{match: 'queue://>', redelivery: {max: 0}}");
+    rig.reload(|text| text.replace("between: [a, b]", "between: [a, b], exclude: 'queue://orders'"));
+    for queue in [ORDERS, "queue://open"] {
+        let consumer = rig.consumer(B, to(queue));
+        rig.send(B, message(queue, 0));
+        let [delivery] = &rig.take(consumer)[..] else { panic!("one delivery") };
+        rig.ask(consumer.client, settling(delivery, Outcome::Refused, None)).unwrap();
+        rig.hang_up(consumer.client);
+    }
+    let report: ErrandReport = rig.request(A, B, Request::Errand(errand(DLQ, Deed::Retry))).unwrap();
+    assert_eq!([report.count, report.skipped, rig.depth(B, ORDERS), rig.depth(B, "queue://open")], [1, 1, 0, 1]);
 }
 
 #[test]

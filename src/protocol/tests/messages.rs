@@ -143,3 +143,15 @@ async fn only_a_repeat_is_flagged_redelivered() {
         assert_eq!(wire.expect("MESSAGE").await.get("redelivered"), flag);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_property_that_no_header_can_name_is_left_out() {
+    let (mut wire, mut broker) = subscribed("accept-version:1.2\n").await;
+    let mut message = Message::sample("queue://a", 1, b"x");
+    for name in ["", " ", "\t", "kept"] {
+        message.head.set_property(name, crate::message::Value::String("odd".into()));
+    }
+    broker.deliver(FIRST, message);
+    let lines = wire.expect("MESSAGE").await.lines;
+    assert_eq!(Vec::from_iter(lines.iter().filter(|line| line.ends_with("odd"))), ["kept:odd"]);
+}
