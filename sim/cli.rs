@@ -13,8 +13,9 @@ use std::{fmt, fs, thread};
 use clap::{Args, Parser, value_parser};
 use indicatif::{ProgressBar, ProgressStyle};
 
+use super::check::Tally;
 use super::explore::{self, Subject};
-use super::report::{Failures, Summary};
+use super::report::{Failures, Rules, Summary};
 use super::trial::Trial;
 use super::{log, scenario};
 use crate::printable::{Printable, shell_word};
@@ -63,8 +64,11 @@ struct Explore {
     /// Stop at the first run that fails
     #[arg(long)]
     fail_fast: bool,
+    /// Fail if some rule judged no case in all the runs together
+    #[arg(long)]
+    every_rule: bool,
     /// Print the scenario that the first seed draws, and run nothing
-    #[arg(long, conflicts_with_all = ["runs", "jobs", "fail_fast", "json", "report", "out", "shrink", "log"])]
+    #[arg(long, conflicts_with_all = ["runs", "jobs", "fail_fast", "every_rule", "json", "report", "out", "shrink", "log"])]
     print: bool,
     #[command(flatten)]
     output: Output,
@@ -177,10 +181,12 @@ impl Explore {
         let style = ProgressStyle::with_template("{bar:30} {pos}/{len} runs, {eta} left {msg}");
         let bar = ProgressBar::new(self.runs).with_style(style.expect("a valid template"));
         let (mut runs, mut sent, mut seconds, mut failed) = (0, 0, 0.0, Vec::new());
-        let mut shrunk = None;
+        let (mut shrunk, mut tally, mut wiped) = (None, Tally::default(), 0);
         for mut trial in trials {
             let passed = trial.report.passed;
             (runs, sent, seconds) = (runs + 1, sent + trial.report.sent, seconds + trial.report.seconds);
+            tally.add(&trial.report.rules);
+            wiped += trial.report.wiped;
             if shrunk.is_none() && trial.broken_guarantee().is_some() {
                 shrunk = Some(self.output.shrink(&mut trial, &bar));
             }
@@ -206,9 +212,22 @@ impl Explore {
                 count => format!("{count} failed, with the seeds {}", failed.join(", ")),
             };
             let plural = if runs == 1 { "" } else { "s" };
-            writeln!(io::stdout(), "{runs} run{plural}, {sent} messages, {seconds:.0} simulated seconds: {verdict}.")?;
+            let wiped = if wiped > 0 {
+                format!("; {wiped} confirmed messages are gone with wiped stores")
+            } else {
+                String::new()
+            };
+            writeln!(io::stdout(), "{}", Rules(&tally))?;
+            writeln!(
+                io::stdout(),
+                "{runs} run{plural}, {sent} messages, {seconds:.0} simulated seconds: {verdict}{wiped}."
+            )?;
         }
-        shrunk.unwrap_or(Ok(())).map(|()| failed.is_empty())
+        let idle: Vec<_> = tally.idle_rules().filter(|_| self.every_rule).collect();
+        for rule in &idle {
+            eprintln!("FAILED: the rule \"{rule}\" judged no case");
+        }
+        shrunk.unwrap_or(Ok(())).map(|()| failed.is_empty() && idle.is_empty())
     }
 }
 

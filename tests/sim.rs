@@ -1,6 +1,7 @@
 //! `ferrymq-sim` as a user runs it, and the mesh as the simulator judges it.
 #![cfg(feature = "sim")]
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -173,6 +174,92 @@ fn explore_finds_what_sync_never_loses() {
     let arguments = [&arguments[..], &["--fail-fast", "--jobs", "1"]].concat();
     let until_failure = simulate_with(&[("SYNC", "never")], &arguments).exits(1).reports();
     assert!(until_failure.len() < reports.len());
+}
+
+/// The report of a scenario in `tests/sim/verdicts`, with each pair's first text replaced by its second.
+fn verdict(name: &str, edits: &[(&str, &str)], seed: u32) -> Value {
+    let mut text = fs::read_to_string(path(&format!("tests/sim/verdicts/{name}.yaml"))).unwrap();
+    for (old, new) in edits {
+        assert!(text.contains(old), "{old}");
+        text = text.replace(old, new);
+    }
+    let (_folder, file) = scenario_file(&text);
+    let run = simulate(&["run", &file, "--json", "--shrink", "0", "--seed", &seed.to_string()]);
+    assert!(run.code < 2, "{}", run.stderr);
+    run.reports().remove(0)
+}
+
+fn breaks(report: &Value, rule: &str) -> bool {
+    report["failures"].as_array().unwrap().iter().any(|failure| failure["guarantee"] == rule)
+}
+
+#[test]
+fn a_remove_after_or_a_lifetime_that_has_not_passed_excuses_no_loss() {
+    let plain = verdict("relaxed-sync", &[], 1);
+    let removable = verdict("relaxed-sync", &[("topic://other", "topic://t")], 1);
+    assert_eq!((&removable["trace_hash"], &removable["lost"]), (&plain["trace_hash"], &plain["lost"]));
+    for report in [plain, removable, verdict("relaxed-sync", &[("count: 200", "count: 200, lifetime: 24h")], 1)] {
+        assert!(breaks(&report, "G1") && report["lost"].as_u64() > Some(0), "{report}");
+    }
+}
+
+#[test]
+fn a_node_off_the_path_excuses_no_standstill() {
+    let slow_disk = ("consumers:", "faults: [{at: 1s, for: 100s, slow_disk: {node: c, sync: 500ms}}]\nconsumers:");
+    let backlog = ("count: 8, size: 1KiB", "count: 8, size: 65KiB");
+    for edits in [&[][..], &[slow_disk], &[backlog]] {
+        assert!((1..=20).any(|seed| breaks(&verdict("lossy-topic", edits, seed), "G6")), "{edits:?}");
+    }
+}
+
+#[test]
+fn what_a_wiped_store_held_is_named_in_the_verdict_and_was_not_delivered() {
+    let run = simulate(&["run", &path("tests/sim/verdicts/wiped-backlog.yaml"), "--report", "page.html"]).exits(0);
+    for text in [run.stdout, fs::read_to_string(run.folder.path().join("page.html")).unwrap()] {
+        assert!(text.contains("100 confirmed messages are gone with a wiped store"), "{text}");
+        assert!(text.contains("100 in a wiped store") && !text.contains("every guarantee held"), "{text}");
+    }
+    let report = verdict("wiped-backlog", &[("faults:", "expect: [{delivered: {within: 30s}}]\nfaults:")], 1);
+    assert!(breaks(&report, "expectation"), "{report}");
+    assert_eq!([&report["wiped"], &report["forfeited"], &report["rules"]["G1"]["excused"]["wiped_store"]], [100; 3]);
+    assert_eq!([&report["delivered"], &report["rules"]["G1"]["judged"]], [1; 2]);
+}
+
+#[test]
+fn latency_and_backlog_last_until_the_last_subscription_has_the_message() {
+    let report = verdict("far-durable", &[], 1);
+    assert!(report["passed"] == true && report["latency"]["max"].as_f64() > Some(285.0), "{report}");
+    assert_eq!(report["nodes"][0]["peak_backlog"], 50);
+}
+
+#[test]
+fn a_topics_message_never_comes_twice_unflagged_after_a_power_cut() {
+    for seed in ["2", "3", "4", "5"] {
+        let scenario = path("tests/sim/regressions/topic-power-cut.yaml");
+        let trace = simulate(&["run", &scenario, "--seed", seed, "--shrink", "0", "--log", "trace"]).exits(0).stderr;
+        let fresh = trace.lines().filter(|line| line.contains("Delivered {") && line.contains("redelivered: false"));
+        let numbers: Vec<_> = fresh.map(|line| line.split(" number: ").nth(1).unwrap().split(',').next()).collect();
+        assert!(!numbers.is_empty());
+        assert_eq!(BTreeSet::from_iter(&numbers).len(), numbers.len(), "seed {seed}");
+    }
+}
+
+#[test]
+fn a_wiped_home_costs_a_durable_subscriber_nothing_that_another_node_held() {
+    let run = simulate(&["run", &path("tests/sim/regressions/wiped-durable-home.yaml"), "--json", "--shrink", "0"]);
+    let report = run.exits(0).reports().remove(0);
+    assert_eq!([&report["confirmed"], &report["delivered"]], [100; 2]);
+}
+
+#[test]
+fn explore_sums_the_cases_of_each_rule_and_can_insist_on_some_for_all() {
+    let explore = ["explore", "--random", "1", "--runs", "2", "--shrink", "0"];
+    let reports = simulate(&[&explore[..], &["--json"]].concat()).exits(0).reports();
+    let judged: u64 = reports.iter().map(|report| report["rules"]["G2"]["judged"].as_u64().unwrap()).sum();
+    let run = simulate(&[&explore[..], &["--every-rule"]].concat()).exits(1);
+    let row = run.stdout.lines().find_map(|line| line.strip_prefix("G2, no duplicate")).unwrap();
+    assert!(judged > 0 && row.split_whitespace().next() == Some(&judged.to_string()), "{}", run.stdout);
+    assert!(run.stderr.contains("\"Links\" judged no case") && !run.stderr.contains("G2"), "{}", run.stderr);
 }
 
 #[test]

@@ -5,12 +5,14 @@ use std::time::Duration;
 
 use super::duplicates::{was_revived, was_sent_again};
 use super::fate::IDLE;
+use super::routes::Path;
+use super::tally::Findings;
 use super::weather::Weather;
-use super::{Rule, Violation};
+use super::{Excuse, Rule, Violation};
 use crate::sim::history::Clock;
 use crate::sim::ledger::{Journey, Ledger, Session};
 
-pub(super) fn check(ledger: &Ledger<'_>, weather: &Weather<'_>, violations: &mut Vec<Violation>) {
+pub(super) fn check(ledger: &Ledger<'_>, weather: &Weather<'_>, findings: &mut Findings) {
     for browser in ledger.sessions.iter().filter(|session| session.consumer.is_some_and(|it| it.browse)) {
         let mut shown = BTreeMap::<_, usize>::new();
         browser.shown.iter().for_each(|key| *shown.entry(key).or_default() += 1);
@@ -22,18 +24,22 @@ pub(super) fn check(ledger: &Ledger<'_>, weather: &Weather<'_>, violations: &mut
                 Some(2..) if browser.browsed.is_some_and(|end| lay_still(ledger, journey, browser, end)) => {
                     "was shown twice"
                 }
-                Some(_) => continue,
+                Some(_) => {
+                    findings.kept(Rule::Browsing);
+                    continue;
+                }
             };
-            violations.push(Violation::of(
+            findings.broken(Violation::of(
                 Rule::Browsing,
                 journey,
                 format!("{fault} to {} at {}", browser.name(), browser.node),
             ));
         }
         let overdue = browser.life.start + IDLE + Duration::from_millis(20) * ledger.journeys.len() as u32;
-        if browser.browsed.is_none() && overdue < browser.life.end && weather.is_calm(&(browser.life.start..overdue)) {
+        if browser.browsed.is_none() && overdue < browser.life.end {
+            let is_calm = weather.is_calm(&Path::node(browser.node), &(browser.life.start..overdue));
             let detail = format!("at {}, {} had not been told that it had seen all", Clock(overdue), browser.name());
-            violations.push(Violation::general(Rule::Browsing, detail));
+            findings.broken_unless(Excuse::Fault.when(!is_calm), Violation::general(Rule::Browsing, detail));
         }
     }
 }

@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use super::routes::Path;
+use super::tally::Findings;
 use super::weather::Weather;
-use super::{Rule, Violation, knowledge};
+use super::{Excuse, Rule, Violation, knowledge};
 use crate::identity::NodeName;
 use crate::message::{Destination, Kind};
 use crate::sim::history::{Clock, Label};
 use crate::sim::ledger::{Hop, Journey, Ledger, Session};
-use crate::sim::scenario::FOREVER;
 
 /// Copies for targets that are less than a second apart share a transfer; this leaves room for timers.
 const PACE: Duration = Duration::from_millis(900);
@@ -20,15 +21,15 @@ const CATCH_UP: Duration = Duration::from_secs(10);
 /// The most that can have been credited, and be waiting for a slow link, when demand is withdrawn.
 const CREDITED_BYTES: u64 = 8 << 20;
 
-/// Who may be believed to want what, and until when.
+/// Who may be believed to want what.
 struct Demand<'a> {
     ledger: &'a Ledger<'a>,
-    /// For each session, when every node knows that it has ended, and that its subscription was deleted.
-    believed: Vec<Duration>,
-    deleted: Vec<Duration>,
+    weather: &'a Weather<'a>,
+    /// The calm in which a node hears that demand has ended, and writes what it had bound before.
+    withdrawal: Duration,
 }
 
-pub(super) fn check(ledger: &Ledger<'_>, weather: &Weather<'_>, violations: &mut Vec<Violation>) {
+pub(super) fn check(ledger: &Ledger<'_>, weather: &Weather<'_>, findings: &mut Findings) {
     let plan = ledger.plan;
     let demand = Demand::new(ledger, weather);
     let mut slow = BTreeMap::<&Destination, Vec<_>>::new();
@@ -41,7 +42,13 @@ pub(super) fn check(ledger: &Ledger<'_>, weather: &Weather<'_>, violations: &mut
     for journey in ledger.journeys.values() {
         for hop in journey.hops.iter().filter(|hop| hop.at < ledger.end) {
             let destination = hop.flows.first().map_or(&journey.destination, |flow| &flow.destination);
-            let calm = weather.is_calm(&(journey.sent..hop.at));
+            let is_calm = || {
+                let targets = journey.hops.iter().flat_map(|hop| hop.targets());
+                let each = targets
+                    .map(|to| weather.routes.of_message(journey, to).and(weather.routes.of(destination, hop.from, to)));
+                let path = each.collect::<Path>().and(Path::link(hop.from, hop.to));
+                weather.is_calm(&path, &(journey.sent..hop.at))
+            };
             let reached = beyond
                 .entry((hop.from, hop.to, destination))
                 .or_insert_with(|| plan.reach(hop.to, destination, |_, next| next != hop.from));
@@ -51,29 +58,31 @@ pub(super) fn check(ledger: &Ledger<'_>, weather: &Weather<'_>, violations: &mut
                 Kind::Topic => plan.has_drained(None, hop.at) && ledger.durables_of(destination).next().is_some(),
                 _ => plan.has_drained(Some(hop.from), hop.at),
             };
-            let fault = if !plan.permits(hop.from, hop.to, destination) {
-                "against the link's direction or filter".to_owned()
+            let (fault, excuse) = if !plan.permits(hop.from, hop.to, destination) {
+                ("against the link's direction or filter".to_owned(), None)
             } else if hop.flows.is_empty() {
-                "bound for no node".to_owned()
-            } else if let Some(node) =
-                hop.targets().find(|node| !bequeathed && !demand.lies_at(node, journey, destination, hop.at))
-            {
-                format!("bound for {node}, which had no consumer for it")
-            } else if let Some(node) = hop.targets().find(|node| calm && !reached.contains(node)) {
-                format!("bound for {node}, which does not lie beyond that link")
-            } else if destination.kind() == Kind::Topic && calm && crossed_before(journey, hop) && kept_pace() {
-                "for the second time, though its subscribers kept pace".to_owned()
+                ("bound for no node".to_owned(), None)
+            } else if let Some(node) = hop.targets().find(|node| !demand.lies_at(node, journey, destination, hop)) {
+                (format!("bound for {node}, which had no consumer for it"), Excuse::Drain.when(bequeathed))
+            } else if let Some(node) = hop.targets().find(|node| !reached.contains(node)) {
+                (format!("bound for {node}, which does not lie beyond that link"), Excuse::Fault.when(!is_calm()))
+            } else if destination.kind() == Kind::Topic && crossed_before(journey, hop) {
+                let excuse = Excuse::Fault.when(!is_calm()).or_else(|| Excuse::SlowConsumer.when(!kept_pace()));
+                ("for the second time, though its subscribers kept pace".to_owned(), excuse)
             } else {
+                findings.kept(Rule::OnlyOnDemand);
                 continue;
             };
             let detail = format!("crossed {} → {} at {} {fault}", hop.from, hop.to, Clock(hop.at));
-            violations.push(Violation::of(Rule::OnlyOnDemand, journey, detail));
+            findings.broken_unless(excuse, Violation::of(Rule::OnlyOnDemand, journey, detail));
         }
         for delivery in journey.deliveries.iter().filter(|delivery| !delivery.receipt.dead_letter) {
             let session = &ledger.sessions[delivery.session.0];
             if !session.pattern.matches(&journey.destination) || !session.selects(journey) {
                 let detail = format!("was delivered to {}, who did not ask for it", session.name());
-                violations.push(Violation::of(Rule::OnlyOnDemand, journey, detail));
+                findings.broken(Violation::of(Rule::OnlyOnDemand, journey, detail));
+            } else {
+                findings.kept(Rule::OnlyOnDemand);
             }
         }
     }
@@ -84,38 +93,43 @@ pub(super) fn check(ledger: &Ledger<'_>, weather: &Weather<'_>, violations: &mut
             Clock(at),
             message.number
         );
-        violations.push(Violation::general(Rule::OnlyOnDemand, detail));
+        findings.broken(Violation::general(Rule::OnlyOnDemand, detail));
     }
 }
 
 impl<'a> Demand<'a> {
-    fn new(ledger: &'a Ledger<'a>, weather: &Weather<'_>) -> Self {
+    fn new(ledger: &'a Ledger<'a>, weather: &'a Weather<'a>) -> Self {
         let sent: u64 = ledger.journeys.values().map(|journey| journey.producer.size.0).sum();
-        let withdrawal = weather.lag + ledger.plan.crossing_time(sent.min(CREDITED_BYTES));
-        let believed = ledger.sessions.iter().map(|it| weather.settled(it.life.end, withdrawal)).collect();
-        let deleted = ledger.sessions.iter().map(|session| {
-            let deletion = session.durable.and_then(|index| knowledge::deletion(ledger, index));
-            deletion.map_or(FOREVER, |at| weather.settled(at, withdrawal))
-        });
-        Self { ledger, believed, deleted: deleted.collect() }
+        Self { ledger, weather, withdrawal: weather.lag + ledger.plan.crossing_time(sent.min(CREDITED_BYTES)) }
     }
 
     /// `carrier` is the queue or topic in which the message travels.
-    fn lies_at(&self, node: &NodeName, journey: &Journey<'_>, carrier: &Destination, time: Duration) -> bool {
+    fn lies_at(&self, node: &NodeName, journey: &Journey<'_>, carrier: &Destination, hop: &Hop<'_>) -> bool {
         let ledger = self.ledger;
         // `noLocal` is applied on arrival, and does not travel.
-        let asks = |session: &Session<'_>, until: &[Duration]| {
+        let has_asked = |session: &&Session<'_>| {
             session.node == node
-                && (session.life.start..until[session.id.0]).contains(&time)
+                && session.life.start <= hop.at
                 && (session.selects(journey) || journey.sender == Some(session.id))
         };
-        let mut durables = ledger.durables_of(&journey.destination);
+        let is_believed = |session: &Session<'_>| self.is_news(node, session.life.end, hop);
+        let is_kept = |session: &Session<'_>| {
+            let deletion = session.durable.and_then(|index| knowledge::deletion(ledger, index));
+            deletion.is_none_or(|(deleter, at)| self.is_news(deleter, at, hop))
+        };
+        let mut durables = ledger.durables_of(&journey.destination).filter(has_asked);
         if carrier.kind() == Kind::Subscription {
-            return durables.any(|session| asks(session, &self.believed));
+            return durables.any(is_believed);
         }
-        ledger.sessions_of(carrier).any(|session| asks(session, &self.believed))
-            || carrier.kind() == Kind::Topic && durables.any(|session| asks(session, &self.deleted))
+        ledger.sessions_of(carrier).filter(has_asked).any(is_believed)
+            || carrier.kind() == Kind::Topic && durables.any(is_kept)
             || ledger.plan.topology.policies.of(carrier).history.is_some_and(|history| history.is_kept_on(node))
+    }
+
+    /// Whether the hop's sender may have bound it before it heard of what happened on `source` at `time`.
+    fn is_news(&self, source: &NodeName, time: Duration, hop: &Hop<'_>) -> bool {
+        let path = || self.weather.routes.control(source, hop.from).and(Path::link(hop.from, hop.to));
+        hop.at < time || hop.at < self.weather.settled(&path(), time, self.withdrawal)
     }
 }
 

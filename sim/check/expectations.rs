@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+use super::tally::Findings;
 use super::weather::NOTICE;
 use super::{Fate, Rule, Violation};
-use crate::sim::history::{Clock, Event};
+use crate::sim::history::{Clock, Event, SessionId};
 use crate::sim::ledger::{Journey, JourneyKey, Ledger, peak};
 use crate::sim::scenario::{Effect, Expectation, FOREVER, Fault, Located, Span};
 
@@ -19,17 +20,12 @@ pub(in crate::sim) struct Checked {
     pub(in crate::sim) met: bool,
 }
 
-pub(super) fn check(
-    ledger: &Ledger<'_>,
-    fates: &[(JourneyKey, Fate)],
-    violations: &mut Vec<Violation>,
-) -> Vec<Checked> {
+pub(super) fn check(ledger: &Ledger<'_>, findings: &mut Findings) -> Vec<Checked> {
     let each = ledger.plan.scenario.expect.iter().map(|expectation| {
-        let (checked, message) = measure(ledger, fates, expectation);
-        if !checked.met {
-            let detail = format!("expected {}; measured {}", checked.expected, checked.measured);
-            violations.push(Violation { rule: Rule::Expectation, message, detail });
-        }
+        let (checked, message) = measure(ledger, &findings.fates, expectation);
+        let detail = format!("expected {}; measured {}", checked.expected, checked.measured);
+        let violation = Violation { rule: Rule::Expectation, message, detail };
+        findings.judged(Rule::Expectation, (!checked.met).then_some(violation));
         checked
     });
     each.collect()
@@ -46,7 +42,11 @@ fn measure(
     let journeys = || ledger.journeys.values();
     match expectation {
         Expectation::Delivered { within } => {
-            let owed = fates.iter().filter(|(_, fate)| !matches!(fate, Fate::Forfeited | Fate::DeadLettered));
+            let owed = fates.iter().filter(|(key, fate)| match fate {
+                Fate::Unwanted | Fate::Forfeited | Fate::DeadLettered => false,
+                Fate::Consumed => ledger.journeys[key].is_queued(),
+                Fate::Waiting | Fate::Wiped | Fate::Late | Fate::Stuck | Fate::Lost => true,
+            });
             let wait = |(key, fate): &(JourneyKey, Fate)| {
                 let journey = &ledger.journeys[key];
                 let consumed = journey.consumed().filter(|_| *fate == Fate::Consumed);
@@ -72,10 +72,21 @@ fn measure(
             };
             slowest(format!("every link open within {within} of the heal"), *within, ledger.plan.directions().map(wait))
         }
-        Expectation::Latency { of, at_most } => {
+        Expectation::Latency { of, to, at_most } => {
             let own = journeys().filter(|journey| journey.producer.name == **of && journey.confirmed.is_some());
-            let wait = |journey: &Journey<'_>| (journey.latency().unwrap_or(FOREVER), Some(journey.key));
-            slowest(format!("each message of {of} delivered within {at_most}"), *at_most, own.map(wait))
+            let is_undelivered =
+                |fate| matches!(fate, Fate::Waiting | Fate::Wiped | Fate::Late | Fate::Stuck | Fate::Lost);
+            let undelivered: BTreeSet<_> = fates.iter().filter(|it| is_undelivered(it.1)).map(|(key, _)| key).collect();
+            let wait = |journey: &Journey<'_>| {
+                let is_meant =
+                    |session: SessionId| to.as_ref().is_none_or(|to| ledger.sessions[session.0].name() == **to);
+                let each =
+                    ledger.latencies(journey).filter_map(|(session, latency)| is_meant(session).then_some(latency));
+                let longest = each.max().filter(|_| to.is_some() || !undelivered.contains(&journey.key));
+                (longest.unwrap_or(FOREVER), Some(journey.key))
+            };
+            let whom = to.as_ref().map(|to| format!(" to {to}")).unwrap_or_default();
+            slowest(format!("each message of {of} delivered{whom} within {at_most}"), *at_most, own.map(wait))
         }
         Expectation::Throughput { of, at_least } => {
             let own = journeys().filter(|journey| journey.producer.name == **of);

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::time::Duration;
 
+use super::tally::Findings;
 use super::weather::Weather;
 use super::{Rule, Violation};
 use crate::identity::NodeName;
@@ -19,55 +20,13 @@ use crate::topology::SlowSubscribers;
 /// flight.
 const FLOW_BYTES: u64 = 6 << 20;
 
-/// No less than what a message's head adds to its cost.
-pub(super) const HEAD_BYTES: u64 = 1 << 10;
-
-pub(super) fn check(ledger: &Ledger<'_>, _: &Weather<'_>, violations: &mut Vec<Violation>) {
-    check_credit(ledger, violations);
-    check_transit(ledger, violations);
-    check_producers(ledger, violations);
+pub(super) fn check(ledger: &Ledger<'_>, _: &Weather<'_>, findings: &mut Findings) {
+    check_credit(ledger, findings);
+    check_transit(ledger, findings);
+    check_producers(ledger, findings);
 }
 
-/// A node that may be at a node-wide limit at `time`, so that any of its destinations may have to wait.
-pub(super) fn crowded_node<'a>(ledger: &Ledger<'a>, time: Duration) -> Option<&'a NodeName> {
-    let nodes = &ledger.plan.topology.nodes;
-    let offered: u64 = ledger.journeys.values().map(|journey| journey.producer.size.0 + HEAD_BYTES).sum();
-    if nodes.values().all(|node| offered < node.limits.memory.min(node.limits.store) / 2) {
-        return None;
-    }
-    let mut held = BTreeMap::<_, u64>::new();
-    for journey in ledger.journeys.values() {
-        let resting = journey.rests().filter(|rest| rest.span.contains(&time));
-        let resting = resting.filter(|rest| journey.is_queued() || rest.span.end < FOREVER).map(|rest| rest.node);
-        let in_hand = journey.deliveries.iter().filter(|delivery| {
-            (delivery.at..delivery.acknowledged.unwrap_or(ledger.sessions[delivery.session.0].life.end)).contains(&time)
-        });
-        for node in resting.chain(in_hand.map(|delivery| delivery.node)) {
-            let paged = journey.producer.persistent && journey.is_queued() && !ledger.plan.is_volatile(node);
-            *held.entry((node, paged)).or_default() += journey.producer.size.0 + HEAD_BYTES;
-        }
-    }
-    let limit = |node, paged| if paged { nodes[node].limits.store } else { nodes[node].limits.memory };
-    held.into_iter().find(|&((node, paged), bytes)| bytes >= limit(node, paged) / 2).map(|((node, _), _)| node)
-}
-
-/// Whether what is left of a queue on a node at the end may fill the queue's own limits, so that no more can come.
-pub(super) fn is_full(ledger: &Ledger<'_>, node: &NodeName, queue: &Destination) -> bool {
-    let policy = ledger.plan.topology.policies.of(queue);
-    let is_over = |persistent, limit| {
-        let left = ledger.journeys.values().filter(|journey| {
-            journey.destination == *queue
-                && journey.producer.persistent == persistent
-                && journey.custodian(ledger.end) == node
-                && journey.deliveries.iter().any(|delivery| delivery.swept && !delivery.receipt.dead_letter)
-        });
-        left.map(|journey| journey.producer.size.0 + HEAD_BYTES).sum::<u64>() >= limit
-    };
-    policy.store_limit.is_some_and(|limit| is_over(true, limit))
-        || policy.memory_limit.is_some_and(|it| is_over(false, it))
-}
-
-fn check_credit(ledger: &Ledger<'_>, violations: &mut Vec<Violation>) {
+fn check_credit(ledger: &Ledger<'_>, findings: &mut Findings) {
     let mut balances = BTreeMap::<_, i128>::new();
     // Streams overtake one another, so a transfer may be written before the frame that announces its loan.
     for (_, event) in &ledger.history.events {
@@ -89,11 +48,12 @@ fn check_credit(ledger: &Ledger<'_>, violations: &mut Vec<Violation>) {
                 for (flow, _) in flows {
                     let balance = balances.entry((channel, *flow)).or_default();
                     *balance -= i128::from(*cost);
-                    if *balance < 0 {
-                        let (from, to, debt) = (&channel.from, &channel.to, -*balance);
+                    let (from, to, debt) = (&channel.from, &channel.to, -*balance);
+                    let overdraft = (debt > 0).then(|| ledger.find(label)).flatten().map(|journey| {
                         let detail = format!("crossed {from} → {to} at {}, {debt} bytes beyond its credit", Clock(*at));
-                        violations.extend(ledger.find(label).map(|it| Violation::of(Rule::BoundedMemory, it, detail)));
-                    }
+                        Violation::of(Rule::BoundedMemory, journey, detail)
+                    });
+                    findings.judged(Rule::BoundedMemory, overdraft);
                 }
             }
             _ => {}
@@ -114,7 +74,7 @@ fn waits_for_a_consumer(ledger: &Ledger<'_>, journey: &Journey<'_>) -> bool {
     !journey.is_dead() && !bequeathed && journey.producer.groups.is_empty() && (journey.is_queued() || !is_kept())
 }
 
-fn check_transit(ledger: &Ledger<'_>, violations: &mut Vec<Violation>) {
+fn check_transit(ledger: &Ledger<'_>, findings: &mut Findings) {
     let mut held = BTreeMap::<_, Vec<_>>::new();
     let mut flows = BTreeMap::<_, BTreeSet<_>>::new();
     for journey in ledger.journeys.values().filter(|journey| waits_for_a_consumer(ledger, journey)) {
@@ -144,7 +104,9 @@ fn check_transit(ledger: &Ledger<'_>, violations: &mut Vec<Violation>) {
                 "at {}, {node} held {bytes} bytes of {destination} that links had brought; credit allows {allowed}",
                 Clock(at)
             );
-            violations.push(Violation::general(Rule::BoundedMemory, detail));
+            findings.broken(Violation::general(Rule::BoundedMemory, detail));
+        } else {
+            findings.kept(Rule::BoundedMemory);
         }
     }
 }
@@ -157,7 +119,7 @@ struct Account {
     overshoot: BTreeMap<usize, u64>,
 }
 
-fn check_producers(ledger: &Ledger<'_>, violations: &mut Vec<Violation>) {
+fn check_producers(ledger: &Ledger<'_>, findings: &mut Findings) {
     let topology = &ledger.plan.topology;
     let mut accounts = BTreeMap::<(&NodeName, Option<&Destination>, &str, u64), Account>::new();
     // A dead letter has left its destination unseen. A firing or a result may rightly go beyond a limit.
@@ -186,7 +148,9 @@ fn check_producers(ledger: &Ledger<'_>, violations: &mut Vec<Violation>) {
         if bytes > limit + account.overshoot.values().sum::<u64>() {
             let of = scope.map(|destination| format!(" for {destination}")).unwrap_or_default();
             let detail = format!("at {}, {node} held {bytes} confirmed bytes{of}; `{name}` is {limit}", Clock(at));
-            violations.push(Violation::general(Rule::BoundedMemory, detail));
+            findings.broken(Violation::general(Rule::BoundedMemory, detail));
+        } else {
+            findings.kept(Rule::BoundedMemory);
         }
     }
 }

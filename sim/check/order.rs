@@ -1,16 +1,17 @@
 //! G5: one producer's messages reach a consumer in order, unless they were rerouted or redelivered.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use super::tally::Findings;
 use super::weather::Weather;
-use super::{Rule, Violation};
+use super::{Excuse, Rule, Violation, claimant};
 use crate::identity::NodeName;
 use crate::message::Destination;
 use crate::sim::history::SessionId;
-use crate::sim::ledger::{Delivery, Hop, Journey, Ledger, Session, overlap};
+use crate::sim::ledger::{Delivery, Hop, Journey, Ledger, Session};
 
-pub(super) fn check(ledger: &Ledger<'_>, weather: &Weather<'_>, violations: &mut Vec<Violation>) {
+pub(super) fn check(ledger: &Ledger<'_>, weather: &Weather<'_>, findings: &mut Findings) {
     let mut arrivals = Vec::new();
     // A resend is out of its place by nature, and a schedule's order is that of a clock which may be set.
     let has_place = |it: &&Journey<'_>| it.key.message.attempt == 0 && it.producer.schedule.is_none();
@@ -29,11 +30,14 @@ pub(super) fn check(ledger: &Ledger<'_>, weather: &Weather<'_>, violations: &mut
         let ahead = latest.entry((delivery.session, stream(ledger, journey), route)).or_insert(journey);
         if ahead.key <= journey.key {
             *ahead = journey;
-        } else if journey.confirmed.is_some() && !may_have_been_in_doubt(ledger, weather, journey, &hops) {
+            findings.kept(Rule::Order);
+        } else {
+            let in_doubt = || Excuse::InDoubt.when(may_have_been_in_doubt(ledger, weather, journey, delivery, &hops));
+            let excuse = Excuse::Unconfirmed.when(journey.confirmed.is_none()).or_else(in_doubt);
             let name = ledger.sessions[delivery.session.0].name();
             let detail =
                 format!("reached {name} after #{}, which was sent later and came the same way", ahead.number());
-            violations.push(Violation::of(Rule::Order, journey, detail));
+            findings.broken_unless(excuse, Violation::of(Rule::Order, journey, detail));
         }
     }
 }
@@ -75,7 +79,7 @@ fn path<'a>(ledger: &Ledger<'_>, journey: &'a Journey<'a>, delivery: &Delivery<'
     let toward = |hop: &Hop<'_>| match session.durable {
         _ if journey.is_queued() => true,
         Some(_) => hop.targets().any(visited),
-        None => hop.subscription().is_none() && hop.targets().any(|target| target == delivery.node),
+        None => hop.subscription().is_none() && hop.is_for(delivery.node),
     };
     journey.hops.iter().filter(|hop| hop.at <= delivery.at && toward(hop)).collect()
 }
@@ -86,18 +90,31 @@ fn may_have_been_in_doubt(
     ledger: &Ledger<'_>,
     weather: &Weather<'_>,
     journey: &Journey<'_>,
+    delivery: &Delivery<'_>,
     hops: &[&Hop<'_>],
 ) -> bool {
-    let wanted = |node: &NodeName, before| {
-        let mut sessions = ledger.sessions_of(&journey.destination).chain(ledger.durables_of(&journey.destination));
-        sessions.any(|session| session.node != node && session.life.start <= before)
-            || ledger.plan.topology.policies.of(&journey.destination).history.is_some()
-    };
-    hops.iter().any(|hop| !hop.acknowledged)
-        || journey.rests().any(|rest| {
-            // A topic's copies leave a node one by one.
-            let onward = hops.iter().filter(|hop| !journey.is_queued() && hop.from == rest.node).map(|hop| hop.at);
-            let held = rest.span.start..onward.fold(rest.span.end, Duration::max);
-            weather.breaks(rest.node).iter().any(|span| overlap(span, &held) && wanted(rest.node, span.end))
+    let (plan, destination) = (ledger.plan, &journey.destination);
+    let neighbours = |node| plan.directions().filter(move |(from, _)| *from == node).map(|(_, to)| to);
+    if hops.iter().any(|hop| !hop.acknowledged) {
+        return true;
+    }
+    if journey.is_queued() {
+        let mut all = journey.arrivals().flat_map(|(node, _)| neighbours(node));
+        return all
+            .any(|next| claimant::may_be_bound_for(ledger, weather, journey, next, &(journey.sent..delivery.at)));
+    }
+    // A durable subscription's copy goes to its home, and from there to wherever its subscriber is.
+    let durable = ledger.sessions[delivery.session.0].durable;
+    let visits = ledger.sessions.iter().filter(|session| durable.is_some() && session.durable == durable);
+    let targets: BTreeSet<_> = visits.map(|session| session.node).chain([delivery.node]).collect();
+    journey.rests().any(|rest| {
+        // A topic's copies leave a node one by one.
+        let onward = hops.iter().filter(|hop| hop.from == rest.node).map(|hop| hop.at);
+        let left = if durable.is_some() && rest.node == delivery.node { delivery.at } else { rest.earliest };
+        let held = rest.earliest..onward.fold(left, Duration::max);
+        neighbours(rest.node).any(|next| {
+            weather.may_have_broken(rest.node, next, &held)
+                && targets.iter().any(|target| weather.may_route_by(destination, [rest.node, next, target], &held))
         })
+    })
 }

@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use super::routes::Path;
+use super::tally::Findings;
 use super::weather::Weather;
-use super::{Rule, Violation};
+use super::{Excuse, Rule, Violation};
 use crate::identity::NodeName;
 use crate::sim::history::SessionId;
 use crate::sim::ledger::{Journey, Ledger, Rest};
@@ -26,7 +28,7 @@ struct Departure<'a> {
     picked: Duration,
 }
 
-pub(super) fn check(ledger: &Ledger<'_>, weather: &Weather<'_>, violations: &mut Vec<Violation>) {
+pub(super) fn check(ledger: &Ledger<'_>, weather: &Weather<'_>, findings: &mut Findings) {
     for (destination, journeys) in ledger.by_destination() {
         let sessions: Vec<_> = ledger.sessions_of(destination).collect();
         let is_picky = sessions.iter().any(|session| session.consumer.is_some_and(|it| it.selector.is_some()));
@@ -52,12 +54,17 @@ pub(super) fn check(ledger: &Ledger<'_>, weather: &Weather<'_>, violations: &mut
                 // It may have been with a consumer that left without reading it, or bound to a link that broke.
                 let waited = urgent.rest.span.start.max(demand)..urgent.rest.span.end;
                 let passed = gone.range(..priority(urgent)).find(|(_, other)| other.picked > urgent.rest.span.start);
-                if let Some((_, other)) = passed
-                    && weather.is_calm(&waited)
-                    && sessions.iter().all(|session| session.node != node || !waited.contains(&session.life.end))
-                {
+                if let Some((_, other)) = passed {
+                    let routes = sessions.iter().map(|session| weather.routes.of(destination, node, session.node));
+                    let taken = urgent.journey.hops.iter().filter(|hop| hop.from == node);
+                    let path: Path = routes.chain(taken.map(|hop| Path::link(hop.from, hop.to))).collect();
+                    let has_left = sessions.iter().any(|it| it.node == node && waited.contains(&it.life.end));
+                    let excuse = Excuse::Fault.when(!weather.is_calm(&path, &waited));
                     let detail = format!("left {node} after {}, whose priority is lower", other.journey.name());
-                    violations.push(Violation::of(Rule::Priority, urgent.journey, detail));
+                    let violation = Violation::of(Rule::Priority, urgent.journey, detail);
+                    findings.broken_unless(excuse.or(Excuse::ConsumersChanged.when(has_left)), violation);
+                } else {
+                    findings.kept(Rule::Priority);
                 }
                 let last = gone.entry(priority(urgent)).or_insert(urgent);
                 *last = if urgent.picked > last.picked { urgent } else { last };

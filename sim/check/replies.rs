@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::fate::IDLE;
+use super::tally::Findings;
 use super::weather::Weather;
-use super::{Rule, Violation};
+use super::{Excuse, Rule, Violation};
 use crate::message::{Destination, Kind};
 use crate::sim::history::{Clock, Event, MessageKey};
 use crate::sim::ledger::{Delivery, Journey, Ledger};
 
-pub(super) fn check(ledger: &Ledger<'_>, weather: &Weather<'_>, violations: &mut Vec<Violation>) {
+pub(super) fn check(ledger: &Ledger<'_>, weather: &Weather<'_>, findings: &mut Findings) {
     let mut counts = BTreeMap::<_, usize>::new();
     for (at, event) in &ledger.history.events {
         let Event::Replied { message, astray } = *event else { continue };
@@ -20,14 +21,23 @@ pub(super) fn check(ledger: &Ledger<'_>, weather: &Weather<'_>, violations: &mut
         let fault = match astray {
             true => "at another request's destination",
             false if *count > sent.count() => "more often than it had been answered",
-            false => continue,
+            false => {
+                findings.kept(Rule::Replies);
+                continue;
+            }
         };
         let detail = format!("got a reply at {}, {fault}", Clock(*at));
-        violations.extend(ledger.copies_of(message).next().map(|it| Violation::of(Rule::Replies, it, detail)));
+        findings
+            .judged(Rule::Replies, ledger.copies_of(message).next().map(|it| Violation::of(Rule::Replies, it, detail)));
     }
-    for request in missing(ledger, weather) {
-        violations.push(Violation::of(Rule::Replies, request, "was answered, and the reply never came"));
+    for (request, excuse) in missing(ledger, weather) {
+        findings.broken_unless(excuse, Violation::of(Rule::Replies, request, "was answered, and the reply never came"));
     }
+}
+
+/// Whether every reply that is owed has come.
+pub(super) fn are_complete(ledger: &Ledger<'_>, weather: &Weather<'_>) -> bool {
+    missing(ledger, weather).iter().all(|(_, excuse)| excuse.is_some())
 }
 
 /// A consumer sends its reply just ahead of its acknowledgement.
@@ -36,8 +46,8 @@ fn answers<'a>(ledger: &'a Ledger<'a>, request: MessageKey) -> impl Iterator<Ite
     deliveries.filter(|delivery| !delivery.swept && !delivery.receipt.dead_letter)
 }
 
-/// The requests that are still owed a reply.
-pub(super) fn missing<'a>(ledger: &'a Ledger<'a>, weather: &Weather<'_>) -> Vec<&'a Journey<'a>> {
+/// The requests that have had fewer replies than answers, each with its excuse.
+fn missing<'a>(ledger: &'a Ledger<'a>, weather: &Weather<'_>) -> Vec<(&'a Journey<'a>, Option<Excuse>)> {
     let (mut replies, mut farewells) = (BTreeMap::<_, usize>::new(), BTreeMap::<_, Vec<Duration>>::new());
     for (at, event) in &ledger.history.events {
         match event {
@@ -47,17 +57,23 @@ pub(super) fn missing<'a>(ledger: &'a Ledger<'a>, weather: &Weather<'_>) -> Vec<
         }
     }
     let temporary = Destination::new(Kind::TempQueue, "any").expect("a valid name");
-    let lacks_reply = |request: &&Journey<'_>| {
+    let lacks_reply = |request: &'a Journey<'a>| {
         let message = request.key.message;
         let mut later = farewells.get(&message.producer).into_iter().flatten().filter(|&&at| at >= request.sent);
         let gone = later.next().map_or(ledger.end, |&at| at.min(ledger.end));
-        let is_owed = |answer: &&Delivery<'_>| {
-            let overdue = answer.acknowledged.map(|at| (at + weather.lag + IDLE).min(ledger.end));
-            overdue.is_some_and(|overdue| overdue <= gone && weather.is_calm(&(request.sent..overdue)))
-                && ledger.plan.connects(answer.node, request.origin, &temporary)
+        let excuse = |(answer, at): (&Delivery<'_>, Duration)| {
+            let overdue = (at + weather.lag + IDLE).min(ledger.end);
+            let path = weather.routes.of(&temporary, answer.node, request.origin);
+            Excuse::NoRoute
+                .when(!ledger.plan.connects(answer.node, request.origin, &temporary))
+                .or(Excuse::Fault.when(!weather.is_calm(&path, &(request.sent..overdue))))
+                .or(Excuse::NoConsumer.when(overdue > gone))
         };
-        answers(ledger, message).filter(is_owed).count() > replies.get(&message).copied().unwrap_or(0)
+        let sent = || answers(ledger, message).filter_map(|answer| Some((answer, answer.acknowledged?)));
+        let lacking = sent().count().saturating_sub(replies.get(&message).copied().unwrap_or(0));
+        // Each reply that is lacking needs an excuse of its own.
+        (lacking > 0).then(|| (request, sent().filter_map(excuse).nth(lacking - 1)))
     };
     let is_request = |it: &&Journey<'_>| it.producer.reply_to.is_some() && (it.key.firing, it.key.copy) == (0, 0);
-    ledger.journeys.values().filter(is_request).filter(lacks_reply).collect()
+    ledger.journeys.values().filter(is_request).filter_map(lacks_reply).collect()
 }

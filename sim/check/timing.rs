@@ -3,8 +3,10 @@
 use std::time::Duration;
 
 use super::duplicates::{has_two_homes, was_sent_again};
+use super::routes::Path;
+use super::tally::Findings;
 use super::weather::Weather;
-use super::{Rule, Violation};
+use super::{Excuse, Rule, Violation};
 use crate::sim::history::Clock;
 use crate::sim::ledger::{CLOCK_ERROR, Delivery, Journey, Ledger, overlap};
 use crate::sim::world::DEFAULT_TICK;
@@ -15,51 +17,65 @@ const TURNS: Duration = DEFAULT_TICK.saturating_mul(2);
 /// Back-off stops growing here.
 const MAX_DELAY: Duration = Duration::from_secs(24 * 3600);
 
-pub(super) fn check(ledger: &Ledger<'_>, weather: &Weather<'_>, violations: &mut Vec<Violation>) {
+/// How one message kept to one of its times.
+enum Timing {
+    Kept,
+    Missed(String, Option<Excuse>),
+}
+
+pub(super) fn check(ledger: &Ledger<'_>, weather: &Weather<'_>, findings: &mut Findings) {
     for journey in ledger.journeys.values() {
-        let faults = [
-            fired_early(ledger, journey),
-            journey.deliveries.iter().find_map(|delivery| outlived(ledger, weather, journey, delivery)),
-            journey.deliveries.iter().find_map(|delivery| came_back_early(ledger, weather, journey, delivery)),
-            mistimed_wait(ledger, weather, journey),
-        ];
-        violations.extend(faults.into_iter().flatten().map(|fault| Violation::of(Rule::Timing, journey, fault)));
+        let deliveries = || journey.deliveries.iter();
+        let lifetimes = deliveries().filter_map(|delivery| lifetime(ledger, weather, journey, delivery));
+        let redeliveries = deliveries().filter_map(|delivery| redelivery(ledger, weather, journey, delivery));
+        let sending = firing(ledger, journey).into_iter().chain(send_timeout(ledger, weather, journey));
+        for timing in sending.chain(lifetimes).chain(redeliveries) {
+            match timing {
+                Timing::Kept => findings.kept(Rule::Timing),
+                Timing::Missed(fault, excuse) => {
+                    findings.broken_unless(excuse, Violation::of(Rule::Timing, journey, fault));
+                }
+            }
+        }
     }
 }
 
-fn fired_early(ledger: &Ledger<'_>, journey: &Journey<'_>) -> Option<String> {
+fn firing(ledger: &Ledger<'_>, journey: &Journey<'_>) -> Option<Timing> {
     let seen = journey.producer.schedule.and(journey.committed).and(journey.first_seen())?;
-    (seen + TURNS < journey.due() && !ledger.met_a_clock_change(journey, seen))
-        .then(|| format!("was seen at {}, and was not due until {}", Clock(seen), Clock(journey.due())))
+    if seen + TURNS >= journey.due() {
+        return Some(Timing::Kept);
+    }
+    let fault = format!("was seen at {}, and was not due until {}", Clock(seen), Clock(journey.due()));
+    Some(Timing::Missed(fault, Excuse::ClockChange.when(ledger.met_a_clock_change(journey, seen))))
 }
 
-fn outlived(
+fn lifetime(
     ledger: &Ledger<'_>,
     weather: &Weather<'_>,
     journey: &Journey<'_>,
     delivery: &Delivery<'_>,
-) -> Option<String> {
+) -> Option<Timing> {
     // A firing that was delayed has its whole lifetime.
     let born = journey.producer.schedule.and(journey.first_seen()).unwrap_or(journey.sent);
     let expiry = born + journey.producer.lifetime?.0;
+    if delivery.receipt.dead_letter || delivery.at <= expiry + CLOCK_ERROR {
+        return Some(Timing::Kept);
+    }
     // A delivery waits for the disk after it has been decided.
     let mut faults = ledger.plan.scenario.faults.iter().filter(|fault| fault.effect.hinders_node(delivery.node));
-    let is_late = !delivery.receipt.dead_letter
-        && delivery.at > expiry + CLOCK_ERROR
-        && !ledger.met_a_clock_change(journey, delivery.at)
-        && !faults.any(|fault| {
-            fault.effect.downs().is_none()
-                && overlap(&fault.window(), &(delivery.at.saturating_sub(weather.recovery)..delivery.at))
-        });
-    is_late.then(|| format!("was delivered at {}, and had expired at {}", Clock(delivery.at), Clock(expiry)))
+    let lately = delivery.at.saturating_sub(weather.recovery)..delivery.at;
+    let has_waited = faults.any(|fault| fault.effect.downs().is_none() && overlap(&fault.window(), &lately));
+    let excuse = Excuse::ClockChange.when(ledger.met_a_clock_change(journey, delivery.at));
+    let fault = format!("was delivered at {}, and had expired at {}", Clock(delivery.at), Clock(expiry));
+    Some(Timing::Missed(fault, excuse.or(Excuse::Fault.when(has_waited))))
 }
 
-fn came_back_early(
+fn redelivery(
     ledger: &Ledger<'_>,
     weather: &Weather<'_>,
     journey: &Journey<'_>,
     refusal: &Delivery<'_>,
-) -> Option<String> {
+) -> Option<Timing> {
     let refused = refusal.refused.and(refusal.refusing).filter(|_| !ledger.is_last_refusal(journey, refusal))?;
     let policy = ledger.plan.topology.policies.of(&journey.destination).redelivery;
     let seconds = policy.delay.as_secs_f64() * policy.backoff.powf(f64::from(refusal.receipt.count - 1));
@@ -67,15 +83,20 @@ fn came_back_early(
     let claim = ledger.claim_of(journey, refusal);
     let mut later = journey.deliveries.iter().filter(|it| it.serial > refusal.serial && !it.receipt.dead_letter);
     let again = later.find(|delivery| ledger.claim_of(journey, delivery) == claim)?;
+    if again.at + TURNS >= due {
+        return Some(Timing::Kept);
+    }
     // With two copies about, this may be the other.
-    let is_single = !was_sent_again(ledger, journey, again.at)
-        && again.receipt.count > refusal.receipt.count
-        && !has_two_homes(ledger, weather, claim, again.at);
-    (again.at + TURNS < due && is_single && !ledger.restarted(refusal.node, &(refused..again.at)))
-        .then(|| format!("came again at {}, and its redelivery was not due until {}", Clock(again.at), Clock(due)))
+    let is_doubled = was_sent_again(ledger, journey, again.at) || again.receipt.count <= refusal.receipt.count;
+    let excuse = Excuse::Restart
+        .when(ledger.restarted(refusal.node, &(refused..again.at)))
+        .or(Excuse::TwoHomes.when(has_two_homes(ledger, weather, claim, again.at)))
+        .or(Excuse::ReplacedStore.when(is_doubled));
+    let fault = format!("came again at {}, and its redelivery was not due until {}", Clock(again.at), Clock(due));
+    Some(Timing::Missed(fault, excuse))
 }
 
-fn mistimed_wait(ledger: &Ledger<'_>, weather: &Weather<'_>, journey: &Journey<'_>) -> Option<String> {
+fn send_timeout(ledger: &Ledger<'_>, weather: &Weather<'_>, journey: &Journey<'_>) -> Option<Timing> {
     let (start, end) = (journey.committed?, journey.refused.or(journey.confirmed).unwrap_or(ledger.end));
     if journey.refused.is_none() && end < start + weather.lag {
         return None;
@@ -88,11 +109,15 @@ fn mistimed_wait(ledger: &Ledger<'_>, weather: &Weather<'_>, journey: &Journey<'
     let waited = Clock(end - start);
     if journey.refused.is_some() {
         let is_early = timeouts.iter().all(|timeout| timeout.is_none_or(|timeout| end + TURNS < start + timeout));
-        return is_early.then(|| format!("was refused after {waited}, before any `send_timeout` had passed"));
+        let fault = format!("was refused after {waited}, before any `send_timeout` had passed");
+        return Some(if is_early { Timing::Missed(fault, None) } else { Timing::Kept });
     }
     // With a wider window it may have waited unread, and with no answer its connection may have ended.
-    let longest = timeouts.into_iter().collect::<Option<Vec<_>>>()?.into_iter().max()?;
     let is_watched = journey.producer.window == 1 && journey.sender.is_none() && journey.confirmed.is_some();
-    (is_watched && end > start + longest + weather.lag && weather.is_calm(&(start..end)))
-        .then(|| format!("waited for {waited}, beyond its `send_timeout`"))
+    let longest = timeouts.into_iter().collect::<Option<Vec<_>>>()?.into_iter().max().filter(|_| is_watched)?;
+    if end <= start + longest + weather.lag {
+        return Some(Timing::Kept);
+    }
+    let excuse = Excuse::Fault.when(!weather.is_calm(&Path::node(journey.origin), &(start..end)));
+    Some(Timing::Missed(format!("waited for {waited}, beyond its `send_timeout`"), excuse))
 }

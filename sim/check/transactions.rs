@@ -3,30 +3,32 @@
 use std::collections::BTreeSet;
 
 use super::duplicates::{was_revived, was_sent_again};
-use super::fate::has_excuse;
+use super::tally::Findings;
 use super::weather::Weather;
-use super::{Rule, Violation};
+use super::{Rule, Violation, fate};
 use crate::sim::history::{Clock, MessageKey};
 use crate::sim::ledger::{Journey, JourneyKey, Ledger};
 use crate::sim::scenario::FOREVER;
 
-pub(super) fn check(ledger: &Ledger<'_>, weather: &Weather<'_>, violations: &mut Vec<Violation>) {
+pub(super) fn check(ledger: &Ledger<'_>, weather: &Weather<'_>, findings: &mut Findings) {
     let mut in_doubt = BTreeSet::new();
     for journey in ledger.journeys.values() {
         let Some(seen) = journey.first_seen() else { continue };
         if journey.committed.is_none_or(|committed| seen < committed) {
             let detail = format!("was seen at {}, though its transaction had not been committed", Clock(seen));
-            violations.push(Violation::of(Rule::Atomicity, journey, detail));
+            findings.broken(Violation::of(Rule::Atomicity, journey, detail));
         } else if journey.refused.is_some() {
-            violations.push(Violation::of(Rule::Atomicity, journey, "was taken in, though it was refused"));
+            findings.broken(Violation::of(Rule::Atomicity, journey, "was taken in, though it was refused"));
         }
         in_doubt.extend(journey.confirmed.is_none().then_some(journey.key.message));
     }
     for commit in &ledger.commits {
         in_doubt.retain(|message| !commit.sends.contains(message));
-        violations.extend(torn(ledger, weather, &commit.sends, &commit.acknowledgements));
+        findings.judged(Rule::Atomicity, torn(ledger, weather, &commit.sends, &commit.acknowledgements));
     }
-    violations.extend(in_doubt.into_iter().filter_map(|message| torn(ledger, weather, &[message], &[])));
+    for message in in_doubt {
+        findings.judged(Rule::Atomicity, torn(ledger, weather, &[message], &[]));
+    }
 }
 
 /// Looks for one part that took effect, and one that did not. What was confirmed is for the other checkers.
@@ -41,7 +43,7 @@ fn torn(
         journey.is_queued()
             && journey.producer.persistent
             && journey.producer.schedule.is_none()
-            && !has_excuse(ledger, weather, journey)
+            && fate::excuse(ledger, weather, journey).is_none()
     };
     let sent = || sends.iter().flat_map(|&message| ledger.copies_of(message)).filter(|it| it.confirmed.is_none());
     let acknowledged = || {

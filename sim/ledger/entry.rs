@@ -8,7 +8,7 @@ use crate::identity::NodeName;
 use crate::mesh::wire::{FlowId, FlowKey, LaneId};
 use crate::sim::history::{Channel, DeliveryId, Event, Label, MessageKey, SessionId, StoreFate};
 use crate::sim::plan::Posting;
-use crate::sim::scenario::FOREVER;
+use crate::sim::scenario::{Effect, FOREVER};
 
 /// A journey, and an index into its hops or its deliveries.
 type Step = (JourneyKey, usize);
@@ -117,7 +117,8 @@ impl<'a> Clerk<'a> {
             }
             Event::NodeDown { node, store } => {
                 let store = if ledger.plan.is_volatile(node) { StoreFate::Wiped } else { *store };
-                ledger.outages.push(Outage { node, span: at..FOREVER, store });
+                let lost_since = lost_since(ledger, node, store, at);
+                ledger.outages.push(Outage { node, span: at..FOREVER, store, lost_since });
                 ledger.sessions.iter_mut().filter(|session| session.node == node).for_each(|session| session.end(at));
             }
             Event::NodeUp { node } => {
@@ -186,5 +187,20 @@ impl<'a> Clerk<'a> {
         if let Some((key, index)) = self.deliveries[id.0] {
             self.ledger.journeys.entry(key).and_modify(|journey| edit(&mut journey.deliveries[index]));
         }
+    }
+}
+
+/// Since when a node that goes down now loses what it has stored.
+fn lost_since(ledger: &Ledger<'_>, node: &NodeName, store: StoreFate, now: Duration) -> Duration {
+    let backups = ledger.plan.scenario.faults.iter().filter_map(|fault| match &fault.effect {
+        Effect::Restore(restore) if *restore.node == *node && fault.at.0 <= now => Some(restore.backup.0),
+        _ => None,
+    });
+    let absence = ledger.outages.iter().rfind(|outage| outage.node == node && outage.store == StoreFate::SetAside);
+    match store {
+        StoreFate::Kept | StoreFate::SetAside => FOREVER,
+        StoreFate::Wiped => Duration::ZERO,
+        StoreFate::Restored => backups.min().unwrap_or_default(),
+        StoreFate::PutBack => absence.map_or(FOREVER, |absence| absence.span.end.min(now)),
     }
 }

@@ -129,9 +129,26 @@ impl<'a> Journey<'a> {
         self.deliveries.iter().filter(|delivery| !delivery.swept).filter_map(|delivery| delivery.acknowledging).min()
     }
 
-    /// From when it was due until a consumer of the scenario first had it.
-    pub(in crate::sim) fn latency(&self) -> Option<Duration> {
-        self.deliveries.iter().find(|delivery| !delivery.swept).map(|delivery| delivery.at.saturating_sub(self.due()))
+    pub(in crate::sim) fn group(&self) -> Option<&'a str> {
+        self.producer.group_of(self.number())
+    }
+
+    /// Its origin and each node that it was sent to, with the earliest time at which it can have been there.
+    pub(in crate::sim) fn arrivals(&self) -> impl Iterator<Item = (&'a NodeName, Duration)> {
+        [(self.origin, self.sent)].into_iter().chain(self.hops.iter().map(|hop| (hop.to, hop.at)))
+    }
+
+    /// The time within which a topic's message came to the node's subscribers, if it did. Its end is [`FOREVER`] if
+    /// that is not known.
+    pub(in crate::sim) fn came(&self, node: &NodeName) -> Range<Duration> {
+        if self.origin == node {
+            return self.sent..self.confirmed.filter(|_| self.producer.schedule.is_none()).unwrap_or(FOREVER);
+        }
+        let arrives = |hop: &&Hop<'_>| hop.to == node && hop.subscription().is_none() && hop.is_for(node);
+        // A node that lost its store is sent it again.
+        let mut hops = self.hops.iter().filter(arrives);
+        let first = hops.clone().next().map_or(self.sent, |hop| hop.at);
+        first..hops.next_back().and_then(|hop| hop.taken).unwrap_or(FOREVER)
     }
 
     pub(in crate::sim) fn last_hop(&self, time: Duration) -> Option<&Hop<'a>> {
@@ -140,7 +157,15 @@ impl<'a> Journey<'a> {
 
     /// The node that answers for a queue message at `time`.
     pub(in crate::sim) fn custodian(&self, time: Duration) -> &'a NodeName {
-        self.last_hop(time).map_or(self.origin, |hop| if hop.is_taken(time) { hop.to } else { hop.from })
+        self.custody(time, |_| true).0
+    }
+
+    /// The same for the copy that the hops which `count` carry, and the latest time at which that node stored it.
+    pub(in crate::sim) fn custody(&self, time: Duration, count: impl Fn(&Hop<'_>) -> bool) -> (&'a NodeName, Duration) {
+        match self.hops.iter().rfind(|hop| hop.at <= time && count(hop)) {
+            Some(hop) => hop.taken.filter(|&taken| taken <= time).map_or((hop.from, hop.at), |taken| (hop.to, taken)),
+            None => (self.origin, self.confirmed.unwrap_or(FOREVER)),
+        }
     }
 
     /// A rest that nothing ended lasts [`FOREVER`].
@@ -161,6 +186,10 @@ impl<'a> Journey<'a> {
 impl<'a> Hop<'a> {
     pub(in crate::sim) fn targets(&self) -> impl Iterator<Item = &'a NodeName> {
         self.flows.iter().map(|flow| &flow.target.node)
+    }
+
+    pub(in crate::sim) fn is_for(&self, node: &NodeName) -> bool {
+        self.targets().any(|target| target == node)
     }
 
     pub(in crate::sim) fn is_taken(&self, time: Duration) -> bool {

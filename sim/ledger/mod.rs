@@ -37,6 +37,8 @@ pub(super) struct Ledger<'a> {
     pub(super) finished: BTreeSet<usize>,
     /// When the sweep began, or the present if it has not.
     pub(super) end: Duration,
+    /// The present, the sweep included.
+    pub(super) now: Duration,
 }
 
 /// A transaction that a client asked to commit.
@@ -78,6 +80,8 @@ pub(super) struct Outage<'a> {
     pub(super) node: &'a NodeName,
     pub(super) span: Range<Duration>,
     pub(super) store: StoreFate,
+    /// The node loses for good what it has stored since this time.
+    pub(super) lost_since: Duration,
 }
 
 /// The keys of all the copies of the messages from `first` to `last`.
@@ -99,6 +103,7 @@ impl<'a> Ledger<'a> {
             openings,
             finished,
             end: now,
+            now,
         });
         for (serial, (at, event)) in history.events.iter().enumerate() {
             clerk.enter(serial, *at, event);
@@ -138,6 +143,15 @@ impl<'a> Ledger<'a> {
         self.sessions.iter().filter(|session| session.durable.is_some() && session.pattern.matches(topic))
     }
 
+    /// The sessions of the consumer with this index, if it is durable, without those of sweepers.
+    pub(super) fn sessions_of_durable(&self, index: usize) -> impl Iterator<Item = &Session<'a>> {
+        self.sessions.iter().filter(move |session| session.durable == Some(index) && session.consumer.is_some())
+    }
+
+    pub(super) fn openings_of<'b>(&'b self, from: &'b NodeName, to: &'b NodeName) -> &'b [Duration] {
+        self.openings.get(&(from, to)).map_or(&[], Vec::as_slice)
+    }
+
     pub(super) fn claim_of(&self, journey: &Journey<'_>, delivery: &Delivery<'_>) -> Claim {
         match self.sessions[delivery.session.0].durable {
             _ if journey.is_queued() => Claim::Queue,
@@ -156,6 +170,42 @@ impl<'a> Ledger<'a> {
     pub(super) fn forgot(&self, node: &NodeName, span: &Range<Duration>) -> bool {
         let mut own = self.outages.iter().filter(|outage| outage.node == node);
         own.any(|outage| outage.store != StoreFate::Kept && overlap(&outage.span, span))
+    }
+
+    /// The times in which the node may have run without its store, which it got back at the end of each.
+    pub(super) fn absences_of_store(&self, node: &NodeName) -> impl Iterator<Item = Range<Duration>> {
+        let own = move |store| self.outages.iter().filter(move |it| it.node == node && it.store == store);
+        own(StoreFate::SetAside).map(move |absence| {
+            let back = own(StoreFate::PutBack).find(|later| later.span.start >= absence.span.start);
+            absence.span.end..back.map_or(FOREVER, |back| back.span.end)
+        })
+    }
+
+    /// Whether a store was lost while it had the only copy, of the one that the hops which `count` carried.
+    pub(super) fn was_wiped(&self, journey: &Journey<'_>, count: impl Fn(&Hop<'_>) -> bool) -> bool {
+        self.outages.iter().filter(|outage| outage.span.start >= journey.sent).any(|outage| {
+            let (holder, since) = journey.custody(outage.span.start, &count);
+            holder == outage.node && outage.loses(since)
+        })
+    }
+
+    /// By when its origin had picked its destinations and targets. A firing may be late, for lack of room.
+    pub(super) fn routed_by(&self, journey: &Journey<'_>) -> Duration {
+        let seen = || self.copies_of(journey.key.message).filter(|it| it.key.firing == journey.key.firing);
+        match journey.producer.schedule {
+            None => journey.confirmed,
+            Some(_) => seen().filter_map(Journey::first_seen).min(),
+        }
+        .unwrap_or(self.now)
+    }
+
+    /// For each queue or subscription, the session whose delivery was acknowledged, and how long after the message was
+    /// due that came.
+    pub(super) fn latencies(&self, journey: &Journey<'_>) -> impl Iterator<Item = (SessionId, Duration)> + use<> {
+        let taken = |it: &&Delivery<'_>| !it.swept && !it.receipt.dead_letter && it.acknowledging.is_some();
+        let each = journey.deliveries.iter().filter(taken);
+        let last = each.map(|it| (self.claim_of(journey, it), (it.session, it.at.saturating_sub(journey.due()))));
+        last.collect::<BTreeMap<_, _>>().into_values()
     }
 
     /// Whether a clock that the message went by was set while it was under way, or shortly before.
@@ -177,22 +227,44 @@ impl<'a> Ledger<'a> {
         delivery.refusing.is_some() && delivery.receipt.count + delivery.rollbacks > most().into()
     }
 
-    /// For each node, the [`levels`] of the messages in its custody that no consumer has. One that vanished counts
-    /// until the node next went down, and a topic message only if it went anywhere.
+    /// For each node, the [`levels`] of the messages of which it has a copy that no consumer has had. One that
+    /// vanished counts until the node next went down, and a topic message only if it went anywhere.
     pub(super) fn backlogs(&self) -> BTreeMap<&'a NodeName, Vec<(Duration, u64)>> {
         let mut rests = BTreeMap::<_, Vec<_>>::new();
         for journey in self.journeys.values() {
-            for Rest { node, span, released, .. } in journey.rests() {
-                let mut span = span.start..released;
-                if span.end == FOREVER {
-                    let downs = self.outages.iter().filter(|outage| outage.node == node).map(|it| it.span.start);
-                    let down = downs.filter(|&at| at >= span.start).min().unwrap_or(FOREVER);
-                    span.end = if journey.is_queued() { down } else { span.start };
-                }
-                rests.entry(node).or_default().push((span, 1));
+            let all: Vec<_> = journey.rests().collect();
+            for (index, rest @ Rest { node, span, .. }) in all.iter().enumerate() {
+                let back = all[index + 1..].iter().find(|later| later.node == *node);
+                let end = if !journey.is_queued() {
+                    self.last_copy_left(journey, rest, back.map_or(FOREVER, |back| back.earliest))
+                } else if rest.released == FOREVER {
+                    let downs = self.outages.iter().filter(|outage| outage.node == *node).map(|it| it.span.start);
+                    downs.filter(|&at| at >= span.start).min().unwrap_or(FOREVER)
+                } else {
+                    rest.released
+                };
+                rests.entry(*node).or_default().push((span.start..end, 1));
             }
         }
         rests.into_iter().map(|(node, rests)| (node, levels(rests))).collect()
+    }
+
+    /// Of the copies of a topic's message that left a node in this rest, `before` the message came there again.
+    fn last_copy_left(&self, journey: &Journey<'_>, rest: &Rest<'_>, before: Duration) -> Duration {
+        let within = rest.earliest..before;
+        let onward = journey.hops.iter().filter(|hop| hop.from == rest.node && within.contains(&hop.at));
+        let mut firsts = BTreeMap::new();
+        for delivery in journey.deliveries.iter().filter(|it| it.node == rest.node && within.contains(&it.at)) {
+            firsts.entry(self.claim_of(journey, delivery)).or_insert(delivery.at);
+        }
+        onward.filter_map(|hop| hop.taken).chain(firsts.into_values()).max().unwrap_or(rest.span.start)
+    }
+}
+
+impl Outage<'_> {
+    /// Whether it costs the node what that stored at this time.
+    pub(super) fn loses(&self, stored: Duration) -> bool {
+        self.lost_since < FOREVER && stored >= self.lost_since
     }
 }
 

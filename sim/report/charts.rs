@@ -136,7 +136,7 @@ impl Chart<'_> {
         // For each producer and each few columns of pixels, the slowest message sent then.
         let mut points = BTreeMap::new();
         for journey in self.ledger.journeys.values() {
-            let Some(latency) = journey.latency() else { continue };
+            let Some(latency) = self.ledger.latencies(journey).map(|(_, latency)| latency).max() else { continue };
             let point = points
                 .entry((journey.key.message.producer, self.x(journey.sent) as u32 / 3))
                 .or_insert((latency, journey));

@@ -22,6 +22,9 @@ fn write_page(out: &mut String, title: &str, report: &Report, ledger: &Ledger<'_
     writeln!(out, "<meta name=viewport content='width=device-width, initial-scale=1'>")?;
     writeln!(out, "<title>{verdict}: {title}</title>\n<style>\n{STYLE}</style>\n<main>")?;
     writeln!(out, "<h1>{title} <span class='verdict {class}'>{verdict}</span></h1>")?;
+    if let Some(note) = report.wiped_note() {
+        writeln!(out, "<p class=bad>{note}.</p>")?;
+    }
     if let Some(about) = &ledger.plan.scenario.about {
         writeln!(out, "<p>{}</p>", Text(about.split_whitespace().collect::<Vec<_>>().join(" ")))?;
     }
@@ -43,6 +46,7 @@ fn write_page(out: &mut String, title: &str, report: &Report, ledger: &Ledger<'_
     links(out, report)?;
     out.push_str("</div>\n");
     expectations(out, report)?;
+    rules(out, report)?;
     writeln!(out, "</main>\n</html>")
 }
 
@@ -80,6 +84,14 @@ fn expectations(out: &mut String, report: &Report) -> fmt::Result {
     for checked in &report.expectations {
         let (class, result) = if checked.met { ("good", "met") } else { ("bad", "not met") };
         writeln!(out, "<tr><td>{}<td>{}<td class={class}>{result}", Text(&checked.expected), Text(&checked.measured))?;
+    }
+    writeln!(out, "</table></div>")
+}
+
+fn rules(out: &mut String, report: &Report) -> fmt::Result {
+    out.push_str("<h2>Rules</h2>\n<div class=card><table><tr><th>Rule<th>Cases judged<th>Cases excused\n");
+    for (rule, cases) in report.rules.rules() {
+        writeln!(out, "<tr><td>{rule}<td>{}<td>{}", cases.judged, cases.excuses())?;
     }
     writeln!(out, "</table></div>")
 }

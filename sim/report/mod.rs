@@ -12,8 +12,8 @@ use std::time::Duration;
 use serde::Serialize;
 
 pub(super) use self::html::page;
-pub(super) use self::text::{Failures, Summary};
-use super::check::{Checked, Fate, Rule, Verdict};
+pub(super) use self::text::{Failures, Rules, Summary};
+use super::check::{Checked, Fate, Rule, Tally, Verdict};
 use super::ledger::{Ledger, peak};
 use super::run::Outcome;
 use crate::identity::NodeName;
@@ -37,7 +37,12 @@ pub(super) struct Report {
     redelivered: usize,
     dead_lettered: usize,
     waiting: usize,
+    /// A topic's messages that no subscription was owed.
+    unwanted: usize,
     forfeited: usize,
+    /// Of the forfeited, the confirmed ones that went with a store.
+    pub(super) wiped: usize,
+    pub(super) rules: Tally,
     pub(super) seconds: f64,
     hit_limit: bool,
     latency: Option<Latency>,
@@ -148,7 +153,10 @@ impl Report {
             redelivered: repeats.saturating_sub(duplicated),
             dead_lettered: verdict.count(Fate::DeadLettered),
             waiting: verdict.count(Fate::Waiting),
-            forfeited: verdict.count(Fate::Forfeited),
+            unwanted: verdict.count(Fate::Unwanted),
+            forfeited: verdict.count(Fate::Forfeited) + verdict.count(Fate::Wiped),
+            wiped: verdict.count(Fate::Wiped),
+            rules: verdict.tally.clone(),
             seconds: seconds(ledger.end),
             hit_limit: outcome.hit_limit,
             latency: latency(ledger),
@@ -169,7 +177,8 @@ fn seconds(time: Duration) -> f64 {
 }
 
 fn latency(ledger: &Ledger<'_>) -> Option<Latency> {
-    let mut all: Vec<_> = ledger.journeys.values().filter_map(|journey| journey.latency()).collect();
+    let mut all: Vec<_> =
+        ledger.journeys.values().flat_map(|journey| ledger.latencies(journey)).map(|(_, latency)| latency).collect();
     all.sort_unstable();
     let last = all.len().checked_sub(1)?;
     let at = |percent: usize| seconds(all[(last * percent).div_ceil(100)]);

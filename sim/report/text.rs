@@ -4,6 +4,7 @@ use std::fmt;
 
 use super::Report;
 use crate::printable::Printable;
+use crate::sim::check::Tally;
 use crate::yaml::Size;
 
 /// A larger mesh shows only its busiest links and nodes.
@@ -17,6 +18,9 @@ pub(in crate::sim) struct Summary<'a>(pub(in crate::sim) &'a Report);
 
 /// What a run broke, and how to see it again.
 pub(in crate::sim) struct Failures<'a>(pub(in crate::sim) &'a Report);
+
+/// For each rule, the cases that it judged, and those that each excuse took.
+pub(in crate::sim) struct Rules<'a>(pub(in crate::sim) &'a Tally);
 
 impl fmt::Display for Summary<'_> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -46,14 +50,27 @@ impl fmt::Display for Summary<'_> {
             writeln!(out, "left      {} in {} on {}", left.messages, left.destination, left.node)?;
         }
         links(report, out)?;
+        write!(out, "\n{}", Rules(&report.rules))?;
         for (index, checked) in report.expectations.iter().enumerate() {
             let (gap, mark) = (if index == 0 { "\n" } else { "" }, if checked.met { "met" } else { "NOT MET" });
             writeln!(out, "{gap}{mark:<9} {}: {}", checked.expected, checked.measured)?;
         }
-        match report.passed {
-            true => writeln!(out, "\nPassed: every guarantee held."),
-            false => write!(out, "\n{}", Failures(report)),
+        match (report.passed, report.wiped_note()) {
+            (true, None) => writeln!(out, "\nPassed: every guarantee held."),
+            (true, Some(note)) => writeln!(out, "\nPassed, but {note}."),
+            (false, _) => write!(out, "\n{}", Failures(report)),
         }
+    }
+}
+
+impl fmt::Display for Rules<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let width = self.0.rules().map(|(rule, _)| rule.to_string().len()).max().unwrap_or(0);
+        writeln!(out, "{:width$}     judged  excused", "rule")?;
+        for (rule, cases) in self.0.rules() {
+            writeln!(out, "{}", format!("{rule:width$}  {:>9}  {}", cases.judged, cases.excuses()).trim_end())?;
+        }
+        Ok(())
     }
 }
 
@@ -88,6 +105,9 @@ impl fmt::Display for Failures<'_> {
                 }
             }
         }
+        if let Some(note) = self.0.wiped_note() {
+            writeln!(out, "also      {note}")?;
+        }
         writeln!(out, "seed      {}\nreplay    {}", self.0.seed, Printable(&self.0.replay))?;
         self.0.smallest.iter().try_for_each(|file| writeln!(out, "smallest  {}", Printable(file)))
     }
@@ -95,12 +115,20 @@ impl fmt::Display for Failures<'_> {
 
 impl Report {
     /// What happened to messages without breaking a promise.
-    pub(super) fn side_counts(&self) -> [(usize, &'static str); 4] {
+    pub(super) fn side_counts(&self) -> [(usize, &'static str); 6] {
         [
             (self.redelivered, "redelivered"),
             (self.dead_lettered, "dead-lettered"),
             (self.waiting, "waiting for a consumer"),
-            (self.forfeited, "forfeited"),
+            (self.unwanted, "for no subscriber"),
+            (self.forfeited - self.wiped, "forfeited"),
+            (self.wiped, "gone with a wiped store"),
         ]
+    }
+
+    /// What a verdict must not pass over, although it breaks no guarantee.
+    pub(super) fn wiped_note(&self) -> Option<String> {
+        let messages = if self.wiped == 1 { "message is" } else { "messages are" };
+        (self.wiped > 0).then(|| format!("{} confirmed {messages} gone with a wiped store", self.wiped))
     }
 }

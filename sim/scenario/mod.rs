@@ -107,9 +107,12 @@ pub(super) enum Expectation {
     Relinked {
         within: Span,
     },
-    /// From sending to the first delivery, for each of a producer's messages.
+    /// From sending to the delivery that is acknowledged, for each of a producer's messages and each subscription.
     Latency {
         of: Located<String>,
+        /// Counts only this consumer's deliveries.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        to: Option<Located<String>>,
         at_most: Span,
     },
     /// The rate at which a producer's bodies are delivered, from its start until the last.

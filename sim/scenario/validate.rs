@@ -188,6 +188,12 @@ impl Validator<'_> {
         };
         match &**expectation {
             Expectation::Delivered { .. } | Expectation::Relinked { .. } => Ok(()),
+            Expectation::Latency { of, to: Some(to), .. } => named(
+                "producer",
+                of,
+                self.scenario.producers.iter().map(|it| &*it.name),
+            )
+            .and(named("consumer", to, self.scenario.consumers.iter().map(|it| &*it.name))),
             Expectation::Latency { of, .. } | Expectation::Throughput { of, .. } => {
                 named("producer", of, self.scenario.producers.iter().map(|it| &*it.name))
             }

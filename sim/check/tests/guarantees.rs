@@ -78,18 +78,6 @@ fn a_changed_body_is_a_loss_and_a_needless_dead_letter_is_stuck() {
 }
 
 #[test]
-fn a_gap_in_a_topic_is_a_loss_only_in_a_calm() {
-    for (faults, expected) in [("", vec![NoLoss]), ("faults: [{at: 9s, for: 2s, cut: [a, b]}]", vec![])] {
-        let mut story = story(faults);
-        let session = story.subscribe(TICKER, "b");
-        let [_, second] = [story.send(PRICES), story.send(PRICES)];
-        story.cross(second, ["a", "b"], &["b"]);
-        story.consume(session, second);
-        assert_eq!(story.broken(), expected);
-    }
-}
-
-#[test]
 fn a_repeat_needs_the_flag_an_unconfirmed_acknowledgement_and_a_holder_that_is_gone() {
     for fault in ["unflagged", "confirmed", "held"] {
         contrast(NoDuplicate, |story, wrong| {
@@ -266,6 +254,7 @@ fn each_expectation_can_be_met_and_missed() {
         ("delivered: {within: X}", "3s", "1s"),
         ("relinked: {within: X}", "1s", "1ms"),
         ("latency: {of: orders, at_most: X}", "3s", "1s"),
+        ("latency: {of: orders, to: X, at_most: 3s}", "any-queue", "hung"),
         ("consumed: {by: any-queue, at_least: X}", "1", "2"),
         ("crossed: {from: a, to: b, at_most: X}", "1", "0"),
         ("backlog: {node: b, at_most: X}", "1", "0"),

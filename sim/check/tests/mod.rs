@@ -1,5 +1,6 @@
 //! Each checker is shown a history that keeps its promise, and one that differs only in breaking it.
 
+mod excuses;
 mod guarantees;
 mod receiving;
 mod sending;
@@ -26,6 +27,9 @@ mesh: |
     - {match: "queue://poison", redelivery: {max: 1, delay: 2s}}
     - {match: "queue://split", forward_to: ["queue://one", {to: "queue://other", selector: "color = 'red'"}]}
     - {match: "topic://news", history: 2}
+    - {match: "topic://fleeting", remove_after: 1m}
+    - {match: "queue://Consumer.fleeting.>", remove_after: 1m}
+    - {match: "topic://poison", redelivery: {max: 0}}
     - {match: "topic://ticks", slow_subscribers: drop, pending_limit: 2}
 "#;
 
@@ -51,9 +55,8 @@ impl Story {
         let (scenario, topology) = scenario::parse(&format!("{MESH}{clients}"), Path::new("story")).unwrap();
         let (plan, history, now) = (Plan::new(scenario, &topology), History::default(), Duration::ZERO);
         let mut story = Self { plan, history, now, sessions: 0, messages: 0, transfers: 0, deliveries: 0 };
-        for (from, to) in [("a", "b"), ("b", "a"), ("b", "c"), ("c", "b")] {
-            story.then(Event::Opened { channel: channel(from, to) });
-        }
+        story.connect("a", "b");
+        story.connect("b", "c");
         (0..story.plan.scenario.producers.len()).for_each(|producer| story.then(Event::Finished { producer }));
         story.wait(10);
         story
@@ -160,6 +163,14 @@ impl Story {
     fn restart(&mut self, node: &str, store: StoreFate) {
         self.then(Event::NodeDown { node: NodeName::new(node), store });
         self.then(Event::NodeUp { node: NodeName::new(node) });
+        for peer in if node == "b" { &["a", "c"][..] } else { &["b"] } {
+            self.connect(node, peer);
+        }
+    }
+
+    fn connect(&mut self, one: &str, other: &str) {
+        self.then(Event::Opened { channel: channel(one, other) });
+        self.then(Event::Opened { channel: channel(other, one) });
     }
 
     /// Ends the story, after a long quiet, with a sweep that finds these messages on this node, in the first

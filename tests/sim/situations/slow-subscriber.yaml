@@ -8,6 +8,6 @@ consumers:
   - {name: hung, node: b, from: "topic://t", prefetch: 1, stalls: [{at: 0s, for: 10s}]}
   - {name: sound, node: b, from: "topic://t"}
 expect:
-  - latency: {of: p, at_most: 200ms}
+  - latency: {of: p, to: sound, at_most: 200ms}
   - consumed: {by: sound, at_least: 300}
   - consumed: {by: hung, at_least: 21, at_most: 21}

@@ -1,0 +1,264 @@
+//! The most that each node can have held against its limits, and so whether a limit may have stopped a message.
+
+use std::cell::OnceCell;
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use super::routes::Path;
+use super::weather::Weather;
+use crate::identity::NodeName;
+use crate::message::{Destination, Message};
+use crate::sim::ledger::{Claim, Delivery, Hop, Journey, Ledger, Session, levels};
+use crate::sim::scenario::FOREVER;
+
+/// No less than what the headers that a scenario does not list add to a message's cost.
+const UNLISTED_HEADERS: u64 = 640;
+
+/// A node drops its copies for a subscriber this long after it has heard that the subscriber is gone.
+const GRACE: Duration = Duration::from_secs(3);
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Resource {
+    Memory,
+    Store,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+enum Account {
+    Node,
+    Destination(Destination),
+    /// The subscription of the consumer with this index.
+    Durable(usize),
+}
+
+type Accounts<T> = BTreeMap<(NodeName, Account, Resource), Vec<T>>;
+
+/// One copy of a message on one node. A node counts each.
+struct Stay<'a> {
+    node: &'a NodeName,
+    span: Range<Duration>,
+    place: Place,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Place {
+    /// A queue, an outbox, a history or a schedule.
+    Queue,
+    /// A subscriber's copy is never stored.
+    Subscriber,
+    Durable(usize),
+}
+
+pub(super) struct Usage<'a> {
+    ledger: &'a Ledger<'a>,
+    weather: &'a Weather<'a>,
+    /// Most runs never ask.
+    levels: OnceCell<Accounts<(Duration, u64)>>,
+}
+
+/// Its `Message::cost`, or a little more if the wire never showed that.
+fn cost(journey: &Journey<'_>) -> u64 {
+    journey.hops.iter().map(|hop| hop.cost).max().unwrap_or_else(|| {
+        let head = journey.producer.head_of(journey.number());
+        Message { head, body: Bytes::new() }.cost() + UNLISTED_HEADERS + journey.producer.size.0
+    })
+}
+
+impl<'a> Usage<'a> {
+    pub(super) fn new(ledger: &'a Ledger<'a>, weather: &'a Weather<'a>) -> Self {
+        Self { ledger, weather, levels: OnceCell::new() }
+    }
+
+    /// Whether, within `span`, the origin may have had no room for one of the copies that the send makes.
+    pub(super) fn stops_producer(&self, journey: &Journey<'_>, span: &Range<Duration>) -> bool {
+        let (node, persistent) = (journey.origin, journey.producer.persistent);
+        self.ledger.copies_of(journey.key.message).any(|copy| {
+            let needs_memory = !persistent || !copy.is_queued() || self.ledger.plan.is_volatile(node);
+            let is_full = |resource| self.is_full(node, copy, resource, true, span);
+            (needs_memory && is_full(Resource::Memory)) || (persistent && is_full(Resource::Store))
+        })
+    }
+
+    /// Whether, within `span`, a node of the path may have had no room for it as it came from `holder`.
+    pub(super) fn stops_transfer(
+        &self,
+        journey: &Journey<'_>,
+        holder: &NodeName,
+        path: &Path,
+        span: &Range<Duration>,
+    ) -> bool {
+        // A durable subscription with a backlog leaves the last eighth of the store to what can move.
+        let is_kept = self.ledger.durables_of(&journey.destination).next().is_some();
+        path.nodes.iter().filter(|node| *node != holder).any(|node| {
+            self.is_full(node, journey, Resource::Memory, false, span)
+                || self.is_full(node, journey, Resource::Store, is_kept, span)
+        })
+    }
+
+    /// Whether, within `span`, a topic may have been at its own memory limit on the node.
+    pub(super) fn fills_memory(&self, node: &NodeName, topic: &Destination, span: &Range<Duration>) -> bool {
+        self.peak(node, Account::Destination(topic.clone()), Resource::Memory, span) >= self.memory_limit(node, topic)
+    }
+
+    fn memory_limit(&self, node: &NodeName, destination: &Destination) -> u64 {
+        let topology = &self.ledger.plan.topology;
+        topology.policies.of(destination).memory_limit.unwrap_or(topology.nodes[node].limits.memory / 2)
+    }
+
+    /// With `spares_transit`, the node stops at 7/8 of its limit.
+    fn is_full(
+        &self,
+        node: &NodeName,
+        journey: &Journey<'_>,
+        resource: Resource,
+        spares_transit: bool,
+        span: &Range<Duration>,
+    ) -> bool {
+        let (topology, destination) = (&self.ledger.plan.topology, &journey.destination);
+        let limits = topology.nodes[node].limits;
+        let (of_node, own) = match resource {
+            Resource::Memory => (limits.memory, Some(self.memory_limit(node, destination))),
+            Resource::Store => (limits.store, topology.policies.of(destination).store_limit),
+        };
+        let of_node = if spares_transit { of_node - of_node / 8 } else { of_node };
+        let durables = self.ledger.durables_of(destination).filter_map(|session| session.durable);
+        let mut accounts = durables.map(Account::Durable).chain([Account::Destination(destination.clone())]);
+        self.peak(node, Account::Node, resource, span) + cost(journey) > of_node
+            || own.is_some_and(|limit| accounts.any(|account| self.peak(node, account, resource, span) >= limit))
+    }
+
+    fn peak(&self, node: &NodeName, account: Account, resource: Resource, span: &Range<Duration>) -> u64 {
+        let all = self.levels.get_or_init(|| self.measure());
+        let Some(levels) = all.get(&(node.clone(), account, resource)) else { return 0 };
+        let first = levels.partition_point(|(at, _)| *at <= span.start).saturating_sub(1);
+        levels[first..].iter().take_while(|(at, _)| *at <= span.end).map(|(_, level)| *level).max().unwrap_or(0)
+    }
+
+    fn measure(&self) -> Accounts<(Duration, u64)> {
+        let mut accounts = Accounts::new();
+        let mut next_deliveries = BTreeMap::new();
+        for journey in self.ledger.journeys.values().rev() {
+            let mut stays = if journey.is_queued() { self.queue_stays(journey) } else { self.topic_stays(journey) };
+            for session in self.ledger.sessions_of(&journey.destination).filter(|_| !journey.is_queued()) {
+                let stream = (journey.key.message.producer, &journey.destination, session.id);
+                let next = next_deliveries.entry(stream).or_insert(FOREVER);
+                match journey.deliveries.iter().find(|delivery| delivery.session == session.id) {
+                    Some(delivery) => *next = delivery.at,
+                    None => stays.extend(self.unseen_stays(journey, session, *next)),
+                }
+            }
+            let cost = cost(journey);
+            for Stay { node, span, place } in stays {
+                let is_stored = journey.producer.persistent && place != Place::Subscriber;
+                let is_pinned = !is_stored || self.ledger.plan.is_volatile(node);
+                let own = match place {
+                    Place::Durable(index) => Account::Durable(index),
+                    Place::Queue | Place::Subscriber => Account::Destination(journey.destination.clone()),
+                };
+                for resource in
+                    is_pinned.then_some(Resource::Memory).into_iter().chain(is_stored.then_some(Resource::Store))
+                {
+                    for account in [Account::Node, own.clone()] {
+                        accounts.entry((node.clone(), account, resource)).or_default().push((span.clone(), cost));
+                    }
+                }
+            }
+        }
+        accounts.into_iter().map(|(key, stays)| (key, levels(stays))).collect()
+    }
+
+    /// When the sender has let go of a transfer.
+    fn released(&self, hop: &Hop<'_>) -> Duration {
+        let (link, trip) = (Path::link(hop.from, hop.to), self.ledger.plan.hop_time(hop.to, hop.from, 0));
+        hop.taken.map_or(FOREVER, |taken| self.weather.settled(&link, taken, trip))
+    }
+
+    /// When a node has found that a session is over.
+    fn noticed(&self, session: &Session<'_>, node: &NodeName) -> Duration {
+        self.weather.heard(session.node, session.life.end, node)
+    }
+
+    /// A message that is in memory alone does not outlive its node.
+    fn lifetime(&self, journey: &Journey<'_>, node: &NodeName, since: Duration) -> Duration {
+        let outages = self.ledger.outages.iter().filter(|outage| outage.node == node && outage.span.start > since);
+        let mut fatal = outages.filter(|outage| !journey.producer.persistent || outage.loses(since));
+        journey.refused.or(fatal.next().map(|outage| outage.span.end)).unwrap_or(FOREVER)
+    }
+
+    fn queue_stays(&self, journey: &Journey<'a>) -> Vec<Stay<'a>> {
+        let each = journey.arrivals().map(|(node, since)| {
+            let onward = journey.hops.iter().filter(|hop| hop.from == node && hop.at >= since);
+            let local = journey.deliveries.iter().filter(|delivery| delivery.node == node && delivery.at >= since);
+            let gone = onward.map(|hop| self.released(hop)).chain(local.filter_map(|delivery| delivery.acknowledged));
+            let end = gone.fold(self.lifetime(journey, node, since), Duration::min);
+            Stay { node, span: since..end, place: Place::Queue }
+        });
+        each.collect()
+    }
+
+    /// The copies that showed later, and those that are kept for later.
+    fn topic_stays(&self, journey: &Journey<'a>) -> Vec<Stay<'a>> {
+        let (ledger, mut stays) = (self.ledger, Vec::new());
+        let history = ledger.plan.topology.policies.of(&journey.destination).history;
+        let mut nodes = BTreeMap::new();
+        for (node, since) in journey.arrivals() {
+            nodes.entry(node).or_insert(since);
+        }
+        let mut durables = BTreeMap::<_, Vec<_>>::new();
+        for session in ledger.durables_of(&journey.destination).filter(|it| it.consumer.is_some()) {
+            durables.entry(session.durable).or_default().push(session);
+        }
+        for (node, since) in nodes {
+            let mut add = |end: Duration, place| stays.push(Stay { node, span: since..end, place });
+            for hop in journey.hops.iter().filter(|hop| hop.from == node && hop.subscription().is_none()) {
+                for _ in hop.targets() {
+                    add(self.released(hop), Place::Queue);
+                }
+            }
+            for delivery in journey.deliveries.iter().filter(|delivery| delivery.node == node) {
+                let end = || self.noticed(&ledger.sessions[delivery.session.0], node);
+                match ledger.claim_of(journey, delivery) {
+                    Claim::Subscription(_) => {
+                        add(delivery.acknowledged.or(delivery.refused).unwrap_or_else(end), Place::Subscriber);
+                    }
+                    Claim::DeadLetter(_) => add(delivery.acknowledged.unwrap_or(FOREVER), Place::Queue),
+                    Claim::Queue | Claim::Durable(_) => {}
+                }
+            }
+            if history.as_ref().is_some_and(|history| history.is_kept_on(node)) {
+                add(self.lifetime(journey, node, since), Place::Queue);
+            }
+            if journey.producer.schedule.is_some() && node == journey.origin {
+                add(journey.first_seen().unwrap_or(FOREVER), Place::Queue);
+            }
+            for (index, sessions) in durables.iter().filter_map(|(index, sessions)| Some(((*index)?, sessions))) {
+                let is_own = |it: &&Delivery<'_>| ledger.claim_of(journey, it) == Claim::Durable(index);
+                let consumed = journey.deliveries.iter().filter(is_own).find_map(|delivery| delivery.acknowledged);
+                let passes = journey.hops.iter().any(|hop| hop.to == node && hop.subscription().is_some());
+                let is_collected = sessions.iter().any(|session| session.node == node && session.selects(journey))
+                    && journey.came(node).end >= sessions[0].life.start;
+                if passes || is_collected {
+                    add(consumed.unwrap_or_else(|| self.lifetime(journey, node, since)), Place::Durable(index));
+                }
+            }
+        }
+        stays
+    }
+
+    /// Where the copy for a session may have lain that never reached it. It was gone when the `next` message did.
+    fn unseen_stays(&self, journey: &Journey<'a>, session: &Session<'_>, next: Duration) -> Vec<Stay<'a>> {
+        let has_left = |node| journey.hops.iter().any(|hop| hop.from == node && hop.is_for(session.node));
+        let may_be_owed = |node| session.selects(journey) && journey.came(node).end >= session.life.start;
+        let holders = journey.arrivals().filter(|&(node, _)| !has_left(node) && may_be_owed(node));
+        let each = holders.map(|(node, since)| {
+            let is_local = node == session.node;
+            let forgotten = self.noticed(session, node) + if is_local { Duration::ZERO } else { GRACE };
+            let end = next.min(forgotten).min(self.lifetime(journey, node, since));
+            Stay { node, span: since..end, place: if is_local { Place::Subscriber } else { Place::Queue } }
+        });
+        each.collect()
+    }
+}
