@@ -85,7 +85,7 @@ impl Broker {
     }
 
     pub(super) fn route(&mut self, send: &Outgoing, postings: &mut Postings) -> Result<(), Refusal> {
-        let Outgoing { message, also, .. } = send;
+        let Outgoing { message, also, bridged } = send;
         if let Some(destination) = self.sole_destination(send) {
             postings.push(Posting { destination, message: Arc::clone(message), due: None });
             return Ok(());
@@ -93,6 +93,10 @@ impl Broker {
         let first = &message.head.destination;
         // For a job too, so that one that could never be sent is refused while its producer can still be told.
         let mut reached = self.reach(message, also)?;
+        // A queue that keeps what it forwards has made its copies at the bridge's source, and they come by themselves.
+        if bridged.is_some() && also.is_empty() && reached[0].1 && !VirtualQueue::is_virtual(first) {
+            reached.truncate(1);
+        }
         let scheduled = schedule::hold(message, self.now.wall)?;
         let (message, due) = scheduled.map_or((Arc::clone(message), None), |(held, due)| (Arc::new(held), Some(due)));
         if due.is_some() {

@@ -11,6 +11,7 @@ import pytest
 from client import PERSISTENT, Client, texts, wait_until
 from jms import Java, each_case
 from mesh import FERRYMQ, HOST, Mesh, free_port
+from operate import Operator
 from pki import ferrymq
 from relay import TcpRelay
 
@@ -150,3 +151,26 @@ def test_each_end_gets_its_own_login(name):
         assert wrong.returncode == 1 and "the source" in wrong.stderr and "secret" not in wrong.stderr
         right = ferrymq(*command, FERRYMQ_FROM_PASSWORD="old-secret", FERRYMQ_TO_PASSWORD="new-secret")
         assert (right.returncode, right.stdout) == (0, "Moved 1 message.\n"), right.stderr
+
+
+def test_a_copy_that_the_source_has_forwarded_is_not_forwarded_again():
+    rules = [{"match": "queue://orders", "forward_to": ["queue://audit"], "keep": True}]
+    with Mesh(settings={"destinations": rules}) as source, Mesh(settings={"destinations": rules}) as target:
+        fill(source, "/queue/orders", ["once"])
+        with bridge(">", url(source), url(target)):
+            wait_until(lambda: is_empty(source, "orders") and is_empty(source, "audit"), 60, "both have moved")
+        assert [take_until(target, f"/queue/{queue}", "once") for queue in ("orders", "audit")] == [["once"]] * 2
+
+
+def test_messages_that_show_one_id_all_come_back_from_activemq(activemq, ferry, name):
+    """They reach ActiveMQ within the same few milliseconds, as one does that goes round between two bridges."""
+    copies = [f"{name}.{number}" for number in range(50)]
+    with client(ferry) as producer:
+        producer.send(",".join(f"/queue/{copy}" for copy in copies), "twin", {})
+    for copy in copies:
+        Operator(ferry).post("messages/move", destination=f"queue://{copy}", to=f"queue://{name}")
+    with bridge(name, url(ferry), url(activemq)):
+        wait_until(lambda: is_empty(ferry, name), 60, "all have gone to ActiveMQ")
+    with bridge(name, url(activemq), url(ferry)), client(ferry) as consumer:
+        consumer.subscribe(f"/queue/{name}")
+        consumer.take(len(copies))

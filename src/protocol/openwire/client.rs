@@ -14,7 +14,7 @@ use super::codec::commands::{
     Reply, SessionId, SessionInfo, ShutdownInfo, Throwable, WireFormatInfo,
 };
 use super::codec::{Decoder, Encoder, Format, Malformed, Object, values};
-use super::handshake::{MAGIC, NEWEST_VERSION, OLDEST_VERSION};
+use super::handshake::{MAGIC, NEWEST_VERSION, OLDEST_VERSION, PROVIDER};
 use crate::env::Stream;
 use crate::message::Value;
 use crate::password::Secret;
@@ -98,6 +98,8 @@ pub(super) struct Client {
     pub(super) id: SmolStr,
     /// The longest frame that the broker takes.
     pub(super) max_frame_bytes: usize,
+    /// The broker is a FerryMQ node.
+    pub(super) is_node: bool,
     last_request: i32,
     last_heard: Instant,
     next_beat: Instant,
@@ -123,6 +125,7 @@ impl Client {
             encoder,
             id,
             max_frame_bytes: usize::MAX,
+            is_node: false,
             last_request: 0,
             last_heard: now,
             next_beat: now + BEAT,
@@ -171,8 +174,12 @@ impl Client {
             return Err(ClientError::Handshake);
         }
         for (name, value) in theirs.options.as_deref().map(values::read_map).transpose()?.unwrap_or_default() {
-            if let ("MaxFrameSize", Value::Long(bytes @ 1..)) = (name.as_str(), value) {
-                self.max_frame_bytes = bytes.try_into().unwrap_or(usize::MAX);
+            match (name.as_str(), value) {
+                ("MaxFrameSize", Value::Long(bytes @ 1..)) => {
+                    self.max_frame_bytes = bytes.try_into().unwrap_or(usize::MAX)
+                }
+                ("ProviderName", Value::String(provider)) => self.is_node = provider == PROVIDER,
+                _ => {}
             }
         }
         let format = Format { version: theirs.version.min(NEWEST_VERSION), tight: false, cache: 0 };

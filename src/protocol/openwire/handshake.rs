@@ -7,6 +7,7 @@ use super::codec::{Format, Malformed, values};
 use crate::message::Value;
 use crate::protocol::dialect::HeartBeats;
 
+pub(super) const PROVIDER: &str = "FerryMQ";
 pub(super) const MAGIC: u64 = u64::from_be_bytes(*b"ActiveMQ");
 pub(super) const OLDEST_VERSION: i32 = 9;
 pub(super) const NEWEST_VERSION: i32 = 12;
@@ -68,7 +69,7 @@ pub(super) fn agree(offer: &WireFormatInfo, max_frame_bytes: usize) -> Result<Ag
         ("MaxInactivityDuration", Value::Long(inactivity)),
         // ActiveMQ's spelling. The client sends no keep-alive before this, so it must not be long.
         ("MaxInactivityDurationInitalDelay", Value::Long(inactivity / 3)),
-        ("ProviderName", Value::String("FerryMQ".into())),
+        ("ProviderName", Value::String(PROVIDER.into())),
         ("ProviderVersion", Value::String(env!("CARGO_PKG_VERSION").into())),
     ];
     let inactivity = (inactivity > 0).then(|| Duration::from_millis(inactivity as u64));

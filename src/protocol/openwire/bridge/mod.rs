@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 use smol_str::{SmolStr, format_smolstr};
 use tokio::time::{Instant, sleep, timeout};
 
-use self::copy::Fingerprint;
+use self::copy::{BRIDGE_PREFIX, Fingerprint};
 use super::client::{Client, ClientError, Event, Failover, SESSION};
 use super::codec::commands::{
     Base, ConsumerId, ConsumerInfo, Destination, MessageAck, MessageDispatch, ProducerId, ProducerInfo,
@@ -82,6 +82,8 @@ pub(crate) struct Bridge<'a> {
 
 struct Transfer {
     fingerprint: Fingerprint,
+    /// Its trace's. A later message that looks the same takes that trace's place.
+    sequence: i64,
     ack: MessageAck,
 }
 
@@ -93,7 +95,7 @@ pub(crate) struct Span {
     unconfirmed: BTreeMap<i32, Transfer>,
     confirmed: Vec<Transfer>,
     /// The source's acknowledgements go in batches, since each that it answers costs it a sync.
-    acknowledging: Option<(i32, Vec<Fingerprint>)>,
+    acknowledging: Option<(i32, Vec<(Fingerprint, i64)>)>,
     subscribing: VecDeque<i32>,
     /// Nothing more is taken, and what is under way is finished.
     ending: Option<Result<(), Interruption>>,
@@ -114,7 +116,7 @@ impl Side {
 impl<'a> Bridge<'a> {
     /// `nonce` is random. `moved` counts the messages that the target has confirmed.
     pub(crate) fn new(route: Route, nonce: u64, moved: &'a AtomicU64) -> Self {
-        let name = format_smolstr!("ID:ferrymq-bridge-{nonce:016x}");
+        let name = format_smolstr!("{BRIDGE_PREFIX}{nonce:016x}");
         let series = producer(&name);
         Self { route, name, attempt: 0, series, last_sequence: 0, traces: FxHashMap::default(), moved }
     }
@@ -176,7 +178,9 @@ impl<'a> Bridge<'a> {
                         outcome.map_err(|error| Side::Source.lost(error))?;
                         span.subscribing.retain(|waiting| *waiting != request);
                         let settled = span.acknowledging.take_if(|(last, _)| *last == request);
-                        settled.iter().flat_map(|(_, batch)| batch).for_each(|done| _ = self.traces.remove(done));
+                        for (fingerprint, sequence) in settled.into_iter().flat_map(|(_, batch)| batch) {
+                            self.forget(&fingerprint, sequence);
+                        }
                     }
                 },
                 // A long message that is on its way is work, too.
@@ -189,7 +193,9 @@ impl<'a> Bridge<'a> {
     }
 
     fn forward(&mut self, span: &mut Span, dispatch: MessageDispatch) {
-        let MessageDispatch { consumer, destination, message: Some(mut message), .. } = dispatch else { return };
+        let MessageDispatch { consumer, destination, message: Some(mut message), redeliveries, .. } = dispatch else {
+            return;
+        };
         let id = message.fields.id.take().unwrap_or_default();
         message.fields.destination.clone_from(&destination);
         let fingerprint = Fingerprint::of(&message.fields, &id);
@@ -202,8 +208,12 @@ impl<'a> Bridge<'a> {
             count: 1,
             ..MessageAck::default()
         };
+        // A node counts each delivery before it makes it, so this one cannot be a repeat.
+        if span.source.is_node && redeliveries == 0 {
+            self.traces.remove(&fingerprint);
+        }
         let trace = self.trace(&fingerprint);
-        let (sequence, transfer) = (trace.sequence, Transfer { fingerprint, ack });
+        let (sequence, transfer) = (trace.sequence, Transfer { fingerprint, sequence: trace.sequence, ack });
         if trace.confirmed {
             return span.confirmed.push(transfer);
         }
@@ -211,7 +221,7 @@ impl<'a> Bridge<'a> {
             let cause = format!("it takes frames of up to {} bytes", span.target.max_frame_bytes);
             return span.give_up(&transfer, Interruption { side: Side::Target, cause, refused: true });
         }
-        match copy::copy(message, &id, &self.series, sequence) {
+        match copy::copy(message, &id, &self.series, sequence, span.target.is_node) {
             Ok(mut copy) => {
                 (copy.fields.base, copy.fields.producer) = (span.target.request(), Some(producer(&span.target.id)));
                 span.target.queue(&copy);
@@ -232,14 +242,22 @@ impl<'a> Bridge<'a> {
         self.traces.entry(fingerprint.clone()).or_insert(Trace { sequence, confirmed, attempt: self.attempt })
     }
 
+    fn forget(&mut self, fingerprint: &Fingerprint, sequence: i64) {
+        if self.traces.get(fingerprint).is_some_and(|trace| trace.sequence == sequence) {
+            self.traces.remove(fingerprint);
+        }
+    }
+
     fn answered(&mut self, span: &mut Span, request: i32, outcome: Result<(), ClientError>) {
         let Some(transfer) = span.unconfirmed.remove(&request) else { return };
         if let Err(error) = outcome {
             // The target's audit may have noted the number of what it did not keep.
-            self.traces.remove(&transfer.fingerprint);
+            self.forget(&transfer.fingerprint, transfer.sequence);
             return span.give_up(&transfer, Side::Target.lost(error));
         }
-        self.traces.entry(transfer.fingerprint.clone()).and_modify(|trace| trace.confirmed = true);
+        if let Some(trace) = self.traces.get_mut(&transfer.fingerprint).filter(|it| it.sequence == transfer.sequence) {
+            trace.confirmed = true;
+        }
         self.moved.fetch_add(1, Ordering::Relaxed);
         span.confirmed.push(transfer);
     }
@@ -267,8 +285,8 @@ impl Span {
             return;
         }
         let (last, count, mut batch) = (self.source.request(), self.confirmed.len(), Vec::new());
-        for Transfer { fingerprint, ack } in self.confirmed.drain(..) {
-            batch.push(fingerprint);
+        for Transfer { fingerprint, sequence, ack } in self.confirmed.drain(..) {
+            batch.push((fingerprint, sequence));
             let base = if batch.len() == count { last.clone() } else { Base::default() };
             self.source.queue(&MessageAck { base, ..ack });
         }
