@@ -89,6 +89,26 @@ fn flags_that_cannot_work_are_refused_before_anything_connects() {
 }
 
 #[test]
+fn files_from_init_in_one_folder_get_folders_of_their_own() {
+    let folder = TempDir::new().unwrap();
+    let mesh_of = |arguments: &[&str]| {
+        run(&mut ferrymq(folder.path(), &[&["init"], arguments].concat())).succeeded();
+        let text = fs::read_to_string(folder.path().join(arguments[0])).unwrap();
+        let mesh = text.lines().find_map(|line| line.strip_prefix("mesh: ")).unwrap().to_owned();
+        let has_own =
+            [format!("certs: {mesh}/certs "), format!("path: {mesh}/data/fra}}")].map(|it| text.contains(&it));
+        assert_eq!(has_own, [mesh != "ferrymq"; 2]);
+        mesh
+    };
+    assert_eq!([["trial.yaml"], ["live.yaml"], ["live.yml"]].map(|file| mesh_of(&file)), ["ferrymq", "live", "live-2"]);
+    // What a file has stored outlasts it, and is its successor's only with --force.
+    fs::create_dir_all(folder.path().join("data/fra")).unwrap();
+    assert_eq!([mesh_of(&["trial.yaml", "--force"]), mesh_of(&["live.yml", "--force"])], ["ferrymq", "live-2"]);
+    fs::remove_file(folder.path().join("trial.yaml")).unwrap();
+    assert_eq!(mesh_of(&["mesh.yaml"]), "mesh");
+}
+
+#[test]
 fn init_writes_a_file_once_and_the_schema_and_completions_are_printed() {
     let folder = TempDir::new().unwrap();
     let ask = |arguments: &[&str]| run(&mut ferrymq(folder.path(), arguments));
@@ -135,4 +155,47 @@ fn a_bridge_moves_what_it_is_told_to_in_order() {
     wait_until("the source has let go", || source.status("a")["destinations"][0]["depth"] == 1);
     moving.signal("TERM");
     assert_eq!(moving.finish().succeeded(), "Moved 1200 messages.\n");
+}
+
+#[test]
+fn a_store_serves_another_mesh_only_once_it_is_adopted() {
+    let mut mesh = Mesh::running("a", "");
+    run(&mut client(&mesh, &["send", "queue://q", "kept"])).succeeded();
+    drop(mesh.take("a"));
+    mesh.edit(|file| file["mesh"] = json!("live"));
+    let refused = run(&mut mesh.node_command("a"));
+    assert!(refused.code == Some(1) && refused.stderr.contains(r#"mesh "ferrymq", not to "live""#), "{refused:?}");
+    run(&mut mesh.command(&["store", "adopt", "mesh.yaml"])).succeeded();
+    mesh.start("a");
+    assert_eq!(run(&mut client(&mesh, &["receive", "queue://q", "--count", "1"])).succeeded(), "kept\n");
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_drain_ends_the_producers_and_consumers_of_an_embedded_node() {
+    use ferrymq::embedded::{Config, Error, Message, Node};
+
+    let mut mesh = Mesh::new("a b", "a-b");
+    run(&mut mesh.command(&["certs", "mesh.yaml"])).succeeded();
+    mesh.start("b");
+    let node = Node::start(Config::load(mesh.folder().join("mesh.yaml"), "a").unwrap()).await.unwrap();
+    mesh.await_link("a-b", "up");
+    let (mut producer, mut idle) = (node.producer().await.unwrap(), node.consumer("queue://other").await.unwrap());
+    producer.send_all("queue://q", ["held", "fetched"].map(Message::text)).await.unwrap();
+    let mut busy = node.consumer("queue://q").await.unwrap();
+    let held = busy.receive().await.unwrap();
+
+    let drain = Process::spawn(&mut mesh.command(&["drain", "a", "--yes", "--admin", &mesh.admin("b")]));
+    let ended = async {
+        assert_eq!(idle.receive().await.unwrap_err(), Error::Draining);
+        assert_eq!(producer.send("queue://q", Message::text("late")).await, Err(Error::Draining));
+        assert_eq!(node.producer().await.err(), Some(Error::Draining));
+        // The node says that it is leaving when it has sent its last client away.
+        wait_until("a is draining", || mesh.status("b")["nodes"][0]["draining"] == true);
+        assert_eq!(busy.acknowledge(held).await, Err(Error::Draining));
+        busy.close().await.unwrap();
+    };
+    tokio::time::timeout(common::PATIENCE, ended).await.unwrap();
+    drain.finish().succeeded();
+    let receive = ["receive", "queue://q", "--count", "2", "--url", &mesh.url("b")];
+    assert_eq!(run(&mut mesh.command(&receive)).succeeded(), "held\nfetched\n");
 }

@@ -3,6 +3,7 @@
 //! Work goes in turns. Any number of events are applied, and then [`Engine::end_turn`] moves messages and
 //! collects what that calls for. The writes of one turn go to the store in one atomic batch.
 
+mod claim;
 mod desk;
 mod requests;
 #[cfg(test)]
@@ -12,6 +13,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(crate) use self::claim::claim_for;
 pub(crate) use self::desk::Asker;
 use self::desk::Desk;
 use crate::broker::Broker;
@@ -109,6 +111,9 @@ impl Engine {
             ledger.max_gathered_bytes = options.write_batch;
         }
         transfer::check_whole(recovered)?;
+        if let Some(claim) = claim::check(&topology.mesh, recovered)? {
+            ledger.push(claim);
+        }
         let known = ledger::recover::<(), (StoreId, u64)>(&recovered.records, Table::Identity)?.pop();
         let (store, boots) = known.map_or((StoreId::from_random(entropy.store), 0), |((), known)| known);
         let identity = Identity { name: name.clone(), store, boot: boots + 1, run: entropy.run };

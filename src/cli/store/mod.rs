@@ -41,6 +41,8 @@ pub(super) enum StoreCommand {
         #[arg(long, value_name = "EXPORT")]
         from: PathBuf,
     },
+    /// Give the store to the file's mesh, after the mesh has been renamed
+    Adopt(Which),
     /// Print the statements that make an SQL store's tables, for a DBA
     Schema(Which),
 }
@@ -56,6 +58,7 @@ pub(super) struct Which {
 
 /// The store that a command works on.
 struct Subject {
+    mesh: String,
     node: NodeName,
     settings: StoreSettings,
     file: Option<PathBuf>,
@@ -76,6 +79,7 @@ pub(super) fn store(command: StoreCommand) -> Result<(), Failure> {
         StoreCommand::Repair(which) => repair::repair(&which.find()?),
         StoreCommand::Export { which, to } => transfer::export(&which.find()?, &to),
         StoreCommand::Import { which, from } => transfer::import(&which.find()?, &from),
+        StoreCommand::Adopt(which) => transfer::adopt(&which.find()?),
         StoreCommand::Schema(which) => schema::schema(&which.find()?),
     }
 }
@@ -88,7 +92,7 @@ impl Which {
             StoreSettings::Memory => {
                 Err(Failure::usage(format_args!("node {node} has a `memory` store, which ends with its process")))
             }
-            settings => Ok(Subject { node, settings, file: self.file }),
+            settings => Ok(Subject { mesh: topology.mesh, node, settings, file: self.file }),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! `ferrymq store export` and `ferrymq store import`.
+//! `ferrymq store export`, `import` and `adopt`.
 
 use std::fs::{self, File};
 use std::io::{self, BufReader, BufWriter, IsTerminal, Read, Write};
@@ -9,6 +9,7 @@ use super::{Contents, Subject};
 use crate::cli::Failure;
 use crate::cli::output::{self, counted};
 use crate::cli::progress::progress_bar;
+use crate::engine::claim_for;
 use crate::env::{Disk, RealDisk};
 use crate::store::transfer::{self, Import, TransferError};
 
@@ -69,6 +70,17 @@ pub(super) fn import(subject: &Subject, path: &Path) -> Result<(), Failure> {
         import.run(&mut *store, &recovered, &progress_bar("importing")).map_err(|error| failure(path, error))?;
     drop(store);
     done("Imported", count, subject)
+}
+
+pub(super) fn adopt(subject: &Subject) -> Result<(), Failure> {
+    let Subject { mesh, node, .. } = subject;
+    let Contents { mut store, recovered, .. } = subject.open()?;
+    if recovered.records.is_empty() {
+        return Err(Failure::failed(format_args!("node {node} has never run on this store")));
+    }
+    store.write(&[claim_for(mesh)], true)?;
+    let messages = counted(recovered.message_count() as usize, "message");
+    output::say(format_args!("The store of node {node}, with {messages}, now belongs to the mesh {mesh}."))
 }
 
 fn done(verb: &str, count: u64, subject: &Subject) -> Result<(), Failure> {

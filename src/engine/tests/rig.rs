@@ -371,7 +371,8 @@ impl Rig {
         }
         for node in 0..self.processes.len() {
             self.stop(node);
-            let (_, recovered) = self.open_store(node);
+            let (_, mut recovered) = self.open_store(node);
+            recovered.records.remove(&crate::engine::claim::KEY);
             assert_eq!(recovered.queues, BTreeMap::new(), "on node {node}");
             let count = |table: Table| recovered.records.keys().filter(|key| key[0] == table as u8).count();
             let connections = self.links.iter().filter(|link| link.ends.contains(&node)).count();
