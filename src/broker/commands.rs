@@ -149,7 +149,7 @@ impl Broker {
             Action::RemoveProducer(producer) => self.remove_producer(id, &producer),
             Action::RemoveDurable(name, consumer) => {
                 consumer.into_iter().for_each(|consumer| self.unsubscribe(id, consumer));
-                self.remove_durable(id, &name)?;
+                self.remove_durable(id, &name, elsewhere)?;
                 return Ok(Step::Announce);
             }
             Action::Begin(transaction) => self.begin(id, transaction, false)?,

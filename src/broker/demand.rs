@@ -102,6 +102,9 @@ pub(crate) trait Elsewhere {
     /// Whether another node has asked for a destination that may not be open here.
     fn is_wanted(&self, name: &Destination) -> bool;
 
+    /// The same, of the nodes that can say so when their consumer has gone.
+    fn is_wanted_within_reach(&self, name: &Destination) -> bool;
+
     /// Whether every node that this one has heard of is within reach.
     fn is_whole(&self) -> bool;
 

@@ -194,8 +194,18 @@ impl Broker {
         self.note_visit(key, Duration::ZERO);
     }
 
-    pub(super) fn remove_durable(&mut self, session: SessionId, name: &SmolStr) -> Result<(), Refusal> {
+    pub(super) fn remove_durable(
+        &mut self,
+        session: SessionId,
+        name: &SmolStr,
+        elsewhere: &impl Elsewhere,
+    ) -> Result<(), Refusal> {
         let key = self.durable_key(session, name)?;
+        // A client id is unique only on one node, so the subscriber may be connected to another.
+        let homes = self.durables.view(&key, &self.name).into_iter().flat_map(View::readable_homes);
+        if homes.map(|home| home.hidden_queue(&key)).any(|hidden| elsewhere.is_wanted_within_reach(&hidden)) {
+            return Err(Refusal::DurableInUse(key.name));
+        }
         if !self.delete_durable(&key) {
             return Err(Refusal::NoSuchDurable(key.name));
         }

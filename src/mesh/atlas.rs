@@ -313,6 +313,10 @@ impl Elsewhere for Atlas {
         self.demand.matching(name).next().is_some()
     }
 
+    fn is_wanted_within_reach(&self, name: &Destination) -> bool {
+        self.demand.matching(name).flat_map(BTreeMap::keys).any(|(node, _)| self.control.contains_key(node))
+    }
+
     fn is_whole(&self) -> bool {
         self.unreachable_since.is_empty()
     }

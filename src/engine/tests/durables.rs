@@ -25,13 +25,19 @@ fn a_changed_selector_starts_the_subscription_afresh_even_on_another_node() {
 }
 
 #[test]
-fn unsubscribing_elsewhere_ends_the_consumer_and_leaves_nothing_anywhere() {
+fn unsubscribing_elsewhere_waits_for_the_consumer_to_go_and_leaves_nothing_anywhere() {
     let mut rig = Rig::chain("");
     let home = rig.consumer(A, Subscription { prefetch: 1, ..durable(NEWS) });
     rig.send_all(B, 0..5, |number| message(NEWS, number));
     assert_eq!(numbers(&rig.take(home)), [0]);
+    assert_eq!(unsubscribe(&mut rig, C), Err(Refusal::DurableInUse("feed".into())));
+    // Node c cannot know of a consumer that is out of reach.
+    rig.cut(0);
+    rig.pass(SECOND);
     assert_eq!(unsubscribe(&mut rig, C), Ok(()));
     rig.crash(C);
+    rig.heal(0);
+    rig.pass(SECOND);
     assert_eq!(rig.clients[home.client.0].dismissals, [Refusal::DurableGone("feed".into())]);
     assert_eq!(unsubscribe(&mut rig, B), Err(Refusal::NoSuchDurable("feed".into())));
     rig.pass(70 * SECOND);
