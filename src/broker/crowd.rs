@@ -34,6 +34,11 @@ impl Crowd {
         Self { limits, unflushed_cost: 0, interests: 0, attachments: 0 }
     }
 
+    /// What is beyond a lower limit stays, and nothing is added to it.
+    pub(super) fn reconfigure(&mut self, limits: ClientLimits) {
+        self.limits = limits;
+    }
+
     pub(super) fn delivery_window(&self) -> u64 {
         if self.unflushed_cost > self.limits.buffers / 2 { CROWDED_WINDOW } else { DELIVERY_WINDOW }
     }

@@ -194,6 +194,7 @@ impl Broker {
         self.history_adverts().into_iter().for_each(|advert| self.adverts.add(advert));
         old.into_iter().for_each(|advert| self.adverts.remove(advert));
         self.resends.resize(limits.resend_window);
+        self.crowd.reconfigure(limits.clients);
         self.reroute();
     }
 
