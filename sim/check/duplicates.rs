@@ -61,7 +61,9 @@ fn on_a_later_connection(
     };
     let is_flagged =
         repeat.receipt.redelivered || (first.receipt.redelivered && was_sent_again(ledger, journey, repeat.at));
-    (std::ptr::eq(subscriber(first)?, subscriber(repeat)?) && first.node == repeat.node && !is_flagged)
+    let [earlier, later] = [first, repeat].map(|delivery| &ledger.sessions[delivery.session.0]);
+    let has_reconnected = earlier.node == later.node && earlier.life.end <= later.life.start;
+    (std::ptr::eq(subscriber(first)?, subscriber(repeat)?) && has_reconnected && !is_flagged)
         .then(|| "on a later connection, without the redelivered flag".to_owned())
 }
 
