@@ -11,7 +11,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::encoding;
-use crate::store::{Op, Position, QueueId, StoreError};
+use crate::store::{Loaded, Op, Position, QueueId, Store, StoreError};
 use crate::time::Moment;
 use crate::topology::{JournalOptions, SyncPolicy};
 
@@ -64,11 +64,48 @@ pub(crate) struct Batch {
     pub(crate) reads: Vec<Read>,
 }
 
+impl Batch {
+    /// Does the reads in order, until their pages have used up the sum of the budgets. Each page has a message at
+    /// least, which may be of any size. The engine asks again for those that are left.
+    pub(crate) fn read_pages(&self, store: &mut dyn Store) -> Result<Vec<(QueueId, Vec<Loaded>)>, StoreError> {
+        let (mut pages, mut left) = (Vec::new(), self.reads.iter().map(|read| read.budget).sum::<u64>());
+        for read in &self.reads {
+            let page = store.read(read.queue, read.from..Position::MAX, read.budget)?;
+            left = left.saturating_sub(page.iter().map(|loaded| loaded.message.cost()).sum());
+            pages.push((read.queue, page));
+            if left == 0 {
+                break;
+            }
+        }
+        Ok(pages)
+    }
+}
+
+/// The bytes of messages and records that the store has yet to find room for.
+#[derive(Default)]
+pub(crate) struct Unwritten {
+    with_store: u64,
+    gathered: u64,
+    /// For messages that have been found dead in this turn.
+    pub(crate) dead_letters: u64,
+    /// What other nodes have credit for.
+    pub(crate) transfers: u64,
+}
+
+impl Unwritten {
+    /// All but the transfers.
+    #[inline]
+    pub(crate) fn here(&self) -> u64 {
+        self.with_store + self.gathered + self.dead_letters
+    }
+}
+
 pub(crate) struct Ledger {
     policy: SyncPolicy,
     ops: Vec<Op>,
     reads: Vec<Read>,
     gathered_bytes: u64,
+    pub(crate) unwritten: Unwritten,
     /// Persistent producers wait while this much is gathered.
     pub(crate) max_gathered_bytes: u64,
     /// The batch being gathered.
@@ -91,6 +128,7 @@ impl Ledger {
             ops: Vec::new(),
             reads: Vec::new(),
             gathered_bytes: 0,
+            unwritten: Unwritten::default(),
             max_gathered_bytes: JournalOptions::default().write_batch,
             open: Ticket(1),
             done: Ticket(0),
@@ -105,8 +143,14 @@ impl Ledger {
     }
 
     pub(crate) fn push(&mut self, op: Op) {
-        if let Op::Add { message, .. } = &op {
-            self.gathered_bytes += message.cost();
+        match &op {
+            Op::Add { message, .. } => {
+                let cost = message.cost();
+                self.gathered_bytes += cost;
+                self.unwritten.gathered += cost;
+            }
+            Op::Put { value, .. } => self.unwritten.gathered += value.len() as u64,
+            Op::Update { .. } | Op::Remove { .. } | Op::Delete { .. } => {}
         }
         self.ops.push(op);
         self.op_count += 1;
@@ -200,6 +244,7 @@ impl Ledger {
         }
         (self.urgent, self.must_sync, self.gathered_bytes, self.gathering_since) = (false, false, 0, None);
         self.open.0 += 1;
+        self.unwritten.with_store = mem::take(&mut self.unwritten.gathered);
         let capacity = self.ops.len();
         let ops = mem::replace(&mut self.ops, Vec::with_capacity(capacity));
         Some(Batch { ops, sync, reads: mem::take(&mut self.reads) })
@@ -208,6 +253,7 @@ impl Ledger {
     pub(crate) fn batch_done(&mut self) {
         assert!(self.is_busy(), "only a batch that was taken can be done");
         self.done.0 += 1;
+        self.unwritten.with_store = 0;
         self.synced = self.syncing;
     }
 }

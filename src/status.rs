@@ -17,6 +17,9 @@ pub(crate) struct Status {
     pub(crate) blocked: u64,
     /// False while the disk is full, the database is away, or the store is at its limit.
     pub(crate) store_open: bool,
+    /// Why the store can write nothing, not even an acknowledgement, unless that is an outage of its database.
+    #[serde(default)]
+    pub(crate) store_stuck: Option<String>,
     /// The depths of all destinations.
     pub(crate) messages: u64,
     pub(crate) usage: UsageStatus,

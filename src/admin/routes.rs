@@ -90,7 +90,10 @@ pub(super) fn all(mesh: Switchboard) -> Router {
 }
 
 async fn health(State(mesh): State<Switchboard>) -> Result<&'static str, Rejection> {
-    mesh.ask::<Status>(Request::Summary).await.map(|_| "ok\n")
+    match mesh.ask::<Status>(Request::Summary).await?.store_stuck {
+        Some(cause) => Err(RejectionKind::Unavailable.because(cause)),
+        None => Ok("ok\n"),
+    }
 }
 
 /// Whether to send clients here. A link that is down is no reason not to: their messages wait.

@@ -129,6 +129,9 @@ impl Broker {
     }
 
     fn wait_or_refuse(&self, shortage: Shortage, since: Moment) -> Decision {
+        if let Some((size, room)) = self.queues.exceeds_disk(shortage.resource) {
+            return Decision::Refuse(Refusal::DiskFull { size, room });
+        }
         match self.is_overdue(shortage, since) {
             true => Decision::Refuse(Refusal::Full(self.queues[shortage.destination].name.clone())),
             false => Decision::Wait(shortage),

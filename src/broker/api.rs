@@ -310,6 +310,8 @@ pub(crate) enum Refusal {
     Limit { what: &'static str, limit: usize },
     #[error("{0} is full, and no room came within its send_timeout")]
     Full(Destination),
+    #[error("{size} bytes do not fit the node's disk, which has room for {room}")]
+    DiskFull { size: u64, room: u64 },
     #[error("no such transaction is open")]
     NoSuchTransaction,
     #[error("the transaction was rolled back: a part of it failed, or was lost with a connection")]

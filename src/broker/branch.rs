@@ -265,7 +265,12 @@ impl Broker {
             let mut postings = Postings::new();
             self.route(send, &mut postings).map(|()| postings)
         };
-        let routed = match sends.iter().map(route).collect::<Result<Vec<_>, _>>() {
+        let routed = sends.iter().map(route).collect::<Result<Vec<_>, _>>().and_then(|routed| {
+            let stored = routed.iter().flatten().filter(|posting| posting.message.head.persistent);
+            let (size, room) = (stored.map(|posting| posting.message.cost()).sum(), self.queues.room_for_copies());
+            if size <= room { Ok(routed) } else { Err(Refusal::DiskFull { size, room }) }
+        });
+        let routed = match routed {
             Ok(routed) => routed,
             Err(refusal) => {
                 self.branches.prepared.entry(xid.clone()).and_modify(|prepared| prepared.sends = sends);

@@ -14,7 +14,7 @@ pub(super) struct Holders {
 impl Holders {
     /// Asks for `holder` to be woken once. Room in the node's store depends on a message's size, and wakes nobody.
     pub(super) fn add(&mut self, resource: Resource, holder: DestinationId) {
-        if !matches!(resource, Resource::NodeStore(_)) && self.listed.insert((resource, holder)) {
+        if !matches!(resource, Resource::NodeStore(_) | Resource::Disk(..)) && self.listed.insert((resource, holder)) {
             self.lines.entry(resource).or_default().push_back(holder);
         }
     }

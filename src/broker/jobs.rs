@@ -145,7 +145,7 @@ impl Broker {
     fn stops_job(&self, Shortage { resource, destination }: Shortage, stored: u64) -> bool {
         self.queues.is_open(destination)
             && !self.queues.has_room(resource, stored)
-            && (resource == Resource::WriteBatch || self.can_drain(destination))
+            && (matches!(resource, Resource::WriteBatch | Resource::Disk(..)) || self.can_drain(destination))
     }
 
     /// Tries the jobs that are due from `position` on, until one that goes the way `until` cannot fire.
@@ -211,7 +211,7 @@ impl Broker {
             Resource::DestinationStore(id) => id == destination,
             Resource::NodeMemory => medium == Medium::Memory && postings.len() == 1,
             Resource::NodeStore(_) => postings.len() == 1,
-            Resource::WriteBatch => false,
+            Resource::WriteBatch | Resource::Disk(..) => false,
         };
         let (mut needs, is_last) = (Needs::new(&postings, None), again.is_none());
         let stored = needs.stored;

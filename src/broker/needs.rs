@@ -100,7 +100,7 @@ impl Needs {
     }
 
     fn is_offset(&self, Shortage { resource, destination }: Shortage, broker: &Broker) -> bool {
-        self.offset.as_deref().is_some_and(|offset| {
+        self.offset.as_deref().filter(|_| !matches!(resource, Resource::Disk(..))).is_some_and(|offset| {
             let pays = || offset.covers_copies || (offset.covers_sends && !broker.can_drain(destination));
             offset.settles_from.contains(&destination) || (resource.destination().is_none() && pays())
         })
@@ -145,6 +145,7 @@ impl Broker {
             .or_else(|| own(destination))
             .or_else(|| check(in_memory, Resource::NodeMemory, destination))
             .or_else(|| check(in_store, self.queues.node_store(stored), destination))
+            .or_else(|| check(in_store, self.queues.disk(&self.queues[destination].name, stored), destination))
             .or_else(|| check(in_store, Resource::WriteBatch, destination))
     }
 

@@ -325,10 +325,14 @@ impl Waiting {
         if self.is_empty() {
             return None;
         }
-        let mut resources = SmallVec::<[Resource; 6]>::new();
+        let mut resources = SmallVec::<[Resource; 8]>::new();
         resources.extend([Resource::NodeMemory, Resource::WriteBatch, Resource::NodeStore(0)]);
         // If the smallest of the large writes does not fit, none does.
         resources.extend(self.first_from(Resource::NodeStore(1)).map(|(resource, _)| resource));
+        for disk in queues.health.room.disks() {
+            resources.push(Resource::Disk(disk, 0));
+            resources.extend(self.first_from(Resource::Disk(disk, 1)).map(|(resource, _)| resource));
+        }
         resources.extend(at.into_iter().flat_map(Resource::of));
         self.next_of(&resources, queues)
     }

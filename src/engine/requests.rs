@@ -25,6 +25,7 @@ impl Engine {
             connections: self.broker.connection_count(),
             blocked: self.broker.blocked_count(),
             store_open: self.broker.queues.takes_stored_messages(),
+            store_stuck: self.broker.queues.health.stuck().map(|trouble| trouble.to_string()),
             messages: usage.depth,
             usage: UsageStatus { memory: usage.memory(), store: usage.stored },
             limits: UsageStatus { memory: limits.memory, store: limits.store },

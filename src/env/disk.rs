@@ -29,6 +29,11 @@ pub(crate) trait Disk: Send + Sync {
 
     fn sync_folder(&self, folder: &Path) -> io::Result<()>;
 
+    /// How many more bytes the file system of `folder` can take, if it says.
+    fn free_bytes(&self, _folder: &Path) -> Option<u64> {
+        None
+    }
+
     /// Locks `path`, making the file if need be. Fails with `WouldBlock` if another process holds it.
     fn lock(&self, path: &Path) -> io::Result<Box<dyn DiskLock>>;
 }
@@ -49,6 +54,16 @@ pub(crate) trait DiskFile: Send {
 
 /// Held until it is dropped, or the process ends.
 pub(crate) trait DiskLock: Send {
+    /// For a holder that will write. Fails if the file system's locks do not keep everybody out who can reach it.
+    fn enforce(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+
+    /// Whether a file server keeps the lock, and gives it away when this machine falls silent.
+    fn is_remote(&self) -> bool {
+        false
+    }
+
     /// Fails if the lock keeps others out no longer.
     fn check(&self) -> io::Result<()> {
         Ok(())

@@ -7,7 +7,11 @@
 mod disk;
 pub(crate) mod pace;
 pub(crate) mod real;
+mod real_descriptors;
 mod real_disk;
+mod real_file;
+mod real_lock;
+mod real_mount;
 #[cfg(any(test, feature = "fuzz", feature = "sim"))]
 pub(crate) mod simulated_disk;
 

@@ -3,13 +3,14 @@
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use quinn::Runtime;
 use rustls::crypto::CryptoProvider;
 use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
-use tokio::net::{TcpListener, TcpSocket};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
 
+use super::real_descriptors::{self, Holder};
 use super::real_disk::RealDisk;
 use super::{BoxFuture, Disk, Env, Environment, Listener, Stream, ring_provider};
 use crate::time::{Timestamp, millis};
@@ -23,6 +24,9 @@ const UDP_BUFFER_BYTES: usize = 4 << 20;
 /// Finds a client that vanished without heart-beats in a few minutes, so that what it held is redelivered.
 const KEEP_ALIVE: TcpKeepalive =
     TcpKeepalive::new().with_time(Duration::from_secs(60)).with_interval(Duration::from_secs(10));
+
+/// That connections are turned away is logged this often.
+const WARNING_INTERVAL: Duration = Duration::from_secs(600);
 
 pub(crate) struct Real {
     crypto: Arc<CryptoProvider>,
@@ -58,12 +62,11 @@ impl Environment for Real {
     }
 
     fn listen(&self, address: SocketAddr) -> BoxFuture<'_, io::Result<Box<dyn Listener>>> {
-        Box::pin(async move {
-            let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-            socket.set_reuseaddr(true)?;
-            socket.bind(address)?;
-            Ok(Box::new(socket.listen(ACCEPT_BACKLOG)?) as _)
-        })
+        Box::pin(async move { RealListener::bind(address, Holder::Client) })
+    }
+
+    fn listen_for_admin(&self, address: SocketAddr) -> BoxFuture<'_, io::Result<Box<dyn Listener>>> {
+        Box::pin(async move { RealListener::bind(address, Holder::Admin) })
     }
 
     fn bind_udp(&self, address: SocketAddr) -> BoxFuture<'_, io::Result<Arc<dyn quinn::AsyncUdpSocket>>> {
@@ -93,10 +96,40 @@ impl Environment for Real {
     }
 }
 
-impl Listener for TcpListener {
+struct RealListener {
+    listener: TcpListener,
+    holder: Holder,
+    last_warning: Option<Instant>,
+}
+
+impl RealListener {
+    fn bind(address: SocketAddr, holder: Holder) -> io::Result<Box<dyn Listener>> {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        Ok(Box::new(Self { listener: socket.listen(ACCEPT_BACKLOG)?, holder, last_warning: None }))
+    }
+
+    /// Closes the connections for which there is no descriptor to spare.
+    async fn accept_within_limit(&mut self) -> io::Result<(TcpStream, SocketAddr)> {
+        loop {
+            let (stream, address) = self.listener.accept().await?;
+            if self.holder.may_keep(&stream) {
+                return Ok((stream, address));
+            }
+            if self.last_warning.is_none_or(|last| last.elapsed() >= WARNING_INTERVAL) {
+                self.last_warning = Some(Instant::now());
+                let (port, limit) = (self.listener.local_addr()?, real_descriptors::limit());
+                tracing::warn!("turning new connections to {port} away: the limit of {limit} open files is near");
+            }
+        }
+    }
+}
+
+impl Listener for RealListener {
     fn accept(&mut self) -> BoxFuture<'_, io::Result<(Box<dyn Stream>, SocketAddr)>> {
         Box::pin(async move {
-            let (stream, address) = TcpListener::accept(self).await?;
+            let (stream, address) = self.accept_within_limit().await?;
             // These fail only for a client that has already gone, which its first read will show.
             let _ = stream.set_nodelay(true);
             let _ = SockRef::from(&stream).set_tcp_keepalive(&KEEP_ALIVE);

@@ -1,45 +1,24 @@
 //! The operating system's files.
 
-use std::fs::{self, File, OpenOptions, TryLockError};
+use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::{FileExt, MetadataExt};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
+use super::real_descriptors::insist;
+use super::real_file::{RealFile, quota_as_full, read_write};
+use super::real_lock::RealLock;
 use super::{Disk, DiskFile, DiskLock};
 
 pub(crate) struct RealDisk;
-
-struct RealFile(File);
-
-/// The kernel releases the lock when the file is closed.
-struct RealLock {
-    file: File,
-    path: PathBuf,
-    inode: u64,
-}
 
 /// The parent of a bare name is the empty path, which cannot be opened.
 fn or_current(folder: &Path) -> &Path {
     if folder.as_os_str().is_empty() { Path::new(".") } else { folder }
 }
 
-fn read_write() -> OpenOptions {
-    let mut options = File::options();
-    options.read(true).write(true);
-    options
-}
-
-/// A quota that is used up is a full disk to us.
-fn quota_as_full(error: io::Error) -> io::Error {
-    match error.kind() {
-        io::ErrorKind::QuotaExceeded => io::Error::new(io::ErrorKind::StorageFull, error),
-        _ => error,
-    }
-}
-
 fn names_in(folder: &Path, of_folders: bool) -> io::Result<Vec<String>> {
     let mut names = Vec::new();
-    for entry in fs::read_dir(or_current(folder))? {
+    for entry in insist(|| fs::read_dir(or_current(folder)))? {
         let entry = entry?;
         if entry.file_type()?.is_dir() == of_folders {
             names.push(entry.file_name().to_string_lossy().into_owned());
@@ -69,11 +48,11 @@ impl Disk for RealDisk {
     }
 
     fn create(&self, path: &Path) -> io::Result<Box<dyn DiskFile>> {
-        Ok(Box::new(RealFile(read_write().create(true).truncate(true).open(path).map_err(quota_as_full)?)))
+        Ok(Box::new(RealFile::open(path, read_write().create(true).truncate(true)).map_err(quota_as_full)?))
     }
 
     fn open(&self, path: &Path) -> io::Result<Box<dyn DiskFile>> {
-        Ok(Box::new(RealFile(read_write().open(path)?)))
+        Ok(Box::new(RealFile::open(path, &read_write())?))
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
@@ -85,46 +64,17 @@ impl Disk for RealDisk {
     }
 
     fn sync_folder(&self, folder: &Path) -> io::Result<()> {
-        File::open(or_current(folder))?.sync_all()
+        insist(|| File::open(or_current(folder)))?.sync_all()
+    }
+
+    fn free_bytes(&self, folder: &Path) -> Option<u64> {
+        // A file system with no size of its own reports no blocks.
+        let figures = rustix::fs::statvfs(or_current(folder)).ok().filter(|figures| figures.f_blocks > 0)?;
+        Some(figures.f_bavail.saturating_mul(figures.f_frsize))
     }
 
     fn lock(&self, path: &Path) -> io::Result<Box<dyn DiskLock>> {
-        let file = read_write().create(true).truncate(false).open(path)?;
-        match file.try_lock() {
-            Ok(()) => Ok(Box::new(RealLock { inode: file.metadata()?.ino(), file, path: path.to_owned() })),
-            Err(TryLockError::WouldBlock) => Err(io::ErrorKind::WouldBlock.into()),
-            Err(TryLockError::Error(error)) => Err(error),
-        }
-    }
-}
-
-impl DiskFile for RealFile {
-    fn size(&self) -> io::Result<u64> {
-        Ok(self.0.metadata()?.len())
-    }
-
-    fn read_exact_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
-        self.0.read_exact_at(buffer, offset)
-    }
-
-    fn write_all_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
-        self.0.write_all_at(bytes, offset).map_err(quota_as_full)
-    }
-
-    fn set_size(&self, size: u64) -> io::Result<()> {
-        self.0.set_len(size).map_err(quota_as_full)
-    }
-
-    fn sync(&self) -> io::Result<()> {
-        self.0.sync_data()
-    }
-}
-
-impl DiskLock for RealLock {
-    fn check(&self) -> io::Result<()> {
-        // NFS tells of a lock that its server has given away by failing the reads of that file.
-        self.file.read_at(&mut [0], 0)?;
-        if fs::metadata(&self.path)?.ino() == self.inode { Ok(()) } else { Err(io::Error::other("it was replaced")) }
+        Ok(Box::new(RealLock::take(path)?))
     }
 }
 
@@ -147,15 +97,5 @@ mod tests {
         let mut bytes = [9; 5];
         RealDisk.open(&folder.join("final")).unwrap().read_exact_at(&mut bytes, 0).unwrap();
         assert_eq!(&bytes, b"\0\0abc");
-    }
-
-    #[test]
-    fn a_lock_has_one_holder_at_a_time() {
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("lock");
-        let held = RealDisk.lock(&path).unwrap();
-        assert_eq!(RealDisk.lock(&path).err().unwrap().kind(), io::ErrorKind::WouldBlock);
-        drop(held);
-        RealDisk.lock(&path).unwrap();
     }
 }

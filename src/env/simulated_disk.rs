@@ -245,6 +245,11 @@ impl Disk for SimulatedDisk {
         })
     }
 
+    fn free_bytes(&self, _folder: &Path) -> Option<u64> {
+        let state = locked(&self.0);
+        state.capacity.map(|capacity| capacity.saturating_sub(state.used_bytes()))
+    }
+
     fn list(&self, folder: &Path) -> io::Result<Vec<String>> {
         self.call(|state| state.check_folder(Some(folder)).map(|()| names_in(folder, state.names.keys())))
     }

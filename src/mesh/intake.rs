@@ -64,7 +64,8 @@ pub(super) struct Allowance {
     pub(super) destination: u64,
     pub(super) memory: u64,
     pub(super) store: u64,
-    pub(super) store_is_empty: bool,
+    /// The largest single message that the store can take, beyond what is free.
+    pub(super) store_for_one: u64,
     /// Credit that has been granted and not used, on the whole node.
     pub(super) reserved: u64,
     /// The one flow that may go beyond what is free, so that no message is too large ever to pass.
@@ -216,7 +217,7 @@ impl Intake {
                 let fits = shortfall <= allowance.free();
                 let ahead = if fits { window.max(flow.last_grant.min(self.pace * 2 / sharers)) } else { window };
                 if downstream.hungry && flow.outstanding() + leaving <= ahead {
-                    let can_hold = allowance.memory > 0 && (shortfall <= allowance.store || allowance.store_is_empty);
+                    let can_hold = allowance.memory > 0 && shortfall <= allowance.store_for_one;
                     if allowance.destination > 0 && (fits || (can_hold && allowance.overdrawn.is_none())) {
                         grant = shortfall;
                         allowance.overdrawn = allowance.overdrawn.or((!fits).then_some(id));
@@ -269,8 +270,13 @@ mod tests {
                 loan: false,
                 spill: false,
             };
-            let mut allowance =
-                Allowance { destination: u64::MAX, memory: room, store: u64::MAX, ..Allowance::default() };
+            let mut allowance = Allowance {
+                destination: u64::MAX,
+                memory: room,
+                store: u64::MAX,
+                store_for_one: u64::MAX,
+                ..Allowance::default()
+            };
             let mut intake = Intake::new(target);
             intake.open(FLOW, &key, &mut allowance, Moment(0));
             intake.want(FLOW, 1, false);

@@ -386,6 +386,7 @@ impl Mesh {
     /// Ends a turn: writes what custody needs, and hands over the frames that wait for nothing any more.
     pub(crate) fn release_effects(&mut self, queues: &mut Queues, now: Moment, mut effect: impl FnMut(LinkEffect)) {
         self.offer_loans(queues);
+        queues.ledger.unwritten.transfers = self.allowance.reserved;
         let ledger = &mut queues.ledger;
         while let Some((_, to, note)) = self.notes.pop_front_if(|(after, ..)| ledger.is_done(*after)) {
             self.send_note(to, &note);

@@ -168,7 +168,10 @@ impl Mesh {
         if !state.releasing {
             return true;
         }
-        release(offer, outbox, queues);
+        if !release(offer, outbox, queues) {
+            self.outbox_state(offer, outbox).releasing = false;
+            return true;
+        }
         self.traffic(offer.destination).keep_stirred(target);
         false
     }
@@ -203,13 +206,19 @@ fn discard(offer: Offer<'_>, outbox: QueueId, durable: bool, queues: &mut Queues
     }
 }
 
-/// Moves messages from an outbox to the queue's own, where they can take any way.
-fn release(offer: Offer<'_>, outbox: QueueId, queues: &mut Queues) {
+/// Moves messages from an outbox to the queue's own, where they can take any way. False if the disk has no room.
+fn release(offer: Offer<'_>, outbox: QueueId, queues: &mut Queues) -> bool {
     let (main, now) = (queues.main(offer.destination), offer.now.moment);
     for _ in 0..QUANTUM {
-        let Some((claim, queued)) = queues.take_first(outbox, offer.now) else { return };
+        let Next::Ready(position) = queues.next(outbox, &Taker::First, offer.now, |_| Verdict::Take) else { break };
+        let entry = queues[outbox].at(position).entry;
+        if entry.stored && entry.cost > queues.room_for_copies() {
+            return false;
+        }
+        let (claim, queued) = queues.take(outbox, position, now);
         let (history, travel) = come_to_rest(queued.entry.history, now);
         queues.insert(queued.message, &[main], history, travel, now);
         queues.remove(claim);
     }
+    true
 }

@@ -165,7 +165,7 @@ impl Mesh {
             };
             let round_trips = intake.connections().filter_map(|id| Some(self.connections.get(&id)?.round_trip));
             downstream.round_trip = round_trips.max().unwrap_or_default().max(downstream.round_trip);
-            self.measure_allowance(&broker.queues);
+            self.measure_allowance(&broker.queues, Some(destination));
             let congested = broker.queues.ledger.is_congested();
             self.allowance.destination = if congested { 0 } else { broker.room(destination) };
             let satisfied = intake.review(downstream, &mut self.allowance, now, |connection, control| {
@@ -212,15 +212,15 @@ impl Mesh {
         }
     }
 
-    fn measure_allowance(&mut self, queues: &Queues) {
+    fn measure_allowance(&mut self, queues: &Queues, destination: Option<DestinationId>) {
         self.allowance.memory = queues.memory_room();
-        self.allowance.store = queues.store_room();
-        self.allowance.store_is_empty = queues.usage().stored == 0 && self.allowance.store > 0;
+        self.allowance.store = queues.store_room(destination);
+        self.allowance.store_for_one = queues.store_room_for_one(destination, self.allowance.reserved);
     }
 
     /// Tells neighbours when there is, or is no longer, room for all the loans that they could take.
     pub(super) fn offer_loans(&mut self, queues: &Queues) {
-        self.measure_allowance(queues);
+        self.measure_allowance(queues, None);
         let offered = self.allowance.free() >= MAX_OPEN_LOANS * LOAN * self.connections.len() as u64;
         for connection in
             self.connections.values_mut().filter(|link| link.loans_offered != offered && link.clock.is_known())

@@ -1,15 +1,15 @@
 //! Runs the store's blocking work, one job at a time, while the engine goes on.
 
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use tokio::time::Instant;
 use tracing::{info, warn};
 
 use crate::env::{BoxFuture, Env};
-use crate::ledger::{Batch, Read};
+use crate::ledger::Batch;
 use crate::store::{
-    Health, LEASE_POLL, Lease, Loaded, Position, QueueId, RENEWAL_INTERVAL, Standing, Store, StoreError,
+    Health, LEASE_POLL, Lease, Loaded, QueueId, RENEWAL_INTERVAL, Standing, Store, StoreError, Trouble,
 };
 use crate::time::Moment;
 
@@ -18,6 +18,9 @@ const TICK: Duration = Duration::from_secs(1);
 
 /// A process that stood still for this long, as on a paused machine, may have lost its lock to a standby.
 const STANDSTILL: Duration = Duration::from_secs(2);
+
+/// A job that takes longer than this counts as stuck.
+const SILENCE_LIMIT: Duration = Duration::from_secs(30);
 
 /// Whether the store has been asked since the last standstill.
 #[derive(Clone, Copy, PartialEq)]
@@ -47,6 +50,8 @@ pub(super) struct Storage {
     /// Away while a job runs.
     store: Option<Box<dyn Store>>,
     job: Option<Job>,
+    /// When the running job began, unless it has been reported as stuck.
+    job_began: Option<Instant>,
     batch: Option<Batch>,
     next_tick: Moment,
     lease: Option<Lease>,
@@ -54,6 +59,8 @@ pub(super) struct Storage {
     more_upkeep: bool,
     refusing: bool,
     short_of_space: bool,
+    /// As the last job left it.
+    health: Health,
     lock: Lock,
     last_polled: Instant,
 }
@@ -62,8 +69,7 @@ fn perform(store: &mut dyn Store, batch: &mut Batch) -> Result<Vec<(QueueId, Vec
     store.write(&batch.ops, batch.sync)?;
     // If a read fails, only the reads are tried again.
     batch.ops.clear();
-    let read = |read: &Read| Ok((read.queue, store.read(read.queue, read.from..Position::MAX, read.budget)?));
-    batch.reads.iter().map(read).collect()
+    batch.read_pages(store)
 }
 
 fn work(store: &mut dyn Store, batch: Option<Batch>, tick: bool, renew: bool) -> Result<Outcome, StoreError> {
@@ -76,13 +82,18 @@ fn work(store: &mut dyn Store, batch: Option<Batch>, tick: bool, renew: bool) ->
         }
     }
     // A database that was just found to be away is not waited for twice.
-    let is_away = matches!(refused, Some((_, StoreError::Away(_))));
+    let mut is_away = matches!(refused, Some((_, StoreError::Away(_))));
     let renewed = if renew && !is_away { store.renew() } else { Ok(()) };
     let more_upkeep = match renewed.and_then(|()| store.maintain(tick && !is_away)) {
-        Err(StoreError::Full(_) | StoreError::Away(_)) => false,
+        Err(StoreError::Full(_)) => false,
+        Err(StoreError::Away(_)) => {
+            is_away = true;
+            false
+        }
         other => other?,
     };
-    Ok(Outcome { report: Report { pages, health: store.health() }, refused, more_upkeep })
+    let trouble = if is_away { Some(Trouble::Away) } else { refused.as_ref().map(|_| Trouble::Full) };
+    Ok(Outcome { report: Report { pages, health: Health { trouble, ..store.health() } }, refused, more_upkeep })
 }
 
 impl Storage {
@@ -92,6 +103,7 @@ impl Storage {
             env,
             store: Some(store),
             job: None,
+            job_began: None,
             batch: None,
             next_tick,
             next_renewal: lease.is_some().then_some(next_tick),
@@ -99,6 +111,7 @@ impl Storage {
             more_upkeep: false,
             refusing: false,
             short_of_space: false,
+            health: Health::default(),
             lock: Lock::Trusted,
             last_polled: Instant::now(),
         }
@@ -124,6 +137,7 @@ impl Storage {
                 self.lock = Lock::BeingChecked;
             }
             let (env, batch) = (self.env.clone(), self.batch.take());
+            self.job_began = Some(Instant::now());
             self.job = Some(Box::pin(async move {
                 env.blocking(move || {
                     let outcome = work(store.as_mut(), batch, tick, renew);
@@ -138,14 +152,21 @@ impl Storage {
         }
     }
 
-    /// Ready when a job ends. A job starts at its first poll.
+    /// Ready when a job ends, or is found stuck. A job starts at its first poll.
     pub(super) fn poll(&mut self, context: &mut Context<'_>) -> Poll<Result<Report, StoreError>> {
         let now = Instant::now();
         if now - std::mem::replace(&mut self.last_polled, now) >= STANDSTILL {
             self.lock = Lock::Doubted;
         }
         let Some(job) = &mut self.job else { return Poll::Pending };
-        let (store, outcome) = ready!(job.as_mut().poll(context));
+        let Poll::Ready((store, outcome)) = job.as_mut().poll(context) else {
+            if self.job_began.take_if(|began| now - *began >= SILENCE_LIMIT).is_none() {
+                return Poll::Pending;
+            }
+            warn!("the store has not answered for {} seconds", SILENCE_LIMIT.as_secs());
+            let health = Health { trouble: Some(Trouble::Silent), ..self.health.clone() };
+            return Poll::Ready(Ok(Report { pages: None, health }));
+        };
         (self.job, self.store) = (None, Some(store));
         let Outcome { report, refused, more_upkeep } = outcome.map_err(|error| match error {
             // It was the process that stood still, and no outage that passed: its service manager starts it anew.
@@ -166,6 +187,7 @@ impl Storage {
             (true, None) if !short_of_space => info!("the disk has room again"),
             _ => {}
         }
+        self.health.clone_from(&report.health);
         if let Some((batch, _)) = refused {
             self.submit(batch);
         }

@@ -27,6 +27,17 @@ pub(crate) enum Cause {
     Overrun,
 }
 
+impl Cause {
+    fn makes_letter(self) -> bool {
+        matches!(self, Self::Expired | Self::Refused { .. } | Self::TooLarge { .. })
+    }
+
+    /// Whether the message must stay where it is for now, because its dead letter would exceed the disk's `room`.
+    pub(super) fn must_wait(self, queued: &Queued, room: u64) -> bool {
+        self.makes_letter() && queued.entry.cost > room && queued.message.head.persistent
+    }
+}
+
 impl fmt::Display for Cause {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -66,6 +77,11 @@ pub(super) struct Mortality {
 impl Mortality {
     pub(super) fn watch(&mut self, expires: Timestamp) {
         self.earliest = Some(self.earliest.map_or(expires, |earliest| earliest.min(expires)));
+    }
+
+    /// Has a dead message that was passed over tried again.
+    pub(super) fn sweep_again(&mut self) {
+        self.watch(Timestamp(0));
     }
 
     #[inline]
@@ -130,10 +146,14 @@ impl Queues {
     pub(crate) fn bury(&mut self, id: QueueId, position: Position, cause: Cause, now: Moment) {
         self[id].mortality.condemned.remove(&position);
         let (claim, queued) = self.take(id, position, now);
+        if cause.makes_letter() && queued.message.head.persistent {
+            self.ledger.unwritten.dead_letters += claim.entry.cost;
+        }
         self.dead.push_back(Dead { claim, queued, cause });
     }
 
     pub(crate) fn pop_dead(&mut self) -> Option<Dead> {
+        self.ledger.unwritten.dead_letters = 0;
         self.dead.pop_front()
     }
 
@@ -169,6 +189,9 @@ impl Queues {
         while let Some((&position, &cause)) = self[id].mortality.condemned.first_key_value() {
             if self[id].backlog.is_paged(position) {
                 return self.request_page(id, position);
+            }
+            if cause.must_wait(self[id].at(position), self.room_for_copies()) {
+                return self[id].mortality.sweep_again();
             }
             self.bury(id, position, cause, now);
         }

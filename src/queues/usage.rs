@@ -1,6 +1,9 @@
 //! What messages take of memory and store, and whether there is room for more.
 
+mod disk;
+
 use super::{DestinationId, DestinationState, QueueId, Queues};
+use crate::store::DiskId;
 use crate::topology::Limits;
 use crate::yaml::Size;
 
@@ -35,6 +38,8 @@ pub(crate) enum Resource {
     WriteBatch,
     /// Writes of the usual size take turns, under 0. A large one waits under its own size, and holds up no smaller one.
     NodeStore(u64),
+    /// Likewise, room on one of the store's disks. What a write frees comes back too late to count against it.
+    Disk(DiskId, u64),
 }
 
 impl Resource {
@@ -46,7 +51,7 @@ impl Resource {
     pub(crate) fn destination(self) -> Option<DestinationId> {
         match self {
             Self::DestinationMemory(id) | Self::DestinationStore(id) => Some(id),
-            Self::NodeMemory | Self::WriteBatch | Self::NodeStore(_) => None,
+            Self::NodeMemory | Self::WriteBatch | Self::NodeStore(_) | Self::Disk(..) => None,
         }
     }
 }
@@ -104,6 +109,7 @@ impl Queues {
             Resource::DestinationMemory(id) => self[id].usage.pinned < self.memory_limit(id),
             Resource::DestinationStore(id) => self.store_use(&self[id]).is_none_or(|(used, limit)| used < limit),
             Resource::NodeMemory => self.usage.memory() < self.for_producers(self.limits.memory),
+            Resource::Disk(disk, _) => stored <= self.disk_room(disk),
             Resource::WriteBatch => !self.ledger.is_congested(),
             Resource::NodeStore(_) => {
                 (self.usage.stored + stored <= self.for_producers(self.limits.store) || self.usage.stored == 0)
@@ -151,7 +157,9 @@ impl Queues {
     }
 
     pub(crate) fn takes_stored_messages(&self) -> bool {
-        self.store_is_open() && self.usage.stored < self.for_producers(self.limits.store)
+        self.health.trouble.is_none()
+            && self.store_is_open()
+            && self.usage.stored < self.for_producers(self.limits.store)
     }
 
     /// In words, why a resource has no room.
@@ -170,6 +178,7 @@ impl Queues {
                 format!("{} is at its store_limit of {}", self[id].name, Size(limit))
             }
             Resource::NodeMemory => format!("the node is at its memory limit of {}", Size(memory)),
+            Resource::Disk(..) => "the node's disk is too full".to_owned(),
             Resource::WriteBatch => "the store is busy".to_owned(),
             Resource::NodeStore(_) if self.health.low_on_space => "the node's disk is full".to_owned(),
             Resource::NodeStore(_) if !self.store_is_open() => "the store's index is at the memory limit".to_owned(),
@@ -206,8 +215,16 @@ impl Queues {
         self.limits.memory.saturating_sub(self.usage.pinned)
     }
 
-    pub(crate) fn store_room(&self) -> u64 {
-        if self.store_is_open() { self.limits.store.saturating_sub(self.usage.stored) } else { 0 }
+    /// What the store could still take from other nodes, for one destination or for any.
+    pub(crate) fn store_room(&self, destination: Option<DestinationId>) -> u64 {
+        let within_limit = if self.store_is_open() { self.limits.store.saturating_sub(self.usage.stored) } else { 0 };
+        within_limit.min(self.disk_room_for_transfers(destination))
+    }
+
+    /// [`Self::store_room`] for one message, which may exceed the limit of an empty store, but never the disk.
+    pub(crate) fn store_room_for_one(&self, destination: Option<DestinationId>, credit: u64) -> u64 {
+        let on_disk = self.disk_room_for_transfers(destination).saturating_sub(credit);
+        if self.usage.stored == 0 && self.store_is_open() { on_disk } else { on_disk.min(self.store_room(destination)) }
     }
 
     pub(super) fn account(&mut self, id: DestinationId, change: impl Fn(&mut Usage)) {

@@ -146,7 +146,7 @@ fn the_index_gives_its_memory_back() {
         let index_bytes = store.health().index_bytes;
         assert!(index_bytes >= 2000 * 24 || (index_bytes == 0 && test_database().is_some()));
         store.write(&Vec::from_iter((0..1000).flat_map(|n| [remove(1, n), remove(2, n)])), false).unwrap();
-        assert_eq!(store.health(), Health::default());
+        assert_eq!((store.health().index_bytes, store.health().low_on_space), (0, false));
     });
 }
 

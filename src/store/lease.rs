@@ -17,6 +17,7 @@ pub(crate) const LEASE_POLL: Duration = Duration::from_millis(100);
 const GRACE: Duration = Duration::from_millis(400);
 
 /// How long a standby leaves a free lock alone, so that the master has stepped down or taken it back.
+#[cfg_attr(not(any(feature = "postgres", feature = "mysql")), allow(dead_code, reason = "for SQL stores"))]
 pub(super) const VACANCY: Duration = Duration::from_secs(1);
 
 const _: () = assert!(RENEWAL_INTERVAL.as_millis() + GRACE.as_millis() + LEASE_POLL.as_millis() < VACANCY.as_millis());
@@ -59,6 +60,7 @@ impl Lease {
     }
 
     /// The lock may be free from `now` on.
+    #[cfg_attr(not(any(feature = "postgres", feature = "mysql")), allow(dead_code, reason = "for SQL stores"))]
     pub(super) fn cut_short(&self, now: Instant) {
         let mut state = locked(&self.0);
         state.end = state.end.min(now + GRACE);

@@ -55,6 +55,6 @@ impl Store for MemoryStore {
     }
 
     fn health(&self) -> Health {
-        Health { low_on_space: false, index_bytes: (self.messages.len() * BYTES_PER_PLACE) as u64 }
+        Health { index_bytes: (self.messages.len() * BYTES_PER_PLACE) as u64, ..Health::default() }
     }
 }

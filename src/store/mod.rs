@@ -10,6 +10,7 @@ mod lease;
 mod memory;
 #[cfg(test)]
 mod model;
+mod room;
 #[cfg(any(feature = "postgres", feature = "mysql"))]
 mod sql;
 pub(crate) mod transfer;
@@ -27,6 +28,7 @@ use self::journal::Journal;
 pub(crate) use self::journal::{ReadOnlyJournal, Repair, Space, repair as repair_journal};
 pub(crate) use self::lease::{LEASE_POLL, Lease, RENEWAL_INTERVAL, Standing};
 use self::memory::MemoryStore;
+pub(crate) use self::room::{DiskId, Room};
 pub(crate) use self::walk::{Progress, walk};
 use crate::env::Disk;
 use crate::identity::NodeName;
@@ -105,12 +107,33 @@ pub(crate) struct RecoveredQueue {
 }
 
 /// What the broker must know in order to make producers wait in time.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Health {
     /// The store is living on its reserve: it has room for removals, but should be given no new message.
     pub(crate) low_on_space: bool,
     /// The memory that the store's index takes.
     pub(crate) index_bytes: u64,
+    pub(crate) room: Room,
+    /// Set by the store's caller, which alone sees a call that does not return.
+    pub(crate) trouble: Option<Trouble>,
+}
+
+impl Health {
+    /// The trouble that a restart of the node may cure.
+    pub(crate) fn stuck(&self) -> Option<Trouble> {
+        self.trouble.filter(|&trouble| trouble != Trouble::Away)
+    }
+}
+
+/// Why nothing can be written for now.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum Trouble {
+    #[error("the database is away")]
+    Away,
+    #[error("the disk has no room for a write that is under way")]
+    Full,
+    #[error("the store does not answer")]
+    Silent,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -137,6 +160,8 @@ pub(crate) enum StoreError {
 /// What a process that wants a store has last learned of it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Claim {
+    /// It is a tool, which must be able to get messages out of a database that no node would start on.
+    Tool,
     /// It has seen no master.
     First,
     /// It is a standby, and a master had the store.
@@ -180,7 +205,7 @@ pub(crate) fn open(
     match settings {
         StoreSettings::Memory => Ok((Box::new(MemoryStore::default()), Recovered::default())),
         #[cfg(any(feature = "postgres", feature = "mysql"))]
-        StoreSettings::Sql(settings) => sql::open(settings, node, Claim::First),
+        StoreSettings::Sql(settings) => sql::open(settings, node, Claim::Tool),
         #[cfg(not(any(feature = "postgres", feature = "mysql")))]
         StoreSettings::Sql(settings) => Err(StoreError::Fatal(settings.missing_driver())),
         // When to sync is the caller's decision.

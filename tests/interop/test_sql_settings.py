@@ -9,7 +9,7 @@ import pytest
 
 import databases
 from client import wait_until
-from mesh import HOST, free_port
+from mesh import FERRYMQ, HOST, free_port
 from test_sql import node_on, refusal, round_trip
 from traffic import KIB, PATIENCE, expect, noise, numbered
 
@@ -56,7 +56,10 @@ def test_a_database_that_a_power_cut_would_harm_is_refused_unless_its_storage_is
     with server_with(kind, *others, *(f"--{name}={value}" for name, value in settings.items())) as server:
         said = refusal(server.store())
         assert [name for name in settings if f"{name} is " not in said] == []
-        round_trip(server.store(accept_unsafe=list(settings)))
+        store = server.store()
+        round_trip(store | {"accept_unsafe": list(settings)})
+        with node_on(store, down="a") as mesh:
+            subprocess.run([FERRYMQ, "store", "verify", mesh.file], check=True)
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ import yaml
 import databases
 from client import wait_until
 from mesh import HOST, free_port
+from operate import fetch
 from relay import TcpRelay
 from standby import WAITING, TwinMesh
 from traffic import PATIENCE, expect
@@ -55,6 +56,7 @@ def test_a_master_with_no_standby_keeps_its_clients_and_what_is_in_memory_throug
         line.cut()
         wait_until(lambda: not mesh.serves("a"), PATIENCE, "the port closes")
         mesh.await_log("b", "the link to a is down")
+        wait_until(lambda: fetch(mesh.nodes["a"], "/readyz")[0] == 503, PATIENCE, "the node is not ready")
         client.write(frame("SEND", "destination:/queue/work", "receipt:r", body=b"meanwhile"))
         with pytest.raises(TimeoutError):
             client.read(1)

@@ -90,6 +90,59 @@ fn a_full_disk_stops_confirmations_until_consumers_have_made_room() {
     assert_eq!(numbers(&rig.take(consumer)), range(0..200));
 }
 
+/// Leaves a node's disk so much room, once its reserve is made.
+fn leave_room(rig: &mut Rig, node: usize, bytes: u64) {
+    rig.pass(2 * SECOND);
+    rig.disks[node].set_capacity(Some(rig.disks[node].used_bytes() + bytes));
+    rig.pass(2 * SECOND);
+}
+
+#[test]
+fn a_send_that_exceeds_the_disk_is_refused_and_many_that_do_so_together_wait() {
+    let mut rig = Rig::single("");
+    rig.send(A, message("queue://other", 0));
+    leave_room(&mut rig, A, 6 << 20);
+    let client = rig.connect(A);
+    let receipt = rig.offer(client, message(FULL, 99).sized(8 << 20));
+    assert!(matches!(rig.wait_for(&receipt), Err(Refusal::DiskFull { .. })));
+
+    let clients = [(); 5].map(|()| rig.connect(A));
+    let receipts = clients.map(|client| rig.offer(client, message(FULL, 0).sized(2 << 20)));
+    rig.pass(2 * SECOND);
+    let confirmed = receipts.iter().filter(|receipt| matches!(rig.answer(receipt), Some(Ok(())))).count();
+    assert!((1..4).contains(&confirmed), "{confirmed}");
+    assert_eq!(rig.read(A, to("queue://other")), [0]);
+}
+
+#[test]
+fn a_transfer_that_exceeds_the_disk_stays_with_its_sender() {
+    let mut rig = Rig::pair("");
+    leave_room(&mut rig, B, 4 << 20);
+    let consumer = rig.consumer(B, to(FULL));
+    rig.send(A, message(FULL, 0).sized(8 << 20));
+    rig.send(A, message("queue://other", 1));
+    rig.pass(5 * SECOND);
+    assert_eq!(rig.read(B, to("queue://other")), [1]);
+    assert_eq!(rig.status(A).messages, 1);
+    rig.disks[B].set_capacity(None);
+    rig.pass(5 * SECOND);
+    assert_eq!(numbers(&rig.take(consumer)), [0]);
+}
+
+#[test]
+fn a_dead_letter_that_exceeds_the_disk_waits_where_it_is() {
+    let mut rig = Rig::single("");
+    rig.send(A, message(FULL, 0).sized(8 << 20).expiring(rig.wall(), 10 * SECOND));
+    rig.send(A, message(FULL, 1));
+    leave_room(&mut rig, A, 4 << 20);
+    rig.pass(10 * SECOND);
+    assert_eq!(rig.read(A, to(FULL)), [1]);
+    assert!(rig.read(A, to("queue://ActiveMQ.DLQ")).is_empty());
+    rig.disks[A].set_capacity(None);
+    rig.pass(5 * SECOND);
+    assert_eq!(rig.read(A, to("queue://ActiveMQ.DLQ")), [0]);
+}
+
 #[test]
 fn a_neighbour_that_asks_for_more_than_any_message_costs_loses_its_link() {
     let mut rig = Rig::pair("");

@@ -10,6 +10,7 @@ use crate::broker::api::Refusal;
 
 /// The error codes of `XAException`.
 const XA_RBROLLBACK: i32 = 100;
+const XA_RETRY: i32 = 4;
 const XAER_RMERR: i32 = -3;
 const XAER_NOTA: i32 = -4;
 const XAER_PROTO: i32 = -6;
@@ -63,7 +64,7 @@ impl Failure {
         let class = match refusal {
             Refusal::Denied(_) => Class::Security,
             Refusal::ClientIdInUse(_) => Class::InvalidClientId,
-            Refusal::Limit { .. } | Refusal::Full(_) => Class::ResourceAllocation,
+            Refusal::Limit { .. } | Refusal::Full(_) | Refusal::DiskFull { .. } => Class::ResourceAllocation,
             Refusal::NoSuchTransaction => Class::IllegalState,
             Refusal::RolledBack => Class::RolledBack,
             Refusal::NotOwner(_)
@@ -84,6 +85,7 @@ impl Failure {
             Refusal::NotPrepared => XAER_PROTO,
             Refusal::Denied(_) => XAER_RMERR,
             _ if undone => XA_RBROLLBACK,
+            Refusal::DiskFull { .. } => XA_RETRY,
             _ => XAER_RMERR,
         };
         // The client finds the code at the end of the text.

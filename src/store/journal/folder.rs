@@ -115,6 +115,10 @@ impl Folder {
         })
     }
 
+    pub(super) fn free_bytes(&self) -> Option<u64> {
+        self.disk.free_bytes(&self.path)
+    }
+
     pub(super) fn list(&self) -> Result<Vec<String>, StoreError> {
         listed(&self.path, self.disk.list(&self.path))
     }

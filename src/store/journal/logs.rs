@@ -88,6 +88,11 @@ impl Logs {
         self.reserve.is_low() || self.sides().any(|side| side.reserve.as_ref().is_some_and(Reserve::is_low))
     }
 
+    /// [`Reserve::room_for_messages`] on the disk of the side journal of that name, or else of the main journal.
+    pub(super) fn room(&self, name: Option<&str>, margin: u64) -> Option<u64> {
+        self.reserve(name.and_then(|name| self.find(name)).unwrap_or(MAIN)).room_for_messages(margin)
+    }
+
     pub(super) fn plan_reserves(&mut self, checkpoint_bytes: u64) {
         let mut at_home = self.main.total_bytes();
         for side in self.sides.values_mut() {

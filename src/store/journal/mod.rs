@@ -35,17 +35,21 @@ mod upkeep;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use self::folder::{Folder, LOCK};
 pub(crate) use self::offline::{ReadOnlyJournal, Space, repair};
 use self::parts::Parts;
 pub(crate) use self::repair::Repair;
 use self::upkeep::Upkeep;
-use super::{Health, Loaded, Op, Position, QueueId, Recovered, Store, StoreError};
+use super::{Health, Lease, Loaded, Op, Position, QueueId, Recovered, Room, Store, StoreError};
 use crate::env::{Disk, DiskLock};
 use crate::identity::NodeName;
 use crate::printable::shell_word;
 use crate::topology::JournalOptions;
+
+/// File servers keep the lock of a silent machine for 30 seconds or more.
+const REMOTE_LOCK_TERM: Duration = Duration::from_secs(20);
 
 pub(super) struct Journal {
     parts: Parts,
@@ -54,6 +58,9 @@ pub(super) struct Journal {
     failure: Option<String>,
     lock: Box<dyn DiskLock>,
     lock_path: PathBuf,
+    /// For a lock that a file server keeps.
+    lease: Option<Lease>,
+    options: Arc<JournalOptions>,
 }
 
 /// What follows each report of damage.
@@ -72,7 +79,9 @@ impl Journal {
     ) -> Result<(Self, Recovered), StoreError> {
         let home = Folder::home(disk, path, node, &advice(options, node));
         home.make()?;
-        let lock = home.lock()?;
+        let mut lock = home.lock()?;
+        lock.enforce().map_err(|cause| home.fatal(LOCK, format_args!("cannot guard the store: {cause}")))?;
+        let lease = lock.is_remote().then(|| Lease::new(REMOTE_LOCK_TERM, Instant::now()));
         let (mut parts, coverage) = recovery::recover(&home, options)?;
         // A wrong path is better found now than at the first message. On a full disk, that message tries again.
         for (name, _) in options.named_journals() {
@@ -81,12 +90,29 @@ impl Journal {
             }
         }
         let (recovered, upkeep) = (parts.state.recovered(), Upkeep::new(&parts, coverage));
-        Ok((Self { parts, upkeep, failure: None, lock, lock_path: path.join(LOCK) }, recovered))
+        Ok((
+            Self {
+                parts,
+                upkeep,
+                failure: None,
+                lock,
+                lock_path: path.join(LOCK),
+                lease,
+                options: Arc::new(options.clone()),
+            },
+            recovered,
+        ))
     }
 
     fn check_lock(&self) -> Result<(), StoreError> {
         let lost = |cause| StoreError::Fatal(format!("the node has lost its lock on {:?}: {cause}", self.lock_path));
-        self.lock.check().map_err(lost)
+        let Some(lease) = &self.lease else { return self.lock.check().map_err(lost) };
+        let asked = Instant::now();
+        self.lock.check().map_err(lost)?;
+        lease.renew(asked);
+        // A file's lock does not show who waits for it.
+        lease.note_standby(asked);
+        Ok(())
     }
 
     fn unless_failed<T>(&mut self, call: impl FnOnce(&mut Self) -> Result<T, StoreError>) -> Result<T, StoreError> {
@@ -115,7 +141,17 @@ impl Store for Journal {
     }
 
     fn health(&self) -> Health {
-        Health { low_on_space: self.parts.logs.is_low(), index_bytes: self.parts.state.memory_bytes() }
+        let Parts { logs, state, .. } = &self.parts;
+        let room = Room::new(&self.options, |name| logs.room(name, 2 * self.parts.step_bytes()));
+        Health { low_on_space: logs.is_low(), index_bytes: state.memory_bytes(), room, trouble: None }
+    }
+
+    fn lease(&self) -> Option<Lease> {
+        self.lease.clone()
+    }
+
+    fn renew(&mut self) -> Result<(), StoreError> {
+        self.unless_failed(|_| Ok(()))
     }
 }
 

@@ -113,6 +113,6 @@ impl Store for ReadOnlyJournal {
     }
 
     fn health(&self) -> Health {
-        Health { low_on_space: false, index_bytes: self.state.memory_bytes() }
+        Health { index_bytes: self.state.memory_bytes(), ..Health::default() }
     }
 }

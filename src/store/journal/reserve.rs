@@ -60,6 +60,12 @@ impl Reserve {
         self.size.saturating_sub(self.floor(need))
     }
 
+    /// How many bytes of messages the disk can take, if upkeep may first take `margin` of what is free.
+    pub(super) fn room_for_messages(&self, margin: u64) -> Option<u64> {
+        let free = self.folder.free_bytes()?.saturating_sub(margin);
+        Some(free.saturating_add(self.size).saturating_sub(self.floor(Need::Messages)))
+    }
+
     /// Runs `write`, which needs about `bytes`, again and again with more of the reserve given up, until it fits.
     pub(super) fn spend<T>(
         &mut self,

@@ -173,7 +173,7 @@ pub(super) fn take(
     let head_start =
         if had_master { HEAD_START_SECONDS.saturating_sub((dialect.uptime)(connection)?.max(0)) } else { 0 };
     let vacancy = match claim {
-        Claim::First => Duration::ZERO,
+        Claim::Tool | Claim::First => Duration::ZERO,
         Claim::AfterMaster => VACANCY,
         // The master may not have heard that its session has ended.
         Claim::AfterOutage => lock_timeout + VACANCY,

@@ -82,7 +82,7 @@ pub(super) fn schema(settings: &SqlSettings) -> Result<String, StoreError> {
     Tables::of(settings).map(|tables| schema::statements(tables.dialect, &tables.prefix))
 }
 
-/// Opens a session on a database that can keep the store's promises.
+/// Opens a session, and sets it up. With `probe`, it first makes sure that the session is its own.
 fn connect(settings: &SqlSettings, tables: &Tables, probe: bool) -> Result<Box<dyn Connection>, Fault> {
     let mut connection = (tables.dialect.connect)(settings)?;
     // First, since a pooler would pass our settings on to its other clients.
@@ -90,7 +90,6 @@ fn connect(settings: &SqlSettings, tables: &Tables, probe: bool) -> Result<Box<d
         audit::check_session(&mut *connection, tables, settings)?;
     }
     connection.execute(&(tables.dialect.set_up)(settings.lock_timeout))?;
-    audit::check(&mut *connection, tables, settings)?;
     Ok(connection)
 }
 
@@ -99,7 +98,7 @@ pub(super) fn open(
     node: &NodeName,
     claim: Claim,
 ) -> Result<(Box<dyn Store>, Recovered), StoreError> {
-    let (tables, is_first) = (Tables::of(settings)?, claim == Claim::First);
+    let (tables, is_first) = (Tables::of(settings)?, matches!(claim, Claim::Tool | Claim::First));
     let failed = |fault| match fault {
         Fault::Lost(_) | Fault::Silent => StoreError::Away(format!("cannot reach {settings}: {fault}")),
         // A standby waits for it to be mended, as its master does.
@@ -107,6 +106,9 @@ pub(super) fn open(
         _ => StoreError::Fatal(format!("{settings}: {fault}")),
     };
     let mut connection = connect(settings, &tables, is_first).map_err(failed)?;
+    if claim != Claim::Tool {
+        audit::check(&mut *connection, &tables, settings).map_err(failed)?;
+    }
     let Some(tenure) = lock::take(&mut *connection, &tables, node, claim, settings.lock_timeout).map_err(failed)?
     else {
         return Err(StoreError::Locked(format!("{settings} is locked: another process is using this store")));
@@ -122,6 +124,7 @@ pub(super) fn open(
         session: Some(Session::new(connection, asked)),
         // MySQL counts whole seconds.
         lease: Lease::new(Duration::from_secs(settings.lock_timeout.as_secs()), asked),
+        is_tool: claim == Claim::Tool,
         in_doubt: false,
         outage: None,
     };
@@ -133,6 +136,7 @@ struct SqlStore {
     tables: Tables,
     session: Option<Session>,
     lease: Lease,
+    is_tool: bool,
     /// As far as the caller has been told.
     tenure: Tenure,
     next_body: i64,
@@ -188,6 +192,9 @@ impl SqlStore {
 
     fn reconnect(&self) -> Result<Session, Fault> {
         let mut connection = connect(&self.settings, &self.tables, true)?;
+        if !self.is_tool {
+            audit::check(&mut *connection, &self.tables, &self.settings)?;
+        }
         let asked = Instant::now();
         self.tenure.resume(&mut *connection, &self.tables, self.in_doubt)?;
         Ok(Session::new(connection, asked))
@@ -236,7 +243,7 @@ impl Store for SqlStore {
 
     /// A server's settings can change while it runs.
     fn maintain(&mut self, tick: bool) -> Result<bool, StoreError> {
-        if tick {
+        if tick && !self.is_tool {
             self.call(|store, connection| audit::check(connection, &store.tables, &store.settings))?;
         }
         Ok(false)

@@ -1,0 +1,79 @@
+//! What Linux's table of mounts says about the locks of a file system.
+
+use std::path::{Path, PathBuf};
+
+/// File systems that several machines can mount, besides those of FUSE.
+const SHARED: [&str; 14] = [
+    "nfs", "nfs4", "cifs", "smb3", "ceph", "lustre", "gfs2", "ocfs2", "gpfs", "beegfs", "afs", "9p", "virtiofs",
+    "vboxsf",
+];
+
+/// With these options, NFS, SMB, Lustre and the cluster file systems keep `flock` to one machine.
+const LOCAL_LOCK_OPTIONS: [&str; 6] =
+    ["nolock", "local_lock=all", "local_lock=flock", "nobrl", "localflock", "localflocks"];
+
+/// These pass no lock on to their server, whatever their options.
+const WITHOUT_LOCKS: [&str; 5] = ["fuse.sshfs", "fuse.s3fs", "fuse.gcsfuse", "fuse.rclone", "fuse.goofys"];
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Reach {
+    OneMachine,
+    /// Other machines can use the files, and nothing says that they do not see the locks.
+    Shared,
+    /// Other machines can use the files, and do not see the locks, for this reason.
+    SharedWithoutLocks(String),
+}
+
+/// Judges the mount that holds `path`, which is canonical. `table` is in the format of `/proc/self/mountinfo`.
+pub(super) fn reach(table: &str, path: &Path) -> Reach {
+    let mounts = table.lines().filter_map(|line| {
+        let (mount, file_system) = line.split_once(" - ")?;
+        let mut fields = file_system.split(' ');
+        Some((mount_point(mount.split(' ').nth(4)?), fields.next()?, fields.nth(1)?))
+    });
+    // Of several mounts on one folder, the last hides the others.
+    let holding =
+        mounts.filter(|(point, ..)| path.starts_with(point)).max_by_key(|(point, ..)| point.as_os_str().len());
+    let Some((point, kind, options)) = holding else { return Reach::OneMachine };
+    if WITHOUT_LOCKS.contains(&kind) {
+        Reach::SharedWithoutLocks(format!("{point:?} is of type {kind}"))
+    } else if !SHARED.contains(&kind) && kind.split('.').next() != Some("fuse") {
+        Reach::OneMachine
+    } else if let Some(option) = options.split(',').find(|option| LOCAL_LOCK_OPTIONS.contains(option)) {
+        Reach::SharedWithoutLocks(format!("{point:?} is {kind}, mounted with {option}"))
+    } else {
+        Reach::Shared
+    }
+}
+
+fn mount_point(field: &str) -> PathBuf {
+    field.replace(r"\040", " ").replace(r"\011", "\t").replace(r"\012", "\n").replace(r"\134", r"\").into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const TABLE: &str = r"22 1 8:1 / / rw shared:1 - ext4 /dev/sda1 rw
+30 22 0:40 / /mnt/good rw - nfs4 files:/a rw,vers=4.2,hard,local_lock=none
+31 22 0:41 / /mnt/old\040share rw shared:7 - nfs files:/b rw,vers=3,nolock,local_lock=all
+32 31 8:2 / /mnt/old\040share/disk rw - xfs /dev/sdb rw
+33 22 0:42 / /mnt/twice rw - nfs4 files:/c rw,local_lock=posix
+34 33 0:43 / /mnt/twice rw - cifs //files/c rw,nobrl
+35 22 0:44 / /mnt/ssh rw - fuse.sshfs files:/d rw
+36 22 0:45 / /mnt/gluster rw - fuse.glusterfs files:/e rw";
+
+    #[test]
+    fn the_innermost_and_latest_mount_decides() {
+        let of = |path: &str| reach(TABLE, path.as_ref());
+        for path in ["/var/lib/lock", "/mnt/goodies/lock", "/mnt/old share/disk/lock"] {
+            assert_eq!(of(path), Reach::OneMachine, "{path}");
+        }
+        assert_eq!([of("/mnt/good/a/lock"), of("/mnt/gluster/lock")], [Reach::Shared, Reach::Shared]);
+        for (path, cause) in
+            [("/mnt/old share/lock", "nolock"), ("/mnt/twice/lock", "nobrl"), ("/mnt/ssh/lock", "sshfs")]
+        {
+            assert!(matches!(of(path), Reach::SharedWithoutLocks(why) if why.contains(cause)), "{path}");
+        }
+    }
+}
