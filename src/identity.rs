@@ -72,3 +72,11 @@ impl Epoch {
         self.store == other.store && self.run != other.run && self.boot <= other.boot
     }
 }
+
+#[cfg(test)]
+impl Epoch {
+    /// Of the given start on one store.
+    pub(crate) fn sample(boot: u64) -> Self {
+        Self { store: StoreId::from_random([1; 16]), boot, run: boot }
+    }
+}

@@ -133,10 +133,7 @@ impl Broker {
         }
         let contested = Vec::from_iter(self.durables.contested(&head.destination));
         for collector in self.durables.collectors(&head.destination) {
-            // Non-persistent messages for an absent subscriber would fill the memory, and stop the producers.
-            let attended =
-                || self.audiences.get(&collector.hidden).is_some_and(|hidden| hidden.has_consumer_anywhere());
-            let owed = selects(collector.selector.as_ref(), head) && (head.persistent || attended());
+            let owed = selects(collector.selector.as_ref(), head);
             if !owed || !self.succession.collects(&self.name, collector.inherited_from.as_ref(), head) {
                 continue;
             }

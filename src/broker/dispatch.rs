@@ -15,7 +15,7 @@ use super::rivals::Rivals;
 use super::roster::{List, State};
 use super::settlement::{Held, Lease};
 use crate::ledger::Ticket;
-use crate::message::{Message, Resend};
+use crate::message::{Kind, Message, Resend};
 use crate::queues::{DestinationId, Next, Queues, Role, Seeker, Side, Taker, Verdict};
 use crate::selector::{Selector, keys_of};
 use crate::topology::SlowSubscribers;
@@ -49,6 +49,11 @@ impl Broker {
         }
         if let Some(main) = main {
             self.queues[main].index_by(|| audience.shapes().chain(remote.shapes()));
+        }
+        // An absent durable subscriber must not stop the topic's producers.
+        let is_absent = self.queues[destination].name.kind() == Kind::Subscription && !audience.has_consumer_anywhere();
+        if let Some(main) = main.filter(|_| is_absent) {
+            self.queues.spool(main, self.now.moment);
         }
         let shared = main.filter(|_| !topic);
         let mut turns = std::mem::take(&mut self.turns);

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
 
 use quinn::{Connection, Endpoint, Incoming};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tracing::Instrument;
@@ -14,7 +15,7 @@ use super::complaints::Complaints;
 use super::fault::{Fault, printable};
 use super::hello::{Greeted, Greeter, HANDSHAKE_LIMIT};
 use super::session::{Neighbour, peer_chain};
-use crate::identity::NodeName;
+use crate::identity::{Epoch, NodeName};
 use crate::lock::locked;
 use crate::security::named_node;
 
@@ -22,6 +23,9 @@ use crate::security::named_node;
 /// up the second.
 const UNPROVEN_HANDSHAKES: usize = 512;
 const MAX_HANDSHAKES: usize = 2048;
+
+/// A connection that has had no fault for this long has a live process at its other end.
+const PROOF_OF_LIFE: Duration = Duration::from_secs(7);
 
 /// A connection to which its dialler has committed.
 pub(super) struct Arrival {
@@ -111,31 +115,53 @@ impl Reception {
 }
 
 /// Runs one neighbour's connections, each replacing the one before.
-pub(super) async fn serve(mut neighbour: Neighbour, mut arrivals: mpsc::Receiver<Arrival>) {
-    let mut complaints = Complaints::default();
-    let (mut run, mut replaced_run) = (None, None);
-    let mut next = newer(&mut arrivals, None).await;
+pub(super) async fn serve(mut neighbour: Neighbour, arrivals: mpsc::Receiver<Arrival>) {
+    let name = neighbour.name.clone();
+    let mut door = Successors { name, arrivals, contender: None, complaints: Complaints::default() };
+    let mut next = newer(&mut door.arrivals, None).await;
     while let Some(Arrival { greeted, ticket }) = next {
-        if run != Some(greeted.peer_run) {
-            // A process that was replaced by a restart does not come back.
-            if replaced_run == Some(greeted.peer_run) {
-                let name = &neighbour.name;
-                complaints
-                    .warn(&format!("two processes are running as node {name}, and take its link from each other"));
+        let epoch = greeted.peer_epoch;
+        let successor = neighbour.run(greeted, |is_doubtful| door.successor(ticket, epoch, is_doubtful)).await;
+        next = match successor.or(door.contender.take()) {
+            Some(successor) => Some(successor),
+            None => newer(&mut door.arrivals, Some(ticket)).await,
+        };
+    }
+}
+
+/// The connections that want to replace a neighbour's running one.
+struct Successors {
+    name: NodeName,
+    arrivals: mpsc::Receiver<Arrival>,
+    /// From a process with no claim to the link. It gets the link only if the running connection fails.
+    contender: Option<Arrival>,
+    complaints: Complaints,
+}
+
+impl Successors {
+    /// The same process, or one that has taken over its store, replaces the connection at once.
+    async fn successor(
+        &mut self,
+        ticket: u64,
+        running: Option<Epoch>,
+        mut is_doubtful: watch::Receiver<bool>,
+    ) -> Arrival {
+        while let Some(arrival) = newer(&mut self.arrivals, Some(ticket)).await {
+            let epochs = arrival.greeted.peer_epoch.zip(running);
+            if epochs.is_none_or(|(new, running)| new.run == running.run || new.follows(&running)) {
+                return arrival;
             }
-            replaced_run = run.replace(greeted.peer_run);
+            self.contender = Some(arrival);
+            let has_failed = timeout(PROOF_OF_LIFE, is_doubtful.wait_for(|doubtful| *doubtful)).await.is_ok();
+            let contender = self.contender.take().expect("it was just set");
+            if has_failed {
+                return contender;
+            }
+            self.complaints.warn(&format!("two processes are running as node {}: the second is refused", self.name));
+            contender.greeted.refuse_as_duplicate().await;
         }
         // The door goes first when the node stops, and that is no successor.
-        let successor = async {
-            match newer(&mut arrivals, Some(ticket)).await {
-                Some(arrival) => arrival,
-                None => std::future::pending().await,
-            }
-        };
-        next = match neighbour.run(greeted, |_| successor).await {
-            Some(successor) => Some(successor),
-            None => newer(&mut arrivals, Some(ticket)).await,
-        };
+        std::future::pending().await
     }
 }
 

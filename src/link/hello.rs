@@ -12,12 +12,15 @@ use quinn::{Connection, RecvStream, SendStream};
 use serde::{Deserialize, Serialize};
 
 use super::fault::{Fault, printable};
-use crate::encoding;
+use crate::encoding::{self, Appended};
 use crate::env::Env;
-use crate::mesh::wire::ConnectionId;
+use crate::identity::Epoch;
+use crate::mesh::wire::{ConnectionId, Control, Frame};
 
 /// From an attempt's first packet to its commit: three round trips of two seconds, and some losses.
 pub(super) const HANDSHAKE_LIMIT: Duration = Duration::from_secs(20);
+
+const REFUSAL_LIMIT: Duration = Duration::from_secs(2);
 
 const OLDEST_VERSION: u8 = 1;
 const NEWEST_VERSION: u8 = 1;
@@ -33,14 +36,12 @@ struct Hello {
     oldest_version: u8,
     newest_version: u8,
     mesh: String,
-    run: Run,
+    /// Random for each start of a node.
+    run: [u8; 8],
     /// Both ends' make the connection's id, so that it is new even if one end's randomness repeats.
     nonce: [u8; 16],
+    epoch: Appended<Epoch>,
 }
-
-/// Random for each start of a node.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Run([u8; 8]);
 
 impl Hello {
     fn encode(&self) -> Vec<u8> {
@@ -83,7 +84,8 @@ fn agree(dialler: &Hello, acceptor: &Hello) -> Result<(u8, ConnectionId), Fault>
 /// A connection on which both hellos have been said.
 pub(super) struct Greeted {
     pub(super) id: ConnectionId,
-    pub(super) peer_run: Run,
+    /// A node of the first release sends none.
+    pub(super) peer_epoch: Option<Epoch>,
     pub(super) connection: Connection,
     pub(super) control_out: SendStream,
     pub(super) control_in: RecvStream,
@@ -93,6 +95,16 @@ pub(super) struct Greeted {
 impl Greeted {
     pub(super) async fn commit(&mut self) -> Result<(), Fault> {
         Ok(self.control_out.write_all(&[self.version]).await?)
+    }
+
+    /// Tells the dialler that another process has its name, and gives that time to arrive.
+    pub(super) async fn refuse_as_duplicate(mut self) {
+        let mut frame = Vec::new();
+        Frame::Control(Control::Duplicate).encode(&mut frame);
+        if self.control_out.write_all(&frame).await.is_ok() {
+            let _ = tokio::time::timeout(REFUSAL_LIMIT, self.connection.closed()).await;
+        }
+        Fault::found("another process is linked under the dialler's name").close(&self.connection);
     }
 
     pub(super) async fn await_commit(&mut self) -> Result<(), Fault> {
@@ -108,12 +120,12 @@ impl Greeted {
 pub(super) struct Greeter {
     env: Env,
     mesh: String,
-    run: Run,
+    epoch: Epoch,
 }
 
 impl Greeter {
-    pub(super) fn new(env: Env, mesh: &str) -> Self {
-        Self { mesh: mesh[..mesh.floor_char_boundary(MAX_MESH_BYTES)].to_owned(), run: Run(env.random()), env }
+    pub(super) fn new(env: Env, mesh: &str, epoch: Epoch) -> Self {
+        Self { mesh: mesh[..mesh.floor_char_boundary(MAX_MESH_BYTES)].to_owned(), epoch, env }
     }
 
     /// Says or answers the hello, as the connection's side requires. A refusal closes the connection with its cause.
@@ -127,16 +139,16 @@ impl Greeter {
             if is_dialler {
                 control_out.write_all(&own.encode()).await?;
                 let peer = Hello::read(&mut control_in).await?;
-                Ok((agree(&own, &peer)?, peer.run))
+                Ok((agree(&own, &peer)?, peer.epoch.0))
             } else {
                 let peer = Hello::read(&mut control_in).await?;
                 let agreed = agree(&peer, &own)?;
                 control_out.write_all(&own.encode()).await?;
-                Ok((agreed, peer.run))
+                Ok((agreed, peer.epoch.0))
             }
         };
-        let ((version, id), peer_run) = exchange.await.inspect_err(|fault: &Fault| fault.close(&connection))?;
-        Ok(Greeted { id, peer_run, connection, control_out, control_in, version })
+        let ((version, id), peer_epoch) = exchange.await.inspect_err(|fault: &Fault| fault.close(&connection))?;
+        Ok(Greeted { id, peer_epoch, connection, control_out, control_in, version })
     }
 
     fn hello(&self) -> Hello {
@@ -144,8 +156,9 @@ impl Greeter {
             oldest_version: OLDEST_VERSION,
             newest_version: NEWEST_VERSION,
             mesh: self.mesh.clone(),
-            run: self.run,
+            run: self.epoch.run.to_le_bytes(),
             nonce: self.env.random(),
+            epoch: Appended(Some(self.epoch)),
         }
     }
 }
@@ -157,7 +170,14 @@ mod tests {
     const VERSION_1_SAMPLE: &[u8] = b"\x1f\x00\x01\x01\x04acmerrrrrrrrnnnnnnnnnnnnnnnn";
 
     fn hello(oldest_version: u8, newest_version: u8) -> Hello {
-        Hello { oldest_version, newest_version, mesh: "acme".into(), run: Run([b'r'; 8]), nonce: [b'n'; 16] }
+        Hello {
+            oldest_version,
+            newest_version,
+            mesh: "acme".into(),
+            run: [b'r'; 8],
+            nonce: [b'n'; 16],
+            epoch: Appended(None),
+        }
     }
 
     #[test]
@@ -169,7 +189,9 @@ mod tests {
     #[test]
     fn a_longer_hello_is_read_and_a_shorter_is_not() {
         let payload = &VERSION_1_SAMPLE[2..];
-        assert_eq!(Hello::decode(&[payload, b"later field"].concat()), Ok(hello(1, 1)));
+        let longer = Hello { epoch: Appended(Some(Epoch::sample(3))), ..hello(1, 1) };
+        assert!(longer.encode()[2..].starts_with(payload));
+        assert_eq!(Hello::decode(&[&longer.encode()[2..], b"later field"].concat()), Ok(longer));
         assert!((0..payload.len()).all(|length| Hello::decode(&payload[..length]).is_err()));
     }
 

@@ -16,7 +16,7 @@ use super::hello::Greeter;
 use super::session::Neighbour;
 use super::{LinkError, LinkEvent, Tap};
 use crate::env::Env;
-use crate::identity::NodeName;
+use crate::identity::{Epoch, NodeName};
 use crate::security::Credentials;
 use crate::topology::{Link, Topology};
 
@@ -52,12 +52,12 @@ impl Links {
     pub(crate) async fn start(
         env: Env,
         topology: &Topology,
-        name: &NodeName,
+        (name, epoch): (&NodeName, Epoch),
         credentials: Credentials,
         tap: Option<Tap>,
         events: mpsc::Sender<LinkEvent>,
     ) -> Result<Self, LinkError> {
-        let mut links = Self::new(env, topology, name, credentials, tap, events);
+        let mut links = Self::new(env, topology, (name, epoch), credentials, tap, events);
         let plan = links.plan(topology).await?;
         links.follow(plan).await;
         Ok(links)
@@ -67,14 +67,14 @@ impl Links {
     pub(crate) fn new(
         env: Env,
         topology: &Topology,
-        name: &NodeName,
+        (name, epoch): (&NodeName, Epoch),
         credentials: Credentials,
         tap: Option<Tap>,
         events: mpsc::Sender<LinkEvent>,
     ) -> Self {
         Self {
             endpoints: Arc::new(Endpoints::new(env.clone(), credentials.clone())),
-            greeter: Arc::new(Greeter::new(env.clone(), &topology.mesh)),
+            greeter: Arc::new(Greeter::new(env.clone(), &topology.mesh, epoch)),
             env,
             name: name.clone(),
             message_size: topology.nodes[name].limits.message_size,

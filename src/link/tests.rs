@@ -32,7 +32,15 @@ struct End {
 impl End {
     async fn start(topology: &Topology, name: &str) -> Result<Self, LinkError> {
         let (name, (sender, events)) = (NodeName::new(name), mpsc::channel(1));
-        let links = Links::start(Real::new(), topology, &name, Credentials::from_seed(1, &name), None, sender).await?;
+        let links = Links::start(
+            Real::new(),
+            topology,
+            (&name, crate::identity::Epoch::sample(1)),
+            Credentials::from_seed(1, &name),
+            None,
+            sender,
+        )
+        .await?;
         Ok(Self { links, events })
     }
 

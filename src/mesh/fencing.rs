@@ -146,6 +146,7 @@ impl Mesh {
             tracing::warn!(
                 "{peer} has settled transfers without this store: the messages in it are flagged redelivered"
             );
+            broker.queues.flag_stored();
         }
         let incumbent = self.records.epoch_of(&peer).filter(|_| self.atlas.reachable().contains_key(&peer));
         if self.sightings_of(&peer).iter().any(|sighting| epoch.is_outdated_by(&sighting.epoch)) {
@@ -211,6 +212,7 @@ impl Mesh {
         self.identity.store = self.fencing.spare_store;
         self.records.replace_store(self.identity.store);
         broker.doubt_store();
+        broker.queues.flag_recovered();
         broker.queues.ledger.put(Table::Identity, &(), &(self.identity.store, self.identity.boot));
         self.fencing.renewal = broker.queues.ledger.for_testimony();
     }

@@ -18,6 +18,7 @@ use crate::admin::Switchboard;
 use crate::broker::api::{Command, Output, SessionId};
 use crate::engine::{Asker, Effect, Engine, Event};
 use crate::env::Env;
+use crate::identity::Epoch;
 use crate::link::LinkEvent;
 use crate::mesh::LinkEffect;
 use crate::mesh::wire::{ConnectionId, Frame};
@@ -82,6 +83,15 @@ impl Driver {
             unfinished: true,
         };
         (driver, Senders { clients, links, switchboard, reloads, followers })
+    }
+
+    pub(super) fn epoch(&self) -> Epoch {
+        self.engine.epoch()
+    }
+
+    /// Whether the node must stop, because the mesh is linked to another process of its name.
+    pub(super) fn is_duplicate(&self) -> bool {
+        self.engine.is_duplicate()
     }
 
     fn now(&self) -> Now {

@@ -27,6 +27,7 @@ use self::storage::Storage;
 use crate::admin::Switchboard;
 use crate::engine::{Engine, Entropy};
 use crate::env::Env;
+use crate::identity::{Epoch, NodeName};
 use crate::link::{LinkError, LinkEvent, Links};
 use crate::protocol::{ClientEvent, Port};
 use crate::security::{Credentials, Gate, SecurityError};
@@ -51,6 +52,11 @@ pub(crate) enum NodeError {
     DiskFull,
     #[error("the node has links, but no certificate")]
     NoCredentials,
+    #[error(
+        "another process is running as node {0}, on another store, and the mesh is linked to that one; \
+         what clients have sent to this process lies in its own store"
+    )]
+    Duplicate(NodeName),
     /// The node has closed everything, and may go on with [`Node::stand_by`].
     #[error("{cause}")]
     Replaced { cause: String, config: Box<NodeConfig> },
@@ -111,10 +117,10 @@ impl Node {
             return Err(NodeError::DiskFull);
         }
 
-        let mut links = None;
+        let (epoch, mut links) = (driver.epoch(), None);
         if topology.is_linked(&name) {
             let credentials = credentials.ok_or(NodeError::NoCredentials)?;
-            links = Some(start_links(&env, &config, credentials, &link_events).await?);
+            links = Some(start_links(&env, &config, epoch, credentials, &link_events).await?);
         }
         let mut servers = JoinSet::new();
         let introduction = protocol::Introduction::of(&topology, &name);
@@ -126,7 +132,7 @@ impl Node {
             let tls = settings.admin_tls.then_some(ClientAuth::No);
             servers.spawn(admin::serve(listener, tls, gate.clone(), switchboard.clone()).in_current_span());
         }
-        let reloader = Reloader { env, config, gate, introduction, links, link_events, orders, engine };
+        let reloader = Reloader { env, config, epoch, gate, introduction, links, link_events, orders, engine };
         Ok(Self { driver, reloader, switchboard, servers, clients, followers })
     }
 
@@ -148,7 +154,7 @@ impl Node {
         let mut engine = JoinSet::new();
         engine.spawn(
             async move {
-                loop {
+                while !driver.is_duplicate() {
                     tokio::select! {
                         biased;
                         _ = &mut halted => break,
@@ -156,8 +162,9 @@ impl Node {
                     }
                 }
                 driver.flush().await?;
+                let is_duplicate = driver.is_duplicate();
                 driver.close().await;
-                Ok(())
+                Ok(is_duplicate)
             }
             .in_current_span(),
         );
@@ -179,7 +186,9 @@ impl Node {
             .unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
         {
             Err(StoreError::Replaced(cause)) => Err(NodeError::Replaced { cause, config: Box::new(reloader.config) }),
-            ended => Ok(ended?),
+            Err(error) => Err(error.into()),
+            Ok(true) => Err(NodeError::Duplicate(reloader.config.name)),
+            Ok(false) => Ok(()),
         }
     }
 }
@@ -214,19 +223,21 @@ async fn serve(reloader: &mut Reloader, mut followers: Followers, stop: impl Fut
 }
 
 async fn reopen_links(reloader: &mut Reloader) -> Result<(), NodeError> {
-    let Reloader { env, config, link_events, links, .. } = reloader;
+    let Reloader { env, config, epoch, link_events, links, .. } = reloader;
     let load = || Credentials::load(&config.topology, &config.name);
-    *links = Some(start_links(env, config, config.credentials.clone().map_or_else(load, Ok)?, link_events).await?);
+    *links =
+        Some(start_links(env, config, *epoch, config.credentials.clone().map_or_else(load, Ok)?, link_events).await?);
     Ok(())
 }
 
 async fn start_links(
     env: &Env,
     NodeConfig { topology, name, tap, .. }: &NodeConfig,
+    epoch: Epoch,
     credentials: Credentials,
     events: &mpsc::Sender<LinkEvent>,
 ) -> Result<Links, LinkError> {
-    Links::start(env.clone(), topology, name, credentials, tap.clone(), events.clone()).await
+    Links::start(env.clone(), topology, (name, epoch), credentials, tap.clone(), events.clone()).await
 }
 
 fn recover(env: &Env, config: &NodeConfig, gate: Arc<Gate>, opened: Opened) -> Result<(Driver, Senders), StoreError> {

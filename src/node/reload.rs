@@ -8,6 +8,7 @@ use tokio::sync::mpsc;
 use super::NodeConfig;
 use crate::engine::{Asker, Event};
 use crate::env::Env;
+use crate::identity::Epoch;
 use crate::link::{LinkEvent, Links};
 use crate::operations::{Rejection, RejectionKind, report};
 use crate::protocol::Introduction;
@@ -18,6 +19,7 @@ pub(super) struct Reloader {
     pub(super) env: Env,
     /// With the topology that is in force.
     pub(super) config: NodeConfig,
+    pub(super) epoch: Epoch,
     pub(super) gate: Arc<Gate>,
     pub(super) introduction: Introduction,
     pub(super) links: Option<Links>,
@@ -76,7 +78,14 @@ impl Reloader {
             first_links = Some(credentials);
         }
         let open = |credentials: &Credentials| {
-            Links::new(self.env.clone(), &topology, &name, credentials.clone(), tap, self.link_events.clone())
+            Links::new(
+                self.env.clone(),
+                &topology,
+                (&name, self.epoch),
+                credentials.clone(),
+                tap,
+                self.link_events.clone(),
+            )
         };
         let new_links = first_links.as_ref().map(open);
         let plan = match new_links.as_ref().or(self.links.as_ref()) {

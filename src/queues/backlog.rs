@@ -221,6 +221,11 @@ impl Backlog {
         found
     }
 
+    /// The messages that are only in memory.
+    pub(super) fn unstored(&self) -> Vec<Position> {
+        self.resident.iter().filter(|queued| !queued.entry.stored).map(Numbered::number).collect()
+    }
+
     /// Pages out whatever the store has.
     pub(super) fn evict(&mut self) {
         let stored = self.resident.iter().filter(|queued| queued.entry.stored);

@@ -107,8 +107,11 @@ impl Queues {
         let (destination, after) = (queue.destination, queue.backlog.bin_bytes());
         self.bin_bytes = (self.bin_bytes + after).saturating_sub(before);
         if queued.entry.stored {
-            self.stored_claims += 1;
             self.account(destination, |usage| usage.cached -= queued.entry.cost);
+            match queued.message.head.persistent {
+                true => self.stored_claims += 1,
+                false => self.unspool(id, &mut queued.entry),
+            }
             if self.repeats.is_flagged(id, position) {
                 queued.entry.history.deliveries = queued.entry.history.deliveries.max(1);
             }

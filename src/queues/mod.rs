@@ -16,6 +16,7 @@ mod paging;
 mod positions;
 mod recovery;
 mod repeats;
+mod spool;
 mod turns;
 mod usage;
 

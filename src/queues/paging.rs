@@ -148,7 +148,9 @@ impl Queues {
             if self.is_crowded(id) {
                 self.edit_backlog(id, Backlog::evict);
             }
+            let spooled = page.iter().filter(|it| !it.message.head.persistent).map(|it| it.position).collect();
             self.edit_backlog(id, |backlog| backlog.finish_load(page));
+            self.drop_stale_spool(id, spooled, now);
             self.touch(destination);
             self.pager.looks_owed = self.touched.len();
         }

@@ -16,6 +16,11 @@ pub(super) struct Repeats {
 }
 
 impl Repeats {
+    /// Whether the message lay in the store when the node started.
+    pub(super) fn was_recovered(&self, id: QueueId, position: Position) -> bool {
+        self.at_start.get(&id).is_some_and(|given| given.has_given(position))
+    }
+
     pub(super) fn is_flagged(&self, id: QueueId, position: Position) -> bool {
         self.flagged.get(&id).is_some_and(|given| given.has_given(position))
     }

@@ -31,3 +31,17 @@ make_venv() {
   fi
   "$1/bin/pip" install --quiet --disable-pip-version-check --requirement "$2"
 }
+
+# Builds the program of an earlier commit, with the dependencies that `cargo test` has built.
+# Usage: build_release ROOT TARGET COMMIT PROGRAM
+build_release() {
+  local source
+  source=$(mktemp --directory)
+  git -C "$1" archive "$3" | tar --extract --touch --directory "$source"
+  # Another version keeps cargo from taking this crate's files for those of the present one.
+  sed --in-place '0,/^version = .*/s//version = "0.0.1"/' "$source/Cargo.toml"
+  (cd "$source" && CARGO_INCREMENTAL=0 cargo build --bin ferrymq --target-dir "$2")
+  mkdir --parents "$(dirname "$4")"
+  mv "$2/debug/ferrymq" "$4"
+  rm --recursive "$source"
+}

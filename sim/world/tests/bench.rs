@@ -11,7 +11,7 @@ use std::time::Duration;
 use tokio::sync::{mpsc, oneshot};
 use tracing::subscriber::{DefaultGuard, NoSubscriber};
 
-use crate::identity::NodeName;
+use crate::identity::{Epoch, NodeName, StoreId};
 use crate::link::samples::control;
 use crate::link::{LinkEvent, Links, Tap};
 use crate::mesh::wire::{ConnectionId, Frame};
@@ -85,6 +85,7 @@ pub(super) struct Bench {
     topology: Topology,
     seen: BTreeMap<NodeName, Rc<RefCell<Seen>>>,
     probes: u64,
+    boots: u64,
     log: Log,
     _logging: DefaultGuard,
 }
@@ -101,7 +102,7 @@ impl Bench {
         let topology = topology(text);
         let world = World::new(&topology, seed, DEFAULT_TICK);
         let network = world.network().clone();
-        Self { world, network, tap: None, topology, seen: BTreeMap::new(), probes: 1 << 40, log, _logging }
+        Self { world, network, tap: None, topology, seen: BTreeMap::new(), probes: 1 << 40, boots: 0, log, _logging }
     }
 
     /// A and B, just booted.
@@ -129,9 +130,13 @@ impl Bench {
         let seen = Rc::new(RefCell::new(Seen { running: Some(running), ..Seen::default() }));
         self.seen.insert(node.clone(), seen.clone());
         let (name, network, tap) = (node.clone(), self.network.clone(), self.tap.clone());
+        // Each machine has a store of its own.
+        self.boots += 1;
+        let epoch =
+            Epoch { store: StoreId::from_random([node.as_str().as_bytes()[0]; 16]), ..Epoch::sample(self.boots) };
         self.world.boot(node, |env| async move {
             let (sender, mut events) = mpsc::channel(16);
-            let links = Links::start(env, &topology, &name, credentials, tap, sender).await.unwrap();
+            let links = Links::start(env, &topology, (&name, epoch), credentials, tap, sender).await.unwrap();
             loop {
                 tokio::select! {
                     biased;

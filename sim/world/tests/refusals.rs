@@ -3,6 +3,7 @@
 use super::bench::{A, B, Bench, PAIR, seconds, topology};
 use crate::identity::NodeName;
 use crate::link::samples::{control, transfer};
+use crate::mesh::wire::{Control, Frame};
 use crate::security::Credentials;
 use crate::sim::world::Conditions;
 
@@ -80,7 +81,7 @@ fn a_frame_over_the_limit_ends_the_connection_after_those_before_it() {
 }
 
 #[test]
-fn two_processes_with_one_name_are_reported_and_restarts_are_not() {
+fn a_second_process_with_one_name_is_refused_and_a_restart_is_not() {
     let text = PAIR.replace("links:", "  twin: {address: twin.example.com:7400}\nlinks:\n  - between: [twin, b]");
     let mut bench = Bench::new(&text, 1);
     bench.boot(&B);
@@ -89,8 +90,10 @@ fn two_processes_with_one_name_are_reported_and_restarts_are_not() {
         bench.time_until_in_use();
     }
     assert_eq!(bench.warnings(), [""; 0]);
-    bench.boot_with(&NodeName::new("twin"), topology(&text), Credentials::from_seed(1, &A));
+    let (twin, downs) = (NodeName::new("twin"), bench.seen(&B).downs.len());
+    bench.boot_with(&twin, topology(&text), Credentials::from_seed(1, &A));
     bench.run_for(seconds(10));
-    let warnings = bench.warnings();
-    assert!(warnings.len() == 1 && warnings[0].contains("two processes are running as node a"), "{warnings:#?}");
+    assert_eq!(bench.seen(&B).downs.len(), downs);
+    assert!(bench.seen(&twin).frames.iter().any(|(_, frame)| *frame == Frame::Control(Control::Duplicate)));
+    assert!(bench.warnings()[0].contains("two processes are running as node a"), "{:#?}", bench.warnings());
 }

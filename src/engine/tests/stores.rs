@@ -113,19 +113,18 @@ fn an_empty_store_does_not_settle_what_the_right_one_has_in_doubt() {
 #[test]
 fn what_was_sent_again_past_the_right_store_is_flagged_there_too() {
     let mut rig = Rig::pair("");
-    rig.consumer(B, Subscription { prefetch: 0, ..to(ORDERS) });
-    let taker = rig.consumer(B, to(ORDERS));
+    rig.consumer(B, Subscription { prefetch: 1, ..to(ORDERS) });
     rig.pass(100);
-    rig.send(A, message(ORDERS, 0));
-    while rig.depth(B, ORDERS) == 0 {
+    rig.send_all(A, 0..2, |number| message(ORDERS, number));
+    while rig.depth(B, ORDERS) < 2 {
         rig.pass(1);
     }
-    rig.hang_up(taker.client);
+    // Node b has stored both, and its acknowledgement is on the way.
     rig.pass(6);
     let right = rig.swap_disk(B, SimulatedDisk::new(99));
-    assert_eq!(flags(&rig.collect(A, to(ORDERS))), [(0, true)]);
+    assert_eq!(flags(&rig.collect(A, to(ORDERS))), [(0, true), (1, true)]);
     rig.swap_disk(B, right);
-    assert_eq!(flags(&rig.collect(B, to(ORDERS))), [(0, true)]);
+    assert_eq!(flags(&rig.collect(B, to(ORDERS))), [(0, true), (1, true)]);
 }
 
 #[test]
