@@ -29,9 +29,8 @@ impl Queues {
             if !self.has_room(Resource::WriteBatch, cost) {
                 return self.touch_at(destination, now + BUSY_RETRY);
             }
-            if !self.has_room(Resource::DestinationStore(destination), cost)
-                || !self.has_room(self.node_store(cost), cost)
-            {
+            let limits = [Resource::DestinationStore(destination), self.node_store(cost)];
+            if limits.into_iter().any(|limit| !self.has_room(limit, cost)) || cost > self.room_for_copies() {
                 return self.touch_at(destination, now + FULL_RETRY);
             }
             let (claim, Queued { entry, message, .. }) = self.take(id, position, now);

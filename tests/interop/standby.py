@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import socket
+from collections.abc import Iterator
 
 import yaml
 
 from client import wait_until
-from databases import Database
-from mesh import FERRYMQ, HOST, Node
+from databases import Database, shared
+from mesh import FERRYMQ, HOST, Node, free_port
+from relay import TcpRelay
 from traffic import PATIENCE, DrivenMesh
 
 WAITING = "waiting as a standby"
@@ -105,3 +107,17 @@ class TwinMesh(DrivenMesh):
         if process.poll() is not None:
             self.await_displacement(master)
             self.start(master)
+
+
+@contextlib.contextmanager
+def behind_a_relay(kind: str, link: str = "") -> Iterator[tuple[TwinMesh, TcpRelay]]:
+    """A mesh in which only process `a` reaches the database through a relay, and that relay."""
+    database = shared(kind, free_port)
+    mesh = TwinMesh(database, link)
+    line = TcpRelay(free_port(), database.port)
+    file = mesh.dir / "a.yaml"
+    topology = yaml.safe_load(file.read_text())
+    topology["nodes"]["a"]["store"]["url"] = database.url(server=f"{HOST}:{line.port}")
+    file.write_text(yaml.safe_dump(topology))
+    with contextlib.closing(line), mesh:
+        yield mesh, line

@@ -1,33 +1,14 @@
 """A master that cannot prove its lock has closed everything before its standby serves, and then waits its turn."""
 
-import contextlib
-
 import pytest
-import yaml
 
-import databases
 from client import wait_until
-from mesh import HOST, free_port
 from operate import fetch
-from relay import TcpRelay
-from standby import WAITING, TwinMesh
+from standby import WAITING, behind_a_relay
 from traffic import PATIENCE, expect
 from wire import Wire, frame
 
 pytestmark = [pytest.mark.store, pytest.mark.ferrymq_only]
-
-
-@contextlib.contextmanager
-def behind_a_relay(kind, link=""):
-    """A mesh in which only process `a` reaches the database through a relay, and that relay."""
-    mesh = TwinMesh(databases.shared(kind, free_port), link)
-    line = TcpRelay(free_port(), mesh.database.port)
-    file = mesh.dir / "a.yaml"
-    topology = yaml.safe_load(file.read_text())
-    topology["nodes"]["a"]["store"]["url"] = mesh.database.url(server=f"{HOST}:{line.port}")
-    file.write_text(yaml.safe_dump(topology))
-    with contextlib.closing(line), mesh:
-        yield mesh, line
 
 
 @pytest.mark.parametrize(("kind", "fault"), [("postgres", "reset"), ("postgres", "silence"), ("mariadb", "silence")])

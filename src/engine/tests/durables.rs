@@ -194,3 +194,27 @@ fn a_power_cut_repeats_no_topic_message_that_a_subscriber_has_had() {
         assert!(all.len() <= 1, "after {millis} ms");
     }
 }
+
+#[test]
+fn an_absent_subscriber_keeps_non_persistent_messages_beyond_the_memory_until_a_restart() {
+    let mut rig = Rig::pair("{match: 'topic://news', memory_limit: 16KiB}");
+    let mixed = |number: u64| {
+        let message = message(NEWS, number).sized(KIB);
+        if number.is_multiple_of(10) { message } else { message.fleeting() }
+    };
+    rig.read(A, durable(NEWS));
+    for (origin, reader) in [(A, A), (B, B)] {
+        rig.send_all(origin, 0..100, mixed);
+        rig.pass(SECOND);
+        let all = rig.collect(reader, durable(NEWS));
+        assert_eq!(numbers(&all), range(0..100));
+        assert_eq!(all.iter().filter(|it| it.message.head.persistent).count(), 10);
+    }
+    rig.send_all(A, 0..100, mixed);
+    rig.crash(A);
+    rig.send_all(A, 101..131, |number| message(NEWS, number).sized(KIB).fleeting());
+    assert_eq!(rig.read(A, durable(NEWS)), Vec::from_iter((0..100).step_by(10).chain(101..131)));
+    assert_eq!(unsubscribe(&mut rig, A), Ok(()));
+    rig.pass(70 * SECOND);
+    rig.assert_empty();
+}
