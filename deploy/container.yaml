@@ -6,4 +6,7 @@ nodes:
     store: {path: /var/lib/ferrymq/local}
 
 users:
-  - {name: "${FERRYMQ_USER:-admin}", password: "${FERRYMQ_PASSWORD}"}
+  - {name: "${FERRYMQ_USER:-admin}", password: "${FERRYMQ_PASSWORD}", groups: [admins]}
+access:
+  - {match: "queue://>", read: [admins], write: [admins], admin: [admins]}
+  - {match: "topic://>", read: [admins], write: [admins], admin: [admins]}

@@ -14,7 +14,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
 use super::input::{MAX_BODY_BYTES, error};
-use crate::security::{Denial, Gate, Login, Occasion, Peer};
+use crate::security::{Denial, Gate, Login, Occasion, Peer, Realm};
 
 /// For probes, which have no password.
 const OPEN_ROUTES: [&str; 2] = ["/healthz", "/readyz"];
@@ -54,8 +54,9 @@ async fn admit(gate: &Gate, peer: &Peer, mut request: Request, next: Next) -> Re
     if is_cross_site(&request) {
         return forbid(None, "requests from other sites are refused");
     }
-    if !realm.asks_for_logins() && !realm.is_public() && !names_this_machine(request.headers()) {
-        return forbid(None, "without `users`, the admin routes answer only to localhost and to IP addresses");
+    if !realm.asks_for_logins() && !names_this_machine(request.headers(), &realm) {
+        let hosts = "localhost, IP addresses, and the names that the topology gives this node";
+        return forbid(None, &format!("without `users`, the admin routes answer only to {hosts}"));
     }
     let login = basic_login(request.headers()).unwrap_or_default();
     // A browser asks once without a login, which is not worth an entry. `anonymous` is for clients only.
@@ -69,8 +70,8 @@ async fn admit(gate: &Gate, peer: &Peer, mut request: Request, next: Next) -> Re
         Err(denial) => return challenge(&denial.to_string()),
     };
     let user = principal.name().map(|name| name.as_str());
-    if !principal.is_administrator() {
-        return forbid(user, "the admin routes need the right `admin` in an access rule");
+    if let Err(denial) = principal.require_administrator() {
+        return forbid(user, &denial.to_string());
     }
 
     let changes = !matches!(*request.method(), Method::GET | Method::HEAD);
@@ -129,10 +130,10 @@ fn is_cross_site(request: &Request) -> bool {
     }
 }
 
-/// Another site can point a name of its own at loopback, and so become the same origin.
-fn names_this_machine(headers: &HeaderMap) -> bool {
+/// Another site can point a name of its own at this machine, and so become the same origin.
+fn names_this_machine(headers: &HeaderMap, realm: &Realm) -> bool {
     text(headers, "host").is_none_or(|host| {
         let name = host.rsplit_once(':').filter(|_| !host.ends_with(']')).map_or(host, |(name, _)| name);
-        name.eq_ignore_ascii_case("localhost") || name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
+        realm.is_own_host(name) || name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
     })
 }

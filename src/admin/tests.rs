@@ -140,7 +140,7 @@ async fn all_but_the_probes_need_the_login_of_an_administrator() {
 
 #[tokio::test(start_paused = true)]
 async fn other_sites_are_refused() {
-    let server = Server::start(Some(Status::default()), Duration::ZERO);
+    let server = Server::guarded("anonymous: true", Some(Status::default()), Duration::ZERO);
     for (headers, code) in [
         ("Host: localhost:1\r\nOrigin: http://localhost:1\r\n", 200),
         ("Host: [::1]:1\r\nSec-Fetch-Site: same-origin\r\n", 200),

@@ -115,6 +115,12 @@ impl Broker {
 
     #[inline]
     pub(super) fn authorize(&mut self, id: SessionId, action: &Action) -> Result<(), Refusal> {
+        // Even without rules, not everybody may administer.
+        if let Action::Delete(name) = action
+            && let Some(pass) = self.sessions[&id].pass.as_ref().filter(|_| !name.kind().is_temporary())
+        {
+            return Ok(pass.principal.require(Right::Admin, &name.into())?);
+        }
         let Some(principal) = self.restricted(id) else { return Ok(()) };
         // Subscribing anew under a subscription's name deletes what it holds, just as removing it does.
         let may_replace =
@@ -125,7 +131,6 @@ impl Broker {
             Action::Subscribe(_, subscription) => require_all(principal, Right::Read, &subscription.patterns)
                 .and_then(|()| subscription.durable.as_ref().map_or(Ok(()), may_replace)),
             Action::RemoveDurable(name, _) => may_replace(name),
-            Action::Delete(name) if !name.kind().is_temporary() => principal.require(Right::Admin, &name.into()),
             Action::Branch(xid, _) => self.others_parts(id, xid).try_for_each(|part| self.may_finish(principal, part)),
             // The rest reach only what the session already has.
             _ => Ok(()),

@@ -6,6 +6,7 @@ use std::path::Path;
 use super::output::{self, Report, counted, joined};
 use super::{Failure, find_node};
 use crate::identity::NodeName;
+use crate::security::access_warnings;
 use crate::topology::analysis::{Analysis, Detours, Gap, Route};
 use crate::topology::{Filter, NodeSettings, Topology};
 use crate::yaml::Size;
@@ -43,6 +44,7 @@ fn describe(topology: &Topology, source: Option<&NodeName>) -> Report {
     let links = analysis.critical_links().into_iter().map(|(link, gap)| split(format_args!("link {link}"), &gap));
     report.list("Single failures that split the mesh", nodes.chain(links));
     report.list("Detours round a filter", describe_detours(&analysis.detours()));
+    report.list("Warnings about access", access_warnings(topology));
     report
 }
 

@@ -1,10 +1,10 @@
 //! The audit log: logins, refusals, admin actions and changes. It goes to the node's log, and to a file if one is set.
 
 use std::fmt;
-use std::fs::{File, OpenOptions};
+use std::fs::{File, OpenOptions, Permissions};
 use std::io::{self, Write};
 use std::net::SocketAddr;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 use std::sync::Mutex;
 
@@ -128,7 +128,13 @@ impl Audit {
 
 /// Opened for each write, so that the file can be rotated by renaming it.
 pub(super) fn open(path: &Path) -> io::Result<File> {
-    OpenOptions::new().append(true).create(true).mode(0o600).open(path)
+    let file = OpenOptions::new().append(true).create(true).mode(0o600).open(path)?;
+    let metadata = file.metadata()?;
+    if metadata.is_file() && metadata.permissions().mode() & 0o007 != 0 {
+        // A tool that rotates logs may have made it. If another user owns it, its mode is that user's choice.
+        let _ = file.set_permissions(Permissions::from_mode(metadata.permissions().mode() & 0o770));
+    }
+    Ok(file)
 }
 
 fn shortened(text: &str) -> String {

@@ -6,18 +6,20 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use rustls::pki_types::CertificateDer;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, sleep_until};
 use tokio_rustls::TlsAcceptor;
 
 use super::audit::{self, Audit, Occasion};
+use super::client_certificates::ClientCertificates;
 use super::files::{SecurityError, unwritable};
 use super::login::{Checker, Login, Peer, Realm, RealmSettings, Rejection};
 use super::mesh::{Credentials, LinkFiles};
 use super::principal::{Denial, Principal};
 use super::rotation::{Source, Watched};
-use super::tls::{Acceptors, handshake_fault};
-use super::x509::{date, parse, subject};
+use super::tls::{Acceptors, ListenerKeys, handshake_fault};
+use super::x509::{Clock, date, parse, subject};
 use crate::env::{Env, Stream};
 use crate::identity::NodeName;
 use crate::lock::locked;
@@ -25,6 +27,10 @@ use crate::status::CertificateStatus;
 use crate::topology::{ClientAuth, TlsSettings, Topology};
 
 const LOOK_INTERVAL: Duration = Duration::from_secs(1);
+
+/// How often the directory is asked about the users of open connections. With a first server that is silent for the
+/// longest `timeout`, a change still reaches them within 45 seconds.
+const DIRECTORY_INTERVAL: Duration = Duration::from_secs(20);
 
 const DAY_SECONDS: i64 = 24 * 60 * 60;
 /// From this long before a certificate expires, the log says so once a day.
@@ -35,6 +41,7 @@ pub(crate) struct Gate {
     name: NodeName,
     realm: watch::Sender<Arc<Realm>>,
     acceptors: Mutex<Option<Acceptors>>,
+    clients: Arc<ClientCertificates>,
     credentials: Mutex<Option<Credentials>>,
     /// Held while files are read, so serving a client never takes it.
     sources: Mutex<Sources>,
@@ -55,7 +62,7 @@ struct Sources {
 /// What has been read anew.
 struct Changes {
     realm: Option<Realm>,
-    tls: Option<Acceptors>,
+    tls: Option<ListenerKeys>,
     links: Option<<LinkFiles as Source>::Loaded>,
 }
 
@@ -68,7 +75,7 @@ impl Sources {
         }
         let links = self.links.as_ref().map(|_| LinkFiles::new(topology, name));
         Ok(Changes {
-            realm: Watched::follow(&mut self.realm, Some(RealmSettings::new(&topology.security, node)), env)?,
+            realm: Watched::follow(&mut self.realm, Some(RealmSettings::new(&topology.security, name, node)), env)?,
             tls: Watched::follow(&mut self.tls, node.tls.clone(), env)?,
             links: Watched::follow(&mut self.links, links, env)?,
         })
@@ -87,11 +94,14 @@ impl Gate {
         let Changes { realm, tls, .. } = sources.follow(topology, name, env)?;
         let audit = Audit::new(env.clone(), name.as_str());
         audit.keep_lines(sources.audit.is_some());
+        let (realm, clients) = (realm.expect("nothing was in force before"), Arc::new(ClientCertificates::default()));
+        clients.add_clients(realm.subjects().cloned());
         Ok(Arc::new(Self {
             env: env.clone(),
             name: name.clone(),
-            realm: watch::Sender::new(Arc::new(realm.expect("nothing was in force before"))),
-            acceptors: Mutex::new(tls),
+            realm: watch::Sender::new(Arc::new(realm)),
+            acceptors: Mutex::new(tls.map(|keys| Acceptors::new(keys, &clients, env))),
+            clients,
             credentials: Mutex::default(),
             sources: Mutex::new(sources),
             checker: Checker::new(env.clone()),
@@ -120,8 +130,20 @@ impl Gate {
         self.with_files(replace).await
     }
 
-    /// Keeps up with the files, until it is dropped.
+    /// Keeps up with the files and the directory, until it is dropped.
     pub(crate) async fn watch(self: Arc<Self>) {
+        tokio::join!(biased; self.watch_files(), self.watch_directory());
+    }
+
+    async fn watch_directory(&self) {
+        loop {
+            let next = Instant::now() + DIRECTORY_INTERVAL;
+            self.checker.review_accounts(&self.realm()).await;
+            sleep_until(next).await;
+        }
+    }
+
+    async fn watch_files(self: &Arc<Self>) {
         loop {
             let gate = self.clone();
             if self.sources.try_lock().is_ok_and(|sources| !sources.has_files()) {
@@ -146,11 +168,27 @@ impl Gate {
             links: sources.links.as_mut().and_then(|links| links.look(&self.env)),
         };
         self.install(changes, sources);
+        if self.review_certificates() | self.checker.take_change() {
+            // The realm is the same, but what it makes of some open sessions is not.
+            self.realm.send_modify(|_| {});
+        }
         if sources.next_notice.is_none_or(|due| due <= Instant::now()) {
             sources.next_notice = Some(Instant::now() + Duration::from_secs(DAY_SECONDS as u64));
             self.warn_of_expiry();
         }
         self.flush_audit(sources);
+    }
+
+    /// Returns whether the certificate of any open connection has ceased to be trusted.
+    fn review_certificates(&self) -> bool {
+        let Some(anchors) = locked(&self.acceptors).as_ref().map(|acceptors| acceptors.anchors.clone()) else {
+            return false;
+        };
+        let causes = self.clients.review(&anchors, Clock::now(&self.env));
+        for cause in &causes {
+            self.audit.record(Occasion::Refusal, None, None, format_args!("{cause}, so its connections end"));
+        }
+        !causes.is_empty()
     }
 
     fn install(&self, Changes { realm, tls, links }: Changes, sources: &mut Sources) {
@@ -159,11 +197,14 @@ impl Gate {
             sources.next_notice = None;
         }
         if let Some(realm) = realm {
+            // First, or a new user's certificate would for a moment be a CA.
+            self.clients.add_clients(realm.subjects().cloned());
             self.realm.send_replace(Arc::new(realm));
             announce(RealmSettings::NAME);
         }
-        if let Some(acceptors) = tls {
-            *locked(&self.acceptors) = Some(acceptors);
+        if let Some(keys) = tls {
+            *locked(&self.acceptors) = Some(Acceptors::new(keys, &self.clients, &self.env));
+            self.clients.make_all_due();
             announce(TlsSettings::NAME);
         }
         if let (Some(papers), Some(credentials)) = (links, &*locked(&self.credentials)) {
@@ -214,7 +255,7 @@ impl Gate {
         self.realm.borrow().clone()
     }
 
-    /// Tells of each new realm, under which the sessions that are open must be reviewed.
+    /// Tells when the open sessions must be reviewed, and under which realm.
     pub(crate) fn realms(&self) -> watch::Receiver<Arc<Realm>> {
         self.realm.subscribe()
     }
@@ -232,8 +273,7 @@ impl Gate {
         // Boxed, or every plain connection's task would have room for it.
         match Box::pin(acceptor.accept(stream)).await {
             Ok(stream) => {
-                let own = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
-                peer.subject = own.and_then(|own| Some(subject(parse(own).ok()?.subject())));
+                self.note_certificate(&mut peer, stream.get_ref().1.peer_certificates().unwrap_or_default());
                 Some((Box::new(stream), peer))
             }
             Err(error) => {
@@ -243,10 +283,21 @@ impl Gate {
         }
     }
 
+    fn note_certificate(&self, peer: &mut Peer, chain: &[CertificateDer<'static>]) {
+        let Some(own) = chain.first() else { return };
+        peer.subject = parse(own).ok().map(|own| subject(own.subject()));
+        peer.trust = Some(self.clients.track(chain));
+        let anchors = locked(&self.acceptors).as_ref().map(|acceptors| acceptors.anchors.clone());
+        // A client may have no subject in any file, as when it logs in by password.
+        if anchors.is_some_and(|anchors| anchors.could_pass_for_authority(own)) {
+            self.clients.add_clients(peer.subject.clone());
+        }
+    }
+
     /// Writes a refusal to the audit log, but not a success: see [`Self::record_login`].
     pub(crate) async fn log_in(&self, peer: &Peer, login: &Login) -> Result<Arc<Principal>, Denial> {
         match self.checker.check(&self.realm(), peer, login).await {
-            Ok(principal) => Ok(Arc::new(principal)),
+            Ok(principal) => Ok(Arc::new(Principal { trust: peer.trust.clone(), ..principal })),
             Err(Rejection(denial, cause)) => {
                 let user = Some(login.user.as_str()).filter(|user| !user.is_empty());
                 self.record(Occasion::Refusal, user, peer, format_args!("login failed: {cause}"));

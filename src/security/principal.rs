@@ -2,15 +2,20 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, Mutex};
 
 use smol_str::SmolStr;
 
+use super::client_certificates::Trust;
+use crate::lock::locked;
 use crate::message::{Kind, Pattern, TEMPORARY_ADVISORIES, VirtualQueue};
 use crate::topology::{AccessRule, Subject};
 
 /// As a group in a rule.
-const EVERYBODY: &str = "*";
+pub(super) const EVERYBODY: &str = "*";
+
+pub(super) const HOW_TO_GRANT: &str =
+    "a rule under `access` must grant administration, such as {match: \"queue://>\", admin: [GROUP]}";
 
 /// The name of a client that has not logged in, and its one group, as in ActiveMQ.
 pub(super) const ANONYMOUS: &str = "anonymous";
@@ -27,24 +32,55 @@ pub(crate) enum Right {
     Admin,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub(crate) struct Principal {
     /// None if it is anonymous.
     pub(super) name: Option<SmolStr>,
     pub(super) proof: Proof,
     pub(super) groups: Arc<BTreeSet<SmolStr>>,
-    /// None if it may do everything.
-    pub(super) rules: Option<Arc<[AccessRule]>>,
+    pub(super) rights: Rights,
+    /// In the certificate that its connection showed, however it logged in.
+    pub(super) trust: Option<Arc<Trust>>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
+pub(super) enum Rights {
+    /// The node has neither logins nor rules.
+    All,
+    /// The node has logins, and no rules.
+    ReadAndWrite,
+    ByRules(Arc<[AccessRule]>),
+}
+
+#[derive(Clone, Debug)]
 pub(super) enum Proof {
     None,
     Password,
     Certificate(Subject),
-    /// With the groups that the directory gave.
     #[cfg_attr(not(feature = "ldap"), expect(dead_code, reason = "a directory makes it"))]
-    Directory(BTreeSet<SmolStr>),
+    Directory(Arc<Membership>),
+}
+
+/// The groups that the directory last gave for a user, or None once it has no such user. Its connections share this.
+#[derive(Debug)]
+pub(super) struct Membership(Mutex<Option<BTreeSet<SmolStr>>>);
+
+impl Membership {
+    #[cfg(feature = "ldap")]
+    pub(super) fn new(groups: BTreeSet<SmolStr>) -> Self {
+        Self(Mutex::new(Some(groups)))
+    }
+
+    pub(super) fn groups(&self) -> Option<BTreeSet<SmolStr>> {
+        locked(&self.0).clone()
+    }
+
+    /// Returns whether that is a change.
+    #[cfg(feature = "ldap")]
+    pub(super) fn update(&self, groups: Option<BTreeSet<SmolStr>>) -> bool {
+        let mut known = locked(&self.0);
+        std::mem::replace(&mut *known, groups) != *known
+    }
 }
 
 /// What a client is told. Only the audit log says whether it was the name or the password.
@@ -56,7 +92,7 @@ pub(crate) enum Denial {
     Throttled,
     #[error("logins cannot be checked now; try again later")]
     Unavailable,
-    #[error("the user of this connection may no longer log in")]
+    #[error("the user or the certificate of this connection is no longer accepted")]
     Revoked,
     #[error("the user {user:?} may not {right} {pattern}")]
     Forbidden { user: SmolStr, right: Right, pattern: Pattern },
@@ -65,6 +101,8 @@ pub(crate) enum Denial {
              topics too, or a rule for queue://Consumer.GROUP.VirtualTopic.>"
     )]
     VirtualTopic { user: SmolStr, pattern: Pattern, topics: Pattern },
+    #[error("the user {0:?} is no administrator: {HOW_TO_GRANT}")]
+    NoAdministrator(SmolStr),
     #[error("only nodes send to advisory topics")]
     Advisory,
     #[error("this connection id belongs to another user")]
@@ -76,22 +114,30 @@ impl Principal {
         self.name.as_ref()
     }
 
+    /// Whether rules limit what it reads and writes.
     pub(crate) fn is_restricted(&self) -> bool {
-        self.rules.is_some()
+        matches!(self.rights, Rights::ByRules(_))
+    }
+
+    fn shown_name(&self) -> SmolStr {
+        self.name.clone().unwrap_or(SmolStr::new_static(ANONYMOUS))
     }
 
     /// Whether it administers any destination, which the admin routes ask of everybody.
-    pub(crate) fn is_administrator(&self) -> bool {
-        !self.is_restricted() || self.granted(Right::Admin).next().is_some()
+    pub(crate) fn require_administrator(&self) -> Result<(), Denial> {
+        let is_one = matches!(self.rights, Rights::All) || self.granted(Right::Admin).next().is_some();
+        if is_one { Ok(()) } else { Err(Denial::NoAdministrator(self.shown_name())) }
     }
 
     /// One rule must cover all of a wildcard. The broker itself keeps temporary destinations to their owners.
     pub(crate) fn require(&self, right: Right, pattern: &Pattern) -> Result<(), Denial> {
-        if !self.is_restricted() || (pattern.kind().is_temporary() && right != Right::Admin) {
+        if !self.is_restricted() {
+            return if right == Right::Admin { self.require_administrator() } else { Ok(()) };
+        } else if pattern.kind().is_temporary() && right != Right::Admin {
             return Ok(());
         }
         let pattern = &pattern.visible();
-        let user = || self.name.clone().unwrap_or(SmolStr::new_static(ANONYMOUS));
+        let user = || self.shown_name();
         let covering = || self.granted(right).filter(|granted| granted.covers(pattern));
         match right {
             Right::Write if pattern.is_advisory() => Err(Denial::Advisory),
@@ -112,7 +158,8 @@ impl Principal {
     }
 
     fn granted(&self, right: Right) -> impl Iterator<Item = &Pattern> {
-        let granting = self.rules.iter().flat_map(|rules| rules.iter()).filter(move |rule| {
+        let rules = if let Rights::ByRules(rules) = &self.rights { &rules[..] } else { &[] };
+        let granting = rules.iter().filter(move |rule| {
             let groups = match right {
                 Right::Read => &rule.read,
                 Right::Write => &rule.write,

@@ -4,7 +4,7 @@ use std::fs;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair, date_time_ymd};
+use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair, KeyUsagePurpose, date_time_ymd};
 use tempfile::TempDir;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::Instant;
@@ -64,7 +64,7 @@ impl Site {
     }
 
     fn authority(&self, name: &str) -> Signer {
-        self.certify(name, None, |params| params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained))
+        self.certify(name, None, as_openssl_does)
     }
 
     fn join(&self, name: &str, parts: &[&str]) {
@@ -88,6 +88,12 @@ impl Site {
         let (heard, peer) = tokio::join!(client, node);
         heard.map(|_| peer.unwrap()).map_err(|error| handshake_fault(&error).unwrap())
     }
+}
+
+/// Marks it as a CA, and says nothing else of its use.
+fn as_openssl_does(params: &mut CertificateParams) {
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    params.subject_alt_names.clear();
 }
 
 type Signer = Issuer<'static, KeyPair>;
@@ -190,7 +196,7 @@ async fn wildcards_virtual_topics_and_advisories_give_no_way_round() {
     assert!(
         may(&guest, Right::Write, "topic://a") && !may(&guest, Right::Write, "topic://ActiveMQ.Advisory.TempQueue")
     );
-    assert!(!guest.is_administrator());
+    assert!(guest.require_administrator().is_err());
 }
 
 #[tokio::test(start_paused = true)]
@@ -261,6 +267,106 @@ async fn a_clients_certificate_is_its_login_and_each_fault_has_its_own_words() {
     }
     assert!(site.shake(&gate, ClientAuth::No, "other.pem", None).await.unwrap_err().contains("`CN=ca` is not trusted"));
     assert!(site.audit(&gate).ends_with("the peer does not trust our certificate\"}\n"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_a_ca_that_is_in_date_and_nobodys_own_vouches_for_others() {
+    let site = Site::new();
+    let ca = site.authority("ca");
+    site.certify("node", Some(&ca), |_| ());
+    let issuer = |name: &str, by, edit: fn(&mut CertificateParams)| {
+        let issuer = site.certify(name, by, |params| {
+            as_openssl_does(params);
+            edit(params);
+        });
+        site.certify(&format!("pos-of-{name}"), Some(&issuer), |_| ());
+        site.join(&format!("of-{name}"), &[&format!("pos-of-{name}.pem"), &format!("{name}.pem")]);
+    };
+    issuer("kiosk", None, |_| ());
+    issuer("clerk", Some(&ca), |_| ());
+    issuer("branch", Some(&ca), |_| ());
+    issuer("unlisted", None, |_| ());
+    issuer("old", None, expire);
+    issuer("early", None, |params| params.not_before = date_time_ymd(2200, 1, 1));
+    issuer("signer", None, |params| params.key_usages = vec![KeyUsagePurpose::DigitalSignature]);
+    issuer("host", None, |params| params.subject_alt_names = vec![rcgen::SanType::IpAddress([10, 0, 0, 1].into())]);
+    site.join("trusted", &["ca.pem", "kiosk.pem", "unlisted.pem", "old.pem", "early.pem", "signer.pem", "host.pem"]);
+    site.write("subjects", "kiosk=CN=kiosk\nclerk=CN=clerk");
+    let text = "nodes: {a: {audit: audit, listen: 'ssl://localhost:1', tls: {cert: node.pem, ca: trusted}}}\n\
+                logins: {subjects_file: subjects}";
+    let gate = site.open(text).unwrap();
+    for own in ["kiosk.pem", "unlisted.pem", "of-branch"] {
+        site.shake(&gate, ClientAuth::Need, "ca.pem", Some(own)).await.unwrap();
+    }
+    site.write("subjects", "");
+    settle(&gate);
+    for (own, cause) in [
+        ("of-kiosk", "`CN=kiosk`, that is a user's or a node's own"),
+        ("of-clerk", "`CN=clerk`, that is a user's or a node's own"),
+        ("of-unlisted", "`CN=unlisted`, that is a user's or a node's own"),
+        ("of-old", "`CN=old`, that expired on 2020-02-03"),
+        ("of-early", "`CN=early`, that is not valid before 2200-01-01"),
+        ("of-signer", "`CN=signer`, that lacks the key usage keyCertSign"),
+        ("of-host", "`CN=host`, that is made for a host"),
+    ] {
+        site.shake(&gate, ClientAuth::Need, "ca.pem", Some(own)).await.unwrap_err();
+        assert!(site.audit(&gate).lines().last().unwrap().contains(cause), "{cause}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_login_ends_when_its_certificate_is_revoked_or_its_ca_is_dropped() {
+    let site = Site::new();
+    let (ca, other) = (site.authority("ca"), site.authority("other"));
+    for (name, by) in [("node", &ca), ("pos", &ca), ("pos-lost", &ca), ("pos-other", &other), ("spare", &ca)] {
+        site.certify(name, Some(by), |_| ());
+    }
+    site.join("trusted", &["ca.pem", "other.pem"]);
+    site.join("revoked", &["spare.pem"]);
+    let gate = site.open(SECURE).unwrap();
+    let mut sessions = Vec::new();
+    for own in ["pos.pem", "pos-lost.pem", "pos-other.pem"] {
+        let peer = site.shake(&gate, ClientAuth::Need, "ca.pem", Some(own)).await.unwrap();
+        sessions.push((gate.log_in(&peer, &Login::default()).await.unwrap(), peer));
+    }
+    settle(&gate);
+    let realms = gate.realms();
+    site.join("trusted", &["ca.pem"]);
+    site.join("revoked", &["pos-lost.pem"]);
+    settle(&gate);
+    assert!(realms.has_changed().unwrap());
+    for ((principal, peer), stays) in sessions.iter().zip([true, false, false]) {
+        assert_eq!(gate.realm().review(principal).is_some(), stays);
+        assert_eq!(gate.log_in(peer, &Login::default()).await.is_ok(), stays);
+    }
+}
+
+#[tokio::test]
+async fn without_rules_a_login_reads_and_writes_and_administers_nothing() {
+    let env = Real::new();
+    let guarded = gate(&env, "anonymous: true\nusers: [{name: app, password: x}]");
+    for (user, password) in [("app", "x"), ("", "")] {
+        let caller = log_in(&guarded, user, password).await.unwrap();
+        let rights = [Right::Read, Right::Write, Right::Admin].map(|right| may(&caller, right, "queue://a"));
+        assert_eq!(rights, [true, true, false]);
+    }
+    assert!(may(&log_in(&gate(&env, ""), "", "").await.unwrap(), Right::Admin, "queue://a"));
+}
+
+#[test]
+fn check_names_a_group_only_if_no_source_of_users_can_give_it() {
+    let site = Site::new();
+    site.write("groups", "filed=app\nempty=");
+    let unheld = |rest: &str| {
+        let rule = "access: [{match: 'queue://a', read: [own, filed, empty, anonymous], write: '*'}]";
+        let warnings = access_warnings(&site.topology(&format!("nodes: {{a: }}\n{rule}\n{rest}")));
+        warnings.iter().map(|warning| warning.split('`').nth(1).unwrap()).collect::<Vec<_>>().join(" ")
+    };
+    assert_eq!(unheld(""), "empty filed own");
+    assert_eq!(unheld("users: [{name: app, password: x, groups: own}]"), "anonymous empty filed");
+    assert_eq!(unheld("anonymous: true\nlogins: {groups_file: groups}"), "empty own");
+    assert_eq!(unheld("logins: {groups_file: on-another-machine}"), "");
+    assert_eq!(unheld("logins: {ldap: {servers: 'ldaps://dir', user_base: u, group_base: g}}"), "");
 }
 
 #[tokio::test]

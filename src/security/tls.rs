@@ -10,9 +10,10 @@ use rustls::server::{ClientHello, NoServerSessionStorage, ParsedCertificate, Res
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{AlertDescription, CertificateError, ClientConfig, Error, OtherError, ServerConfig};
 
+use super::client_certificates::ClientCertificates;
 use super::files::SecurityError;
 use super::rotation::Source;
-use super::x509::{Anchors, Clock, Presented, Verifier, load_keys, parse, subject};
+use super::x509::{Anchors, Clock, Presented, Verifier, describe_flaw, load_keys, subject};
 use crate::env::{Env, ring_provider};
 use crate::status::CertificateStatus;
 use crate::topology::{ClientAuth, KeyFiles, SecretSource, TlsSettings, TrustFiles};
@@ -20,33 +21,22 @@ use crate::topology::{ClientAuth, KeyFiles, SecretSource, TlsSettings, TrustFile
 pub(super) struct Acceptors {
     /// In the order of [`ClientAuth`].
     configs: [Arc<ServerConfig>; 3],
+    pub(super) anchors: Arc<Anchors>,
     pub(super) statuses: Vec<CertificateStatus>,
 }
 
-impl Acceptors {
-    pub(super) fn config(&self, auth: ClientAuth) -> Arc<ServerConfig> {
-        self.configs[auth as usize].clone()
-    }
+/// What the files of [`TlsSettings`] hold.
+pub(super) struct ListenerKeys {
+    keys: KeyRing,
+    anchors: Anchors,
+    statuses: Vec<CertificateStatus>,
 }
 
-impl Source for TlsSettings {
-    type Loaded = Acceptors;
-    const NAME: &'static str = "keys of the TLS listeners";
-
-    fn files(&self) -> Vec<&Path> {
-        let Self { keys, trust } = self;
-        let secrets = [&keys.password, &keys.key_password].into_iter().chain(trust.iter().map(|trust| &trust.password));
-        let trusted = trust.iter().flat_map(|trust| trust.revoked.iter().chain([&trust.trusted]));
-        let stores = [&keys.certificate, &keys.key].into_iter().chain(trusted).map(AsRef::as_ref);
-        secrets.flatten().filter_map(SecretSource::file).chain(stores).collect()
-    }
-
-    fn load(&self, env: &Env) -> Result<Acceptors, SecurityError> {
-        let keys = load_keys(&self.keys, Clock::now(env))?;
-        let anchors = Arc::new(self.trust.as_ref().map_or_else(|| Ok(Anchors::new(Vec::new())), Anchors::load)?);
-        let trusted = self.trust.iter().flat_map(|trust| anchors.statuses(&trust.trusted));
-        let statuses = keys.iter().flat_map(|key| key.statuses.clone()).chain(trusted).collect();
-        let keys = Arc::new(KeyRing(keys.into_iter().map(|key| key.certified).collect()));
+impl Acceptors {
+    pub(super) fn new(loaded: ListenerKeys, clients: &Arc<ClientCertificates>, env: &Env) -> Self {
+        let (ListenerKeys { keys, anchors, statuses }, clients) = (loaded, clients.clone());
+        let (keys, anchors) =
+            (Arc::new(keys), Arc::new(anchors.with_peers(move |name| clients.is_client(&subject(name)))));
         let configs = [ClientAuth::No, ClientAuth::Want, ClientAuth::Need].map(|auth| {
             let builder = ServerConfig::builder_with_details(env.crypto(), Clock::of(env))
                 .with_safe_default_protocol_versions()
@@ -63,7 +53,33 @@ impl Source for TlsSettings {
             config.send_tls13_tickets = 0;
             Arc::new(config)
         });
-        Ok(Acceptors { configs, statuses })
+        Self { configs, anchors, statuses }
+    }
+
+    pub(super) fn config(&self, auth: ClientAuth) -> Arc<ServerConfig> {
+        self.configs[auth as usize].clone()
+    }
+}
+
+impl Source for TlsSettings {
+    type Loaded = ListenerKeys;
+    const NAME: &'static str = "keys of the TLS listeners";
+
+    fn files(&self) -> Vec<&Path> {
+        let Self { keys, trust } = self;
+        let secrets = [&keys.password, &keys.key_password].into_iter().chain(trust.iter().map(|trust| &trust.password));
+        let trusted = trust.iter().flat_map(|trust| trust.revoked.iter().chain([&trust.trusted]));
+        let stores = [&keys.certificate, &keys.key].into_iter().chain(trusted).map(AsRef::as_ref);
+        secrets.flatten().filter_map(SecretSource::file).chain(stores).collect()
+    }
+
+    fn load(&self, env: &Env) -> Result<ListenerKeys, SecurityError> {
+        let keys = load_keys(&self.keys, Clock::now(env))?;
+        let anchors = self.trust.as_ref().map_or_else(|| Ok(Anchors::new(Vec::new())), Anchors::load)?;
+        let trusted = self.trust.iter().flat_map(|trust| anchors.statuses(&trust.trusted));
+        let statuses = keys.iter().flat_map(|key| key.statuses.clone()).chain(trusted).collect();
+        let keys = KeyRing(keys.into_iter().map(|key| key.certified).collect());
+        Ok(ListenerKeys { keys, anchors, statuses })
     }
 }
 
@@ -89,15 +105,31 @@ pub(crate) fn client_config(
     trust: Option<&TrustFiles>,
     keys: Option<&KeyFiles>,
 ) -> Result<ClientConfig, SecurityError> {
-    let system = || Ok(Anchors::new(rustls_native_certs::load_native_certs().certs));
     let builder = ClientConfig::builder_with_provider(Arc::new(ring_provider()))
         .with_safe_default_protocol_versions()
         .expect("ring has ciphers for TLS 1.2 and 1.3")
         .dangerous()
-        .with_custom_certificate_verifier(Arc::new(verifier(Arc::new(trust.map_or_else(system, Anchors::load)?))));
+        .with_custom_certificate_verifier(Arc::new(verifier(Arc::new(server_anchors(trust)?))));
     let Some(keys) = keys else { return Ok(builder.with_no_client_auth()) };
     let key = load_keys(keys, UnixTime::now())?.swap_remove(0).certified;
     Ok(builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(key))))
+}
+
+fn server_anchors(trust: Option<&TrustFiles>) -> Result<Anchors, SecurityError> {
+    trust.map_or_else(|| Ok(Anchors::new(rustls_native_certs::load_native_certs().certs)), Anchors::load)
+}
+
+/// What [`client_config`] would believe of `host`, for a library that takes only a list of roots.
+#[cfg(feature = "mysql")]
+pub(crate) fn trusted_roots(trust: Option<&TrustFiles>, host: &str) -> Result<Vec<Vec<u8>>, SecurityError> {
+    let name = ServerName::try_from(host).map_err(|_| SecurityError::Refused(format!("`{host}` is no host name")))?;
+    match (server_anchors(trust)?.roots_for(&name, UnixTime::now()), trust) {
+        (roots, Some(trust)) if roots.is_empty() => Err(super::files::unusable(
+            &trust.trusted,
+            format_args!("holds no CA that is in date, and no certificate for {host} that is"),
+        )),
+        (roots, _) => Ok(roots.iter().map(|root| root.to_vec()).collect()),
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -108,8 +140,7 @@ fn verifier(anchors: Arc<Anchors>) -> Verifier {
     Verifier::new(move |presented: Presented<'_>, host| {
         let named = || host.map_or(Ok(()), |host| anchors.check_host(presented.own, host));
         anchors.check(presented).and_then(|()| named()).map_err(|flaw| {
-            let owner = parse(presented.own).map_or_else(|_| String::new(), |own| subject(own.subject()).to_string());
-            let cause = Distrusted(format!("the certificate of `{owner}` {flaw}"));
+            let cause = Distrusted(describe_flaw(presented.own, &flaw));
             CertificateError::Other(OtherError(Arc::new(cause))).into()
         })
     })

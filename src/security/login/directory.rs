@@ -1,6 +1,6 @@
 //! Logins from an LDAP directory: find the user's entry, bind as it, and find its groups.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use ldap3::{Ldap, LdapConnAsync, LdapConnSettings, LdapError, Scope, SearchEntry, ldap_escape};
@@ -20,7 +20,23 @@ use crate::topology::{LdapSearch, LdapServer, LdapSettings, LdapTransport, Trust
 const INVALID_CREDENTIALS: u32 = 49;
 
 /// A user's name as the directory spells it, and the user's groups.
-type Found = (SmolStr, BTreeSet<SmolStr>);
+pub(super) type Found = (SmolStr, BTreeSet<SmolStr>);
+
+#[derive(Clone, PartialEq)]
+pub(super) struct Query {
+    /// As the client spelt it, which is what the filter finds.
+    user: SmolStr,
+    /// If the node is to bind as the user.
+    password: Option<Secret>,
+}
+
+#[derive(Default)]
+pub(super) struct Review {
+    /// Each with the key and the query that were given. None if the user may no longer log in.
+    pub(super) answers: Vec<(SmolStr, Query, Option<Found>)>,
+    /// Why some have no answer.
+    pub(super) failure: Option<String>,
+}
 
 pub(super) struct Directory {
     settings: LdapSettings,
@@ -28,9 +44,15 @@ pub(super) struct Directory {
     tls: Arc<ClientConfig>,
 }
 
+#[derive(Debug, thiserror::Error)]
 enum Failure {
     /// The directory's answer, which another server would give too.
+    #[error("{0}")]
     No(&'static str),
+    /// The server answered with an error, and the connection is still good.
+    #[error("{0}")]
+    Declined(String),
+    #[error("{0}")]
     Broken(String),
 }
 
@@ -42,65 +64,127 @@ impl Directory {
         Ok(Self { settings: settings.clone(), bind, tls })
     }
 
-    /// Runs on a thread of its own, since ldap3 panics on a malformed answer, and a name can be slow to resolve.
     pub(super) async fn look_up(self: &Arc<Self>, user: &SmolStr, password: &Secret) -> Result<Found, Rejection> {
-        let (directory, user, password) = (self.clone(), user.clone(), password.clone());
-        let (reply, answer) = oneshot::channel();
-        let started = std::thread::Builder::new().name("directory".into()).spawn(move || {
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().ok()?;
-            reply.send(contain(|| runtime.block_on(directory.ask_each(&user, &password)))?).ok()
-        });
-        let unavailable = |cause: String| Rejection(Denial::Unavailable, cause);
-        started.map_err(|error| unavailable(format!("cannot ask the directory: {error}")))?;
-        answer
-            .await
-            .unwrap_or_else(|_| Err(unavailable("the directory's answer is not LDAP, or it could not be asked".into())))
+        let (directory, query) = (self.clone(), Query { user: user.clone(), password: Some(password.clone()) });
+        let answer = on_own_thread(async move { directory.ask_each(&query).await }).await;
+        answer.unwrap_or_else(|cause| Err(Rejection(Denial::Unavailable, cause)))
     }
 
-    async fn ask_each(&self, user: &str, password: &Secret) -> Result<Found, Rejection> {
-        let (limit, mut causes) = (self.settings.timeout, Vec::new());
+    /// How to look up again a user who has logged in. The password is kept only if just the user can find its groups.
+    pub(super) fn review_query(&self, user: &SmolStr, password: &Secret) -> Query {
+        let is_needed = self.bind.is_none() && self.settings.groups.is_some();
+        Query { user: user.clone(), password: is_needed.then(|| password.clone()) }
+    }
+
+    /// Asks over one connection. What a server leaves unanswered goes to the next.
+    pub(super) async fn review(self: Arc<Self>, mut open: VecDeque<(SmolStr, Query)>) -> Review {
+        let review = on_own_thread(async move {
+            let (mut answers, mut causes) = (Vec::new(), Vec::new());
+            for server in &self.settings.servers {
+                let Err(cause) = self.review_at(server, &mut open, &mut answers).await else {
+                    return Review { answers, failure: None };
+                };
+                causes.push(format!("{server}: {cause}"));
+            }
+            Review { answers, failure: Some(unusable(&causes)) }
+        });
+        review.await.unwrap_or_else(|cause| Review { failure: Some(cause), ..Review::default() })
+    }
+
+    /// Fails unless it has answered all of `open`, in which the rest stay.
+    async fn review_at(
+        &self,
+        server: &LdapServer,
+        open: &mut VecDeque<(SmolStr, Query)>,
+        answers: &mut Vec<(SmolStr, Query, Option<Found>)>,
+    ) -> Result<(), Failure> {
+        let (mut ldap, mut outcome) = (self.in_time(self.connect(server)).await?, Ok(()));
+        let mut is_bound_as_user = false;
+        for _ in 0..open.len() {
+            let (_, query) = &open[0];
+            if std::mem::replace(&mut is_bound_as_user, query.password.is_some()) {
+                let (name, password) =
+                    self.bind.as_ref().map_or(("", ""), |(name, password)| (name, password.expose()));
+                self.in_time(async { Ok(ldap.simple_bind(name, password).await?.success()?) }).await?;
+            }
+            let asked = self.in_time(self.ask(&mut ldap, query)).await;
+            let found = match asked {
+                Ok(found) => Some(found),
+                Err(Failure::No(_)) => None,
+                Err(broken @ Failure::Broken(_)) => return Err(broken),
+                // An error about one user must not keep the others from being reviewed.
+                Err(declined @ Failure::Declined(_)) => {
+                    outcome = Err(declined);
+                    open.rotate_left(1);
+                    continue;
+                }
+            };
+            answers.extend(open.pop_front().map(|(key, query)| (key, query, found)));
+        }
+        let _ = timeout(self.settings.timeout, ldap.unbind()).await;
+        outcome
+    }
+
+    async fn ask_each(&self, query: &Query) -> Result<Found, Rejection> {
+        let mut causes = Vec::new();
         for server in &self.settings.servers {
-            match timeout(limit, self.ask(server, user, password)).await {
-                Ok(Ok(found)) => return Ok(found),
-                Ok(Err(Failure::No(cause))) => return Err(Rejection::wrong(cause)),
-                Ok(Err(Failure::Broken(cause))) => causes.push(format!("{server}: {cause}")),
-                Err(_) => causes.push(format!("{server}: no answer within {limit:?}")),
+            let login = async {
+                let mut ldap = self.connect(server).await?;
+                let found = self.ask(&mut ldap, query).await?;
+                // The answer stands, whatever becomes of the goodbye.
+                let _ = ldap.unbind().await;
+                Ok(found)
+            };
+            match self.in_time(login).await {
+                Ok(found) => return Ok(found),
+                Err(Failure::No(cause)) => return Err(Rejection::wrong(cause)),
+                Err(cause) => causes.push(format!("{server}: {cause}")),
             }
         }
-        Err(Rejection(Denial::Unavailable, format!("the directory cannot be used: {}", causes.join("; "))))
+        Err(Rejection(Denial::Unavailable, unusable(&causes)))
     }
 
-    async fn ask(&self, server: &LdapServer, user: &str, password: &Secret) -> Result<Found, Failure> {
+    async fn in_time<T>(&self, step: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+        let limit = self.settings.timeout;
+        timeout(limit, step).await.unwrap_or_else(|_| Err(Failure::Broken(format!("no answer within {limit:?}"))))
+    }
+
+    async fn connect(&self, server: &LdapServer) -> Result<Ldap, Failure> {
         let start_tls = server.transport == LdapTransport::StartTls;
         let options = LdapConnSettings::new().set_config(self.tls.clone()).set_starttls(start_tls);
         let (connection, mut ldap) = LdapConnAsync::with_settings(options, &server.to_string()).await?;
         tokio::spawn(connection.drive());
-
         self.bind_as_node(&mut ldap).await?;
-        let entry = match <[_; 1]>::try_from(search(&mut ldap, &self.settings.users, user, "").await?) {
+        Ok(ldap)
+    }
+
+    async fn ask(&self, ldap: &mut Ldap, Query { user, password }: &Query) -> Result<Found, Failure> {
+        let entry = match <[_; 1]>::try_from(search(ldap, &self.settings.users, user, "").await?) {
             Ok([entry]) => entry,
             Err(entries) if entries.is_empty() => return Err(Failure::No("the directory has no such user")),
             Err(_) => return Err(Failure::No("the directory has several users of this name")),
         };
-        match ldap.simple_bind(&entry.dn, password.expose()).await? {
-            answer if answer.rc == INVALID_CREDENTIALS => {
-                return Err(Failure::No("the directory refuses the password"));
-            }
-            answer => answer.success()?,
-        };
         let names: Vec<_> = values(&entry, &self.settings.users.attribute).collect();
         let name = names.iter().find(|name| name.to_lowercase() == user.trim().to_lowercase()).or(names.first());
-        let name = name.map_or(user, |name| name.as_str());
+        let name = name.map_or(user.as_str(), |name| name.as_str());
         check_user_name(name).map_err(Failure::No)?;
 
+        if let Some(password) = password {
+            match ldap.simple_bind(&entry.dn, password.expose()).await? {
+                answer if answer.rc == INVALID_CREDENTIALS => {
+                    return Err(Failure::No("the directory refuses the password"));
+                }
+                answer => answer.success()?,
+            };
+        }
         let mut groups = BTreeSet::new();
         if let Some(wanted) = &self.settings.groups {
-            self.bind_as_node(&mut ldap).await?;
-            let entries = search(&mut ldap, wanted, name, &entry.dn).await?;
+            if password.is_some() {
+                self.bind_as_node(ldap).await?;
+            }
+            let entries = search(ldap, wanted, name, &entry.dn).await?;
             groups.extend(entries.iter().flat_map(|group| values(group, &wanted.attribute)).map(SmolStr::from));
         }
-        // The answer stands, whatever becomes of the goodbye.
-        let _ = ldap.unbind().await;
         Ok((name.into(), groups))
     }
 
@@ -113,6 +197,21 @@ impl Directory {
             answer => Ok(answer.success().map(drop)?),
         }
     }
+}
+
+/// ldap3 panics on a malformed answer, and a name can be slow to resolve.
+async fn on_own_thread<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> Result<T, String> {
+    let (reply, answer) = oneshot::channel();
+    let started = std::thread::Builder::new().name("directory".into()).spawn(move || {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().ok()?;
+        reply.send(contain(|| runtime.block_on(work))?).ok()
+    });
+    started.map_err(|error| format!("cannot ask the directory: {error}"))?;
+    answer.await.map_err(|_| "the directory's answer is not LDAP, or it could not be asked".into())
+}
+
+fn unusable(causes: &[String]) -> String {
+    format!("the directory cannot be used: {}", causes.join("; "))
 }
 
 async fn search(ldap: &mut Ldap, wanted: &LdapSearch, user: &str, dn: &str) -> Result<Vec<SearchEntry>, LdapError> {
@@ -134,7 +233,8 @@ fn values<'a>(entry: &'a SearchEntry, attribute: &'a str) -> impl Iterator<Item 
 impl From<LdapError> for Failure {
     fn from(error: LdapError) -> Self {
         let tls = if let LdapError::Io { source } = &error { handshake_fault(source) } else { None };
-        Self::Broken(tls.unwrap_or_else(|| error.to_string()))
+        let cause = tls.unwrap_or_else(|| error.to_string());
+        if matches!(error, LdapError::LdapResult { .. }) { Self::Declined(cause) } else { Self::Broken(cause) }
     }
 }
 

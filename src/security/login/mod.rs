@@ -1,6 +1,8 @@
 //! Checks logins: against the users that the node knows itself, and then against a directory.
 
 #[cfg(feature = "ldap")]
+mod accounts;
+#[cfg(feature = "ldap")]
 mod directory;
 pub(crate) mod properties;
 mod realm;
@@ -17,6 +19,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 pub(crate) use self::realm::Realm;
 pub(super) use self::realm::RealmSettings;
 use self::throttle::Throttle;
+use super::client_certificates::Trust;
 use super::principal::{Denial, Principal};
 use crate::env::Env;
 use crate::password::{MAX_PASSWORD_BYTES, Secret};
@@ -32,17 +35,20 @@ const TIME_LIMIT: Duration = Duration::from_secs(25);
 const PARALLEL_HASHES: usize = 2;
 const PARALLEL_LOOKUPS: usize = 16;
 
+const NO_SUCH_USER: &str = "there is no such user";
+
 /// The other end of a connection, before any login.
 #[derive(Clone, Debug)]
 pub(crate) struct Peer {
     pub(crate) address: SocketAddr,
     /// Of a certificate that has been checked.
     pub(crate) subject: Option<Subject>,
+    pub(super) trust: Option<Arc<Trust>>,
 }
 
 impl From<SocketAddr> for Peer {
     fn from(address: SocketAddr) -> Self {
-        Self { address, subject: None }
+        Self { address, subject: None, trust: None }
     }
 }
 
@@ -75,15 +81,27 @@ pub(super) struct Checker {
     throttle: Throttle,
     hashes: Semaphore,
     lookups: Semaphore,
+    #[cfg(feature = "ldap")]
+    accounts: accounts::Accounts,
 }
 
 impl Checker {
     pub(super) fn new(env: Env) -> Self {
         let (hashes, lookups) = (Semaphore::new(PARALLEL_HASHES), Semaphore::new(PARALLEL_LOOKUPS));
-        Self { env, throttle: Throttle::default(), hashes, lookups }
+        Self {
+            env,
+            throttle: Throttle::default(),
+            hashes,
+            lookups,
+            #[cfg(feature = "ldap")]
+            accounts: accounts::Accounts::default(),
+        }
     }
 
     pub(super) async fn check(&self, realm: &Realm, peer: &Peer, login: &Login) -> Result<Principal, Rejection> {
+        if peer.trust.as_ref().is_some_and(|trust| trust.is_withdrawn()) {
+            return Err(Rejection(Denial::Revoked, "the connection's certificate is no longer trusted".into()));
+        }
         if let Some(principal) = realm.without_password(peer.subject.as_ref(), login.user.is_empty()) {
             return Ok(principal);
         }
@@ -129,7 +147,7 @@ impl Checker {
         let attempt = self.throttle.admit(peer.address.ip(), user, realm.failed_logins());
         let attempt = attempt.ok_or_else(|| Rejection(Denial::Throttled, "too many logins have failed".into()))?;
         let outcome = match known {
-            None => realm.look_up(user, password).await,
+            None => self.look_up(realm, user, password).await,
             Some(None) => Err(Rejection::wrong("the user logs in only by certificate")),
             Some(Some(known)) => {
                 let right = match known.check_quickly(password) {
@@ -148,5 +166,45 @@ impl Checker {
             Err(_) => {}
         }
         outcome
+    }
+}
+
+#[cfg(feature = "ldap")]
+impl Checker {
+    /// For a user that the node does not know itself.
+    async fn look_up(&self, realm: &Realm, user: &SmolStr, password: &Secret) -> Result<Principal, Rejection> {
+        let directory = realm.directory().ok_or_else(|| Rejection::wrong(NO_SUCH_USER))?;
+        let (name, groups) = directory.look_up(user, password).await?;
+        // The directory may take `BOSS` for `boss`.
+        if realm.password_of(&name).is_some() {
+            return Err(Rejection::wrong("the directory's user has the name of one of the node's own"));
+        }
+        let membership = self.accounts.note_login(directory.review_query(user, password), (name.clone(), groups));
+        Ok(realm.principal(Some(name), super::principal::Proof::Directory(membership)))
+    }
+
+    /// Asks the directory about its users who have open connections.
+    pub(super) async fn review_accounts(&self, realm: &Realm) {
+        if let Some(directory) = realm.directory() {
+            self.accounts.review(directory).await;
+        }
+    }
+
+    /// Whether one of those users has changed since the last call.
+    pub(super) fn take_change(&self) -> bool {
+        self.accounts.take_change()
+    }
+}
+
+#[cfg(not(feature = "ldap"))]
+impl Checker {
+    async fn look_up(&self, _: &Realm, _: &SmolStr, _: &Secret) -> Result<Principal, Rejection> {
+        Err(Rejection::wrong(NO_SUCH_USER))
+    }
+
+    pub(super) async fn review_accounts(&self, _: &Realm) {}
+
+    pub(super) fn take_change(&self) -> bool {
+        false
     }
 }

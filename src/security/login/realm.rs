@@ -6,22 +6,24 @@ use std::sync::Arc;
 
 use smol_str::SmolStr;
 
-use super::Rejection;
 #[cfg(feature = "ldap")]
 use super::directory::Directory;
 use super::properties::{Property, read_each};
 use crate::env::Env;
+use crate::identity::NodeName;
 use crate::password::{Password, Secret};
 use crate::security::files::{SecurityError, read_secret};
-use crate::security::principal::{ANONYMOUS, Principal, Proof};
+use crate::security::principal::{ANONYMOUS, Principal, Proof, Rights};
 use crate::security::rotation::Source;
-use crate::topology::{Logins, NodeSettings, SecretSource, SecuritySettings, Subject, check_user_name};
+use crate::topology::{ClientUrl, Logins, NodeSettings, SecretSource, SecuritySettings, Subject, check_user_name};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(in crate::security) struct RealmSettings {
     security: SecuritySettings,
     anonymous: bool,
     failed_logins: u32,
+    /// Every name that the topology gives the node's machine.
+    host_names: BTreeSet<String>,
 }
 
 pub(crate) struct Realm {
@@ -36,8 +38,16 @@ pub(crate) struct Realm {
 }
 
 impl RealmSettings {
-    pub(in crate::security) fn new(security: &SecuritySettings, node: &NodeSettings) -> Self {
-        Self { security: security.clone(), anonymous: node.anonymous, failed_logins: node.limits.clients.failed_logins }
+    pub(in crate::security) fn new(security: &SecuritySettings, name: &NodeName, node: &NodeSettings) -> Self {
+        let advertised = node.advertise.as_ref().and_then(|url| url.parse::<ClientUrl>().ok());
+        let clients = node.listen.iter().chain(&advertised).map(|url| &url.address);
+        let hosts = clients.chain(&node.address).chain(&node.admin).map(|address| address.host.as_str());
+        Self {
+            security: security.clone(),
+            anonymous: node.anonymous,
+            failed_logins: node.limits.clients.failed_logins,
+            host_names: hosts.chain([name.as_str(), "localhost"]).map(str::to_ascii_lowercase).collect(),
+        }
     }
 }
 
@@ -123,6 +133,20 @@ impl Realm {
         self.settings.anonymous
     }
 
+    /// Whether it is `localhost`, the node's name, or a host in one of the node's addresses.
+    pub(crate) fn is_own_host(&self, host: &str) -> bool {
+        self.settings.host_names.contains(&host.to_ascii_lowercase())
+    }
+
+    pub(in crate::security) fn subjects(&self) -> impl Iterator<Item = &Subject> {
+        self.subjects.keys()
+    }
+
+    #[cfg(feature = "ldap")]
+    pub(super) fn directory(&self) -> Option<&Arc<Directory>> {
+        self.directory.as_ref()
+    }
+
     pub(super) fn failed_logins(&self) -> u32 {
         self.settings.failed_logins
     }
@@ -136,15 +160,21 @@ impl Realm {
         self.passwords.get(user).map(Option::as_ref)
     }
 
-    fn principal(&self, name: Option<SmolStr>, proof: Proof) -> Principal {
+    pub(super) fn principal(&self, name: Option<SmolStr>, proof: Proof) -> Principal {
         let mut groups = match name.as_ref().filter(|_| self.asks_for_logins()) {
             Some(name) => self.groups.get(name).cloned().unwrap_or_default(),
             None => Arc::new([ANONYMOUS.into()].into()),
         };
-        if let Proof::Directory(more) = &proof {
-            Arc::make_mut(&mut groups).extend(more.iter().cloned());
+        if let Proof::Directory(membership) = &proof {
+            Arc::make_mut(&mut groups).extend(membership.groups().unwrap_or_default());
         }
-        Principal { name, proof, groups, rules: self.settings.security.access.clone() }
+        let rights = match &self.settings.security.access {
+            Some(rules) => Rights::ByRules(rules.clone()),
+            // Without users, a client's certificate is its login.
+            None if self.asks_for_logins() || name.is_some() => Rights::ReadAndWrite,
+            None => Rights::All,
+        };
+        Principal { name, proof, groups, rights, trust: None }
     }
 
     pub(super) fn by_password(&self, user: &SmolStr) -> Principal {
@@ -162,32 +192,23 @@ impl Realm {
         certified.or_else(|| anonymous.then(|| self.principal(None, Proof::None)))
     }
 
-    /// For a user that the node does not know itself.
-    pub(super) async fn look_up(&self, user: &SmolStr, password: &Secret) -> Result<Principal, Rejection> {
-        #[cfg(feature = "ldap")]
-        if let Some(directory) = &self.directory {
-            let (name, groups) = directory.look_up(user, password).await?;
-            // The directory may take `BOSS` for `boss`.
-            if self.passwords.contains_key(&name) {
-                return Err(Rejection::wrong("the directory's user has the name of one of the node's own"));
-            }
-            return Ok(self.principal(Some(name), Proof::Directory(groups)));
+    /// What becomes of one who logged in earlier. A new password ends no session.
+    pub(crate) fn review(&self, Principal { name, proof, trust, .. }: &Principal) -> Option<Principal> {
+        if trust.as_ref().is_some_and(|trust| trust.is_withdrawn()) {
+            return None;
         }
-        let _ = (user, password);
-        Err(Rejection::wrong("there is no such user"))
-    }
-
-    /// What becomes of one who logged in under other users and rules. A new password ends no session.
-    pub(crate) fn review(&self, Principal { name, proof, .. }: &Principal) -> Option<Principal> {
         let known = name.as_ref().and_then(|name| self.password_of(name));
-        let stays = match proof {
-            Proof::Certificate(subject) => return self.without_password(Some(subject), true),
-            _ if name.is_none() || !self.asks_for_logins() => return self.without_password(None, true),
-            Proof::Password => matches!(known, Some(Some(_))),
-            Proof::Directory(_) => self.has_directory() && known.is_none(),
-            Proof::None => false,
+        let unchanged = |stays: bool| stays.then(|| self.principal(name.clone(), proof.clone()));
+        let reviewed = match proof {
+            Proof::None => self.without_password(None, true),
+            Proof::Certificate(subject) => self.without_password(Some(subject), true),
+            Proof::Password => unchanged(matches!(known, Some(Some(_)))),
+            Proof::Directory(membership) => {
+                unchanged(self.has_directory() && known.is_none() && membership.groups().is_some())
+            }
         };
-        stays.then(|| self.principal(name.clone(), proof.clone()))
+        // A connection signs its messages with the name of its login, so it cannot go on under another.
+        reviewed.filter(|reviewed| reviewed.name == *name).map(|same| Principal { trust: trust.clone(), ..same })
     }
 }
 

@@ -1,7 +1,9 @@
 //! What a node proves its name with, and whom it believes. Both can change while its links run.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use ring::hmac;
 use rustls::client::{ResolvesClientCert, Resumption};
@@ -10,6 +12,7 @@ use rustls::server::{ClientHello, NoServerSessionStorage, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use rustls::{ClientConfig, Error, ServerConfig, SignatureScheme};
 use tokio::sync::watch;
+use tokio::time::timeout;
 
 use super::folder::{self, Pair, exists};
 use crate::env::Env;
@@ -19,6 +22,9 @@ use crate::security::rotation::Source;
 use crate::security::x509::{Anchors, Clock, OwnKey, Presented, Role, Verifier, common_name, load_keys, parse};
 use crate::status::CertificateStatus;
 use crate::topology::{KeyFiles, Topology, TrustFiles};
+
+/// How often a connected peer's certificates are verified again, since they or their CA may expire.
+const REVIEW_INTERVAL: Duration = Duration::from_secs(20);
 
 /// A node's certificate and key, and the mesh's CA. Clones share them.
 #[derive(Clone)]
@@ -37,6 +43,8 @@ pub(in crate::security) struct Papers {
 #[derive(Clone, PartialEq)]
 pub(in crate::security) struct LinkFiles {
     name: NodeName,
+    /// A certificate that names one of these is no CA.
+    nodes: BTreeSet<NodeName>,
     own: Pair,
     authority: PathBuf,
     /// Need not exist.
@@ -47,12 +55,13 @@ impl LinkFiles {
     pub(in crate::security) fn new(topology: &Topology, name: &NodeName) -> Self {
         let certs = &topology.certs;
         let (own, authority) = (Pair::node(certs, name), Pair::authority(certs).certificate);
-        Self { name: name.clone(), own, authority, revoked: folder::revoked(certs) }
+        let nodes = topology.nodes.keys().cloned().collect();
+        Self { name: name.clone(), nodes, own, authority, revoked: folder::revoked(certs) }
     }
 
     /// Checks them as the node's peers will.
     pub(super) fn load_at(&self, now: UnixTime) -> Result<Papers, SecurityError> {
-        let Self { name, own: Pair { certificate, key }, authority, revoked } = self;
+        let Self { name, nodes, own: Pair { certificate, key }, authority, revoked } = self;
         for path in [certificate, key, authority] {
             if !exists(path)? {
                 let remedy = "make the mesh's certificates with `ferrymq certs`, or copy it from where they were made";
@@ -63,6 +72,9 @@ impl LinkFiles {
             load_keys(&KeyFiles::new(certificate.clone(), key.clone()), now)?.swap_remove(0);
         let revoked = exists(revoked)?.then(|| revoked.clone());
         let anchors = Anchors::load(&TrustFiles { revoked, ..TrustFiles::new(authority.clone()) })?;
+        let nodes = nodes.clone();
+        let anchors = anchors
+            .with_peers(move |subject| common_name(subject).is_some_and(|name| nodes.contains(&NodeName::new(&name))));
         for role in [Role::Server, Role::Client] {
             let presented = Presented { own: &certified.cert[0], issuers: &certified.cert[1..], role, now };
             judge(&anchors, presented, Some(name)).map_err(|flaw| unusable(certificate, flaw))?;
@@ -99,8 +111,6 @@ impl Credentials {
     /// Credentials that depend on nothing but the arguments, and are no secret. Those of one seed share a CA.
     #[cfg(any(test, feature = "sim"))]
     pub(crate) fn from_seed(seed: u64, name: &NodeName) -> Self {
-        use std::time::Duration;
-
         use super::authority::{Authority, ed25519_key, sha256};
 
         let key = |owner: &str| ed25519_key(sha256(format!("{seed} {owner}").as_bytes()));
@@ -142,7 +152,7 @@ impl Credentials {
         hmac::sign(&self.papers().secret, purpose.as_bytes())
     }
 
-    /// Completes, with the cause, once new files no longer trust the certificates that a connected peer showed.
+    /// Completes, with the cause, once the certificates that a connected peer showed are no longer trusted.
     pub(crate) async fn distrust(&self, env: &Env, chain: &[CertificateDer<'static>]) -> String {
         let Some((own, issuers)) = chain.split_first().filter(|_| self.files.is_some()) else {
             return std::future::pending().await;
@@ -153,7 +163,8 @@ impl Credentials {
             if let Err(flaw) = judge(&self.papers().anchors, presented, None) {
                 return sentence(own, &flaw);
             }
-            renewals.changed().await.expect("`self` is a sender");
+            // Either way, it is time to verify them again.
+            let _ = timeout(REVIEW_INTERVAL, renewals.changed()).await;
         }
     }
 

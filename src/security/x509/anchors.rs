@@ -7,10 +7,11 @@ use rustls::DistinguishedName;
 use rustls::pki_types::{CertificateDer, ServerName, SignatureVerificationAlgorithm, TrustAnchor, UnixTime};
 use webpki::{EndEntityCert, KeyUsage, RawPublicKeyEntity};
 use x509_parser::certificate::X509Certificate;
-use x509_parser::x509::X509Version;
+use x509_parser::extensions::GeneralName;
+use x509_parser::x509::{X509Name, X509Version};
 
 use super::bundle::{Bundle, Passwords};
-use super::{check_dates, common_name, date, parse, status, subject};
+use super::{check_dates, common_name, parse, status, subject};
 use crate::env::ring_provider;
 use crate::password::Secret;
 use crate::security::files::{SecurityError, read_secret, unusable};
@@ -38,11 +39,18 @@ pub(in crate::security) struct Presented<'a> {
     pub(in crate::security) now: UnixTime,
 }
 
+/// Whether a subject is a user's or a node's. `openssl req -x509` marks their certificates as CAs like any other, and
+/// as CAs they could name anyone.
+type IsPeer = dyn Fn(&X509Name<'_>) -> bool + Send + Sync;
+
 pub(in crate::security) struct Anchors {
     /// Each is believed as it is, whoever issued it.
     listed: Vec<CertificateDer<'static>>,
-    /// Those that may vouch for others. A client's own certificate may not, or the client could name itself anyone.
-    authorities: Vec<TrustAnchor<'static>>,
+    /// Those that are marked as CAs, each with its index in `listed`.
+    authorities: Vec<(usize, TrustAnchor<'static>)>,
+    /// Of all that are listed, in seconds since 1970.
+    expiries: BTreeSet<i64>,
+    is_peer: Box<IsPeer>,
     revoked: Revoked,
     algorithms: &'static [&'static dyn SignatureVerificationAlgorithm],
 }
@@ -71,10 +79,54 @@ impl Anchors {
     }
 
     fn without(listed: Vec<CertificateDer<'static>>, revoked: Revoked) -> Self {
-        let authorities = listed.iter().filter(|der| parse(der).is_ok_and(|ca| is_authority(&ca) && !revoked.has(&ca)));
-        let authorities = authorities.filter_map(|der| Some(webpki::anchor_from_trusted_cert(der).ok()?.to_owned()));
+        let (mut authorities, mut expiries) = (Vec::new(), BTreeSet::new());
+        for (index, der) in listed.iter().enumerate() {
+            let Ok(parsed) = parse(der) else { continue };
+            expiries.insert(parsed.validity().not_after.timestamp());
+            if let Ok(anchor) = webpki::anchor_from_trusted_cert(der)
+                && is_authority(&parsed)
+                && !revoked.has(&parsed)
+            {
+                authorities.push((index, anchor.to_owned()));
+            }
+        }
         let algorithms = ring_provider().signature_verification_algorithms.all;
-        Self { authorities: authorities.collect(), listed, revoked, algorithms }
+        Self { listed, authorities, expiries, is_peer: Box::new(|_| false), revoked, algorithms }
+    }
+
+    /// A certificate with a peer's subject vouches for nobody else.
+    pub(in crate::security) fn with_peers(
+        self,
+        is_peer: impl Fn(&X509Name<'_>) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        Self { is_peer: Box::new(is_peer), ..self }
+    }
+
+    /// Whether it is listed, and only its use can tell it from a CA's.
+    pub(in crate::security) fn could_pass_for_authority(&self, certificate: &CertificateDer<'_>) -> bool {
+        let is_doubtful = |parsed: X509Certificate<'_>| is_authority(&parsed) && may_sign(&parsed).is_none();
+        self.listed.contains(certificate) && parse(certificate).is_ok_and(is_doubtful)
+    }
+
+    /// The first second after `now` in which one of these certificates, or of the listed ones, has expired.
+    pub(in crate::security) fn next_expiry(&self, Presented { own, issuers, now, .. }: Presented<'_>) -> i64 {
+        let now = now.as_secs() as i64;
+        let shown = [own].into_iter().chain(issuers).filter_map(|der| parse(der).ok());
+        let shown = shown.map(|parsed| parsed.validity().not_after.timestamp()).filter(|&last| last >= now);
+        shown.chain(self.expiries.range(now..).next().copied()).min().map_or(i64::MAX, |last| last + 1)
+    }
+
+    /// Why a certificate that is marked as a CA vouches for nobody. It completes a sentence about that certificate.
+    fn check_issuer(&self, issuer: &X509Certificate<'_>, now: UnixTime) -> Result<(), String> {
+        check_dates(issuer, now)?;
+        match may_sign(issuer) {
+            _ if (self.is_peer)(issuer.subject()) => Err("is a user's or a node's own, and so no CA".into()),
+            Some(false) => Err("lacks the key usage keyCertSign".into()),
+            None if is_self_issued(issuer) && is_for_a_host_or_client(issuer) => {
+                Err("is made for a host or a client, and lacks the key usage keyCertSign".into())
+            }
+            _ => Ok(()),
+        }
     }
 
     fn parsed(&self) -> impl Iterator<Item = X509Certificate<'_>> {
@@ -111,49 +163,77 @@ impl Anchors {
         if self.listed.contains(presented.own) {
             return Ok(());
         }
-        let unknown = || match own.issuer().as_raw() == own.subject().as_raw() {
-            true => "is self-signed, and not among the trusted certificates".to_owned(),
-            false => format!("was issued by another CA: `{}` is not trusted", subject(own.issuer())),
+        let Candidates { roots, issuers, rejected } = self.candidates(&own, presented);
+        let unknown = || match (&rejected, is_self_issued(&own)) {
+            (_, true) => "is self-signed, and not among the trusted certificates".to_owned(),
+            (Some(rejected), _) => rejected.clone(),
+            (None, _) => format!("was issued by another CA: `{}` is not trusted", subject(own.issuer())),
         };
         if own.version() == X509Version::V1 {
-            return if self.vouches_directly(&own) { Ok(()) } else { Err(unknown()) };
+            let is_issued = roots.iter().any(|(root, _)| self.has_issued(root, &own));
+            return if is_issued { Ok(()) } else { Err(unknown()) };
         }
         let (usage, end) = match presented.role {
             Role::Client => (KeyUsage::client_auth(), "clientAuth"),
             Role::Server => (KeyUsage::server_auth(), "serverAuth"),
         };
+        let roots: Vec<_> = roots.into_iter().map(|(_, anchor)| anchor.clone()).collect();
         let path = EndEntityCert::try_from(presented.own).and_then(|own| {
-            own.verify_for_usage(
-                self.algorithms,
-                &self.authorities,
-                presented.issuers,
-                presented.now,
-                usage,
-                None,
-                None,
-            )
-            .map(drop)
+            own.verify_for_usage(self.algorithms, &roots, &issuers, presented.now, usage, None, None).map(drop)
         });
         path.map_err(|error| match error {
             webpki::Error::UnknownIssuer | webpki::Error::InvalidSignatureForPublicKey => unknown(),
-            _ if own.issuer().as_raw() == own.subject().as_raw() => unknown(),
-            webpki::Error::CertExpired { not_after, .. } => {
-                format!("has an issuer that expired on {}", date(not_after.as_secs() as i64))
-            }
+            _ if is_self_issued(&own) => unknown(),
             webpki::Error::RequiredEkuNotFoundContext(_) => format!("lacks the extended key usage {end}"),
             other => format!("is not valid ({other})"),
         })
     }
 
+    /// webpki checks neither a root's dates nor any issuer's key usage, so it is given only those that pass.
+    fn candidates<'a>(&'a self, own: &X509Certificate<'_>, presented: Presented<'a>) -> Candidates<'a> {
+        let mut rejected = None;
+        let mut passes = |issuer: &X509Certificate<'_>| {
+            let flaw = self.check_issuer(issuer, presented.now).err();
+            let name = || subject(issuer.subject());
+            flaw.map(|flaw| rejected = Some(format!("has an issuer, `{}`, that {flaw}", name()))).is_none()
+        };
+        let (mut issuers, mut names) = (Vec::new(), BTreeSet::from([own.issuer().as_raw().to_vec()]));
+        for der in presented.issuers {
+            if let Some(issuer) = parse(der).ok().filter(&mut passes) {
+                names.insert(issuer.issuer().as_raw().to_vec());
+                issuers.push(der.clone());
+            }
+        }
+        // An anchor holds its name without the outer tag.
+        let is_named = |anchor: &TrustAnchor<'_>| names.iter().any(|name| name.ends_with(&anchor.subject));
+        let named = self.authorities.iter().filter(|(_, anchor)| is_named(anchor));
+        let parsed = named.filter_map(|(index, anchor)| Some((parse(&self.listed[*index]).ok()?, anchor)));
+        let roots = parsed.filter(|(root, _)| passes(root)).collect();
+        Candidates { roots, issuers, rejected }
+    }
+
     /// `openssl x509 -req` makes certificates of version 1, which webpki does not read. They have no extension to check.
-    fn vouches_directly(&self, own: &X509Certificate<'_>) -> bool {
-        let mut issuers = self.parsed().filter(|issuer| issuer.subject().as_raw() == own.issuer().as_raw());
-        issuers.any(|issuer| {
-            let unrestricted = matches!(issuer.name_constraints(), Ok(None));
-            let (signed, signature) = (own.tbs_certificate.as_ref(), &own.signature_value.data);
-            let is_signed = has_signed(&issuer, self.algorithms, signed, signature);
-            is_authority(&issuer) && unrestricted && !self.revoked.has(&issuer) && is_signed
-        })
+    fn has_issued(&self, root: &X509Certificate<'_>, own: &X509Certificate<'_>) -> bool {
+        root.subject().as_raw() == own.issuer().as_raw()
+            && matches!(root.name_constraints(), Ok(None))
+            && has_signed(root, self.algorithms, own.tbs_certificate.as_ref(), &own.signature_value.data)
+    }
+
+    /// For a library that verifies chains itself: the CAs that may vouch now, and the host's own certificates.
+    #[cfg(feature = "mysql")]
+    pub(in crate::security) fn roots_for(&self, host: &ServerName<'_>, now: UnixTime) -> Vec<CertificateDer<'static>> {
+        let is_root = |der: &&CertificateDer<'static>| {
+            parse(der).is_ok_and(|parsed| {
+                let vouches = is_authority(&parsed) && self.check_issuer(&parsed, now).is_ok();
+                vouches || (check_dates(&parsed, now).is_ok() && names_host(der, &parsed, host))
+            })
+        };
+        self.listed
+            .iter()
+            .filter(|der| webpki::anchor_from_trusted_cert(der).is_ok())
+            .filter(is_root)
+            .cloned()
+            .collect()
     }
 
     /// A certificate that is trusted by itself is its server's, whatever it is called.
@@ -162,19 +242,44 @@ impl Anchors {
         own: &CertificateDer<'_>,
         host: &ServerName<'_>,
     ) -> Result<(), String> {
-        let parsed = parse(own)?;
-        let named = match parsed.subject_alternative_name() {
-            Ok(None) => common_name(parsed.subject()).is_some_and(|name| name.eq_ignore_ascii_case(&host.to_str())),
-            _ => EndEntityCert::try_from(own).is_ok_and(|own| own.verify_is_valid_for_subject_name(host).is_ok()),
-        };
+        let named = names_host(own, &parse(own)?, host);
         if named || self.listed.contains(own) { Ok(()) } else { Err(format!("is not for the host {}", host.to_str())) }
     }
 }
 
+/// What a path from a peer's certificate may lead through.
+struct Candidates<'a> {
+    roots: Vec<(X509Certificate<'a>, &'a TrustAnchor<'static>)>,
+    issuers: Vec<CertificateDer<'a>>,
+    /// Why one was left out. It completes a sentence about the peer's certificate.
+    rejected: Option<String>,
+}
+
+fn names_host(der: &CertificateDer<'_>, parsed: &X509Certificate<'_>, host: &ServerName<'_>) -> bool {
+    match parsed.subject_alternative_name() {
+        Ok(None) => common_name(parsed.subject()).is_some_and(|name| name.eq_ignore_ascii_case(&host.to_str())),
+        _ => EndEntityCert::try_from(der).is_ok_and(|own| own.verify_is_valid_for_subject_name(host).is_ok()),
+    }
+}
+
+fn is_self_issued(certificate: &X509Certificate<'_>) -> bool {
+    certificate.issuer().as_raw() == certificate.subject().as_raw()
+}
+
 /// A root of version 1 has no way to say that it is one.
 fn is_authority(certificate: &X509Certificate<'_>) -> bool {
-    let is_root = certificate.issuer().as_raw() == certificate.subject().as_raw();
-    certificate.is_ca() || (certificate.version() == X509Version::V1 && is_root)
+    certificate.is_ca() || (certificate.version() == X509Version::V1 && is_self_issued(certificate))
+}
+
+/// Whether its key usages include signing certificates. None if it lists no usages.
+fn may_sign(certificate: &X509Certificate<'_>) -> Option<bool> {
+    certificate.key_usage().map_or(Some(false), |usage| usage.map(|usage| usage.value.key_cert_sign()))
+}
+
+fn is_for_a_host_or_client(certificate: &X509Certificate<'_>) -> bool {
+    let is_host = |name: &GeneralName<'_>| matches!(name, GeneralName::DNSName(_) | GeneralName::IPAddress(_));
+    matches!(certificate.subject_alternative_name(), Ok(Some(names)) if names.value.general_names.iter().any(is_host))
+        || matches!(certificate.extended_key_usage(), Ok(Some(usage)) if usage.value.client_auth || usage.value.server_auth)
 }
 
 pub(super) fn has_signed(

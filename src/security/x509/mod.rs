@@ -35,6 +35,12 @@ pub(super) fn subject(name: &X509Name<'_>) -> Subject {
     Subject::new(attributes)
 }
 
+/// Makes a sentence of a flaw.
+pub(super) fn describe_flaw(certificate: &CertificateDer<'_>, flaw: &str) -> String {
+    let owner = parse(certificate).map_or_else(|_| String::new(), |parsed| subject(parsed.subject()).to_string());
+    format!("the certificate of `{owner}` {flaw}")
+}
+
 /// Of a name that has exactly one.
 pub(super) fn common_name(name: &X509Name<'_>) -> Option<String> {
     let mut names = name.iter_common_name();

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use mysql_async::prelude::Queryable;
 use mysql_async::{ClientIdentity, Conn, DriverError, Error, IoError, OptsBuilder, SslOpts, Value};
-use rustls::RootCertStore;
 use rustls::crypto::CryptoProvider;
 
 use super::audit::{Harm, Rule, TORN_PAGES, UNSYNCED};
@@ -14,6 +13,8 @@ use super::write::MIN_PACKET_BYTES;
 use super::{Dialect, tls};
 use crate::env::ring_provider;
 use crate::password::Secret;
+use crate::security::trusted_roots;
+use crate::topology::TrustFiles;
 use crate::topology::sql::{Database, SqlSettings, Tls};
 
 pub(super) const DIALECT: Dialect = Dialect {
@@ -122,7 +123,7 @@ fn connect(settings: &SqlSettings) -> Result<Box<dyn Connection>, Fault> {
         .db_name(Some(name))
         .user(Some(user))
         .pass(password(&settings.database)?.as_ref().map(Secret::expose))
-        .ssl_opts(tls.as_ref().map(tls_options).transpose()?);
+        .ssl_opts(tls.as_ref().map(|tls| tls_options(tls, &address.host)).transpose()?);
     let reactor = Reactor::new()?;
     let conn = reactor.run(async { Ok(Conn::new(options).await?) })?;
     let mut mysql = Mysql { conn: Some(conn), max_packet_bytes: 0, reactor };
@@ -145,22 +146,16 @@ fn set_up(lock_timeout: Duration) -> String {
     )
 }
 
-fn tls_options(settings: &Tls) -> Result<SslOpts, Fault> {
+fn tls_options(settings: &Tls, host: &str) -> Result<SslOpts, Fault> {
     // The driver uses the process's provider, and panics if a program has two and chose neither.
     if CryptoProvider::get_default().is_none() {
         drop(ring_provider().install_default());
     }
     // The driver reads the files itself, but its errors name none.
     tls::config(settings)?;
-    let roots = match &settings.authorities {
-        Some(file) => vec![file.clone().into()],
-        None => {
-            let mut system = rustls_native_certs::load_native_certs().certs;
-            // The driver fails on a root that it cannot parse.
-            system.retain(|root| RootCertStore::empty().add(root.clone()).is_ok());
-            system.iter().map(|root| root.to_vec().into()).collect()
-        }
-    };
+    // The driver would believe any root, even one that has expired.
+    let roots = trusted_roots(settings.authorities.clone().map(TrustFiles::new).as_ref(), host);
+    let roots = roots.map_err(|error| Fault::Denied(error.to_string()))?.into_iter().map(Into::into).collect();
     let identity =
         settings.identity.clone().map(|(certificate, key)| ClientIdentity::new(certificate.into(), key.into()));
     Ok(SslOpts::default().with_disable_built_in_roots(true).with_root_certs(roots).with_client_identity(identity))
