@@ -11,6 +11,7 @@ use tracing::{debug, error};
 use super::caller::Caller;
 use super::dialect::{Dialect, Fault, HeartBeats, Phase};
 use super::inbox::{Inbox, MAX_READ_BYTES};
+use super::inflation::Inflation;
 use super::long_frames::Grant;
 use super::outbox::Outbox;
 use crate::broker::api::{Action, COMMAND_WINDOW, Command, Output, Tag};
@@ -55,6 +56,7 @@ pub(super) struct Connection<D> {
     pub(super) unproven: Option<Command>,
     pub(super) inbox: Inbox,
     pub(super) grant: Grant,
+    pub(super) inflation: Inflation,
     pub(super) outbox: Outbox,
     /// The next batch for the broker.
     pub(super) commands: Vec<Command>,
@@ -84,13 +86,21 @@ pub(super) struct Connection<D> {
 }
 
 impl<D: Dialect> Connection<D> {
-    pub(super) fn new(dialect: D, caller: Caller, inbox: Inbox, grant: Grant, login_deadline: Instant) -> Self {
+    pub(super) fn new(
+        dialect: D,
+        caller: Caller,
+        inbox: Inbox,
+        grant: Grant,
+        inflation: Inflation,
+        login_deadline: Instant,
+    ) -> Self {
         Self {
             dialect,
             caller,
             unproven: None,
             inbox,
             grant,
+            inflation,
             outbox: Outbox::default(),
             commands: Vec::new(),
             untaken: 0,
@@ -114,11 +124,12 @@ impl<D: Dialect> Connection<D> {
     pub(super) fn advance(&mut self, env: &Env, now: Instant) -> bool {
         let due = |deadline: Option<Instant>| deadline.is_some_and(|deadline| deadline <= now);
         // After the end of the stream, what is left is one read-ahead at most, and must not be lost.
-        if !self.leaving && (self.input_ended || !self.is_paused()) {
+        // Memory that was granted for a body is used at once, since others may wait for it.
+        if !self.leaving && (self.input_ended || self.inflation.is_pending() || !self.is_paused()) {
             self.translate(env, now);
         }
         self.find_room(now);
-        if self.input_ended && self.dialect.phase() != Phase::Admitting {
+        if self.input_ended && self.dialect.phase() != Phase::Admitting && !self.inflation.is_pending() {
             if !self.leaving && !self.inbox.bytes.is_empty() {
                 self.dialect.cut_short(self.inbox.bytes.len());
             }
@@ -136,26 +147,30 @@ impl<D: Dialect> Connection<D> {
         if self.output_failed {
             self.outbox.discard();
         }
-        !(due(self.close_deadline) || self.leaving && (self.unanswered == 0 || self.output_failed))
+        !(due(self.close_due()) || self.leaving && (self.unanswered == 0 || self.output_failed))
     }
 
     fn translate(&mut self, env: &Env, now: Instant) {
-        if self.inbox.bytes.is_empty() {
+        if self.inbox.bytes.is_empty() && !self.inflation.is_pending() {
             return;
         }
         let (wall_clock, length) = (env.wall_clock(), self.inbox.bytes.len());
-        while !self.leaving && self.dialect.phase() != Phase::Admitting {
+        let was_pending = self.inflation.is_pending();
+        while !self.leaving && self.dialect.phase() != Phase::Admitting && !self.inflation.is_waiting() {
+            self.inflation.finish();
             match self.dialect.next_command(&mut self.inbox.bytes, wall_clock, &mut self.outbox) {
                 Ok(Some(command)) => self.take(command, now),
+                Ok(None) if let Some(bytes) = self.dialect.memory_need() => self.inflation.ask(bytes),
                 Ok(None) => break,
                 Err(fault) => self.fail(fault, now),
             }
             // Few bytes may stand for many commands' worth, since a compressed message is inflated.
-            if self.untaken >= COMMAND_WINDOW && !self.input_ended {
+            if self.untaken >= COMMAND_WINDOW && !self.input_ended && !self.inflation.is_pending() {
                 break;
             }
         }
-        if self.inbox.bytes.len() < length {
+        // A long frame keeps its room until its body is inflated.
+        if (was_pending || self.inbox.bytes.len() < length) && !self.inflation.is_pending() {
             self.grant.release();
         }
     }
@@ -207,7 +222,7 @@ impl<D: Dialect> Connection<D> {
     /// Has a long frame wait for memory, or give it up.
     fn find_room(&mut self, now: Instant) {
         let length = self.inbox.bytes.len();
-        if self.grant.is_in_the_way(length, now) {
+        if !self.inflation.is_pending() && self.grant.is_in_the_way(length, now) {
             let cause = "a long frame came too slowly, while other clients waited for its memory";
             self.caller.record(Occasion::Refusal, cause);
             self.fail(Fault::new(cause), now);
@@ -223,7 +238,7 @@ impl<D: Dialect> Connection<D> {
     fn is_paused(&self) -> bool {
         let is_ahead =
             self.held || self.untaken >= COMMAND_WINDOW || self.outbox.len() > self.delivery_bytes + MAX_UNREAD_ANSWERS;
-        (is_ahead && !self.grant.is_active()) || self.dialect.phase() == Phase::Admitting
+        (is_ahead && !self.grant.is_active()) || self.inflation.is_pending() || self.dialect.phase() == Phase::Admitting
     }
 
     /// Whether reading must stop.
@@ -361,6 +376,7 @@ impl<D: Dialect> Connection<D> {
     }
 
     fn leave(&mut self) {
+        self.inflation.finish();
         // The session stays open for its answers. Its consumers must not hold messages meanwhile.
         if !mem::replace(&mut self.leaving, true) && self.unanswered > 0 {
             self.commands.push(Command { action: Action::Disconnect, confirm: None });
@@ -381,8 +397,13 @@ impl<D: Dialect> Connection<D> {
     }
 
     pub(super) fn next_deadline(&self) -> Option<Instant> {
-        let deadlines = [self.close_deadline, self.login_due(), self.beat_due(), self.silence_due(), self.shrink_due()];
-        deadlines.into_iter().flatten().chain(self.grant.due()).min()
+        let deadlines = [self.close_due(), self.login_due(), self.beat_due(), self.silence_due(), self.shrink_due()];
+        deadlines.into_iter().flatten().chain(self.grant.due().filter(|_| !self.inflation.is_pending())).min()
+    }
+
+    /// What a client sent before it went is not lost for having to wait for memory.
+    fn close_due(&self) -> Option<Instant> {
+        self.close_deadline.filter(|_| !self.inflation.is_pending())
     }
 
     fn heart_beats(&self) -> HeartBeats {

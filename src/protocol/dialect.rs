@@ -12,6 +12,9 @@ use crate::time::Timestamp;
 /// Of a composite destination.
 pub(super) const MAX_PARTS: usize = 100;
 
+/// The property that marks a message whose producer compressed its body. No client is shown it.
+pub(super) const COMPRESSED: &str = "JMS_FerryMQ_Compressed";
+
 pub(super) trait Dialect: Send {
     fn phase(&self) -> Phase;
 
@@ -23,6 +26,12 @@ pub(super) trait Dialect: Send {
         now: Timestamp,
         outbox: &mut Outbox,
     ) -> Result<Option<Command>, Fault>;
+
+    /// If [`Self::next_command`] has just stopped at a compressed body, the memory that inflating it takes. The next
+    /// call inflates it.
+    fn memory_need(&self) -> Option<usize> {
+        None
+    }
 
     /// The whole length of the unfinished frame in `input`, if it has said.
     fn announced_length(&self, input: &[u8]) -> Option<usize>;

@@ -12,6 +12,7 @@ use super::caller::Caller;
 use super::connection::{CLOSE_TIMEOUT, Connection, LOGIN_TIMEOUT};
 use super::dialect::Dialect;
 use super::inbox::Inbox;
+use super::inflation::Inflation;
 use super::long_frames::Grant;
 use crate::broker::api::{Command, Output, SessionId};
 use crate::env::{Env, Stream};
@@ -23,6 +24,7 @@ pub(super) struct Accepted {
     pub(super) inbox: Inbox,
     pub(super) caller: Caller,
     pub(super) grant: Grant,
+    pub(super) inflation: Inflation,
     pub(super) session: SessionId,
     pub(super) login_deadline: Instant,
     pub(super) is_websocket: bool,
@@ -30,23 +32,22 @@ pub(super) struct Accepted {
 
 /// Serves one connection to its end.
 pub(super) async fn run(accepted: Accepted, dialect: impl Dialect, env: &Env, events: &mpsc::Sender<ClientEvent>) {
-    let Accepted { stream, inbox, caller, grant, session, login_deadline, is_websocket } = accepted;
+    let Accepted { stream, inbox, caller, grant, inflation, session, login_deadline, is_websocket } = accepted;
     let (sender, outputs) = mpsc::unbounded_channel();
     if events.send(ClientEvent::Opened { session, outputs: sender }).await.is_err() {
         return;
     }
     let (reader, writer) = tokio::io::split(stream);
     let mut socket = Socket { reader, writer };
-    let mut connection = Connection::new(dialect, caller, inbox, grant, login_deadline);
+    let mut connection = Connection::new(dialect, caller, inbox, grant, inflation, login_deadline);
     connection.outbox.enveloped = is_websocket;
     // A bug that one client runs into must not end the node, nor leave the session open, holding messages.
     if contain_future(pin!(converse(&mut connection, &mut socket, session, outputs, env, events))).await.is_none() {
         connection.abandon();
     }
     // If these fail, the node has stopped, and the client is still owed its last frames.
-    if !connection.commands.is_empty() {
-        let _ = events.send(ClientEvent::Commands { session, commands: mem::take(&mut connection.commands) }).await;
-    }
+    connection.inflation.finish();
+    pass_on(&mut connection, session, events).await;
     let _ = events.send(ClientEvent::Ended { session }).await;
     // An error means that the client has gone, which is all that is being waited for.
     let _ = timeout(CLOSE_TIMEOUT, linger(&mut connection, &mut socket)).await;
@@ -84,17 +85,22 @@ async fn converse(
         connection.outbox.seal();
         let (writing, reading) = (!connection.outbox.is_flushed(), connection.wants_input());
         let (listening, cramped) = (connection.is_listening(), connection.grant.is_waiting());
+        let (has_commands, inflating) = (!connection.commands.is_empty(), connection.inflation.is_waiting());
         let step = tokio::select! {
             biased;
-            permit = events.reserve(), if !connection.commands.is_empty() => {
+            permit = events.reserve(), if has_commands || connection.inflation.has_used() => {
                 let Ok(permit) = permit else { return };
-                permit.send(ClientEvent::Commands { session, commands: connection.take_commands() });
+                permit.send(match has_commands {
+                    true => ClientEvent::Commands { session, commands: connection.take_commands() },
+                    false => ClientEvent::Inflated(connection.inflation.take_used()),
+                });
                 Step::Passed
             }
             result = connection.outbox.write_to(&mut socket.writer), if writing => Step::Wrote(result),
             batch = outputs.recv() => Step::Outputs(batch),
             result = connection.inbox.read_from(&mut socket.reader), if reading => Step::Read(result),
             () = connection.grant.wait(), if cramped => Step::Passed,
+            () = connection.inflation.wait(), if inflating => Step::Passed,
             () = &mut timer, if deadline.is_some() => Step::Timer,
         };
         let before = mem::replace(&mut now, Instant::now());
@@ -117,6 +123,21 @@ async fn converse(
     }
 }
 
+/// Sends the node all that waits for it. None if the node has stopped.
+async fn pass_on(
+    connection: &mut Connection<impl Dialect>,
+    session: SessionId,
+    events: &mpsc::Sender<ClientEvent>,
+) -> Option<()> {
+    if !connection.commands.is_empty() {
+        events.send(ClientEvent::Commands { session, commands: mem::take(&mut connection.commands) }).await.ok()?;
+    }
+    if connection.inflation.has_used() {
+        events.send(ClientEvent::Inflated(connection.inflation.take_used())).await.ok()?;
+    }
+    Some(())
+}
+
 /// None if the node has stopped.
 async fn log_in(
     connection: &mut Connection<impl Dialect>,
@@ -125,9 +146,7 @@ async fn log_in(
     events: &mpsc::Sender<ClientEvent>,
 ) -> Option<()> {
     // What an earlier login on this socket asked for is judged as that one's.
-    if !connection.commands.is_empty() {
-        events.send(ClientEvent::Commands { session, commands: mem::take(&mut connection.commands) }).await.ok()?;
-    }
+    pass_on(connection, session, events).await?;
     if let Some(principal) = connection.log_in(connect).await {
         events.send(ClientEvent::LoggedIn { session, principal, address: connection.caller.address() }).await.ok()?;
     }

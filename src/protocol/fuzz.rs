@@ -24,16 +24,19 @@ pub(crate) fn stomp_session(input: &[u8], broker: impl FnMut(Command) -> Vec<Out
 
 pub(crate) fn openwire_session(input: &[u8], broker: impl FnMut(Command) -> Vec<Output>) -> usize {
     let host = Arc::new(openwire::Host::new(Introduction::default(), MAX_BODY_BYTES));
-    play(openwire::Session::new(host, ([127, 0, 0, 1], 1).into(), 1), input, broker)
+    play(openwire::Session::new(host, ([127, 0, 0, 1], 1).into(), false, 1), input, broker)
 }
 
 fn play(mut dialect: impl Dialect, input: &[u8], mut broker: impl FnMut(Command) -> Vec<Output>) -> usize {
     let (mut inbox, mut outbox, mut commands) = (BytesMut::new(), Outbox::default(), 0);
     let outcome = input.chunks(READ_BYTES).try_for_each(|read| {
         inbox.extend_from_slice(read);
-        while dialect.phase() != Phase::Admitting
-            && let Some(command) = dialect.next_command(&mut inbox, Timestamp(1), &mut outbox)?
-        {
+        while dialect.phase() != Phase::Admitting {
+            let command = match dialect.next_command(&mut inbox, Timestamp(1), &mut outbox)? {
+                Some(command) => command,
+                None if dialect.memory_need().is_some() => continue,
+                None => break,
+            };
             commands += 1;
             let mut next = Some(command);
             for _ in 0..MAX_ROUNDS {

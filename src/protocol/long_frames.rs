@@ -116,6 +116,14 @@ impl Grant {
         Self { pool, ticket: None, room: Some(SHORT_FRAME_BYTES), goal: (Instant::now(), 0) }
     }
 
+    /// Asks at once for so many bytes, however few.
+    pub(super) fn for_all(pool: Pool, bytes: usize) -> Self {
+        let mut grant = Self::new(pool);
+        grant.room = Some(0);
+        grant.cover(0, Some(bytes.max(1)), Instant::now());
+        grant
+    }
+
     /// Whether a long frame is under way.
     pub(super) fn is_active(&self) -> bool {
         self.ticket.is_some()

@@ -7,6 +7,7 @@ mod driver;
 #[cfg(any(test, feature = "fuzz"))]
 pub(crate) mod fuzz;
 mod inbox;
+mod inflation;
 mod long_frames;
 mod openwire;
 mod outbox;
@@ -84,6 +85,8 @@ pub(crate) enum ClientEvent {
     Ended {
         session: SessionId,
     },
+    /// Follows commands whose bodies were inflated. The node drops it, since the broker counts them from then on.
+    Inflated(inflation::Reservation),
     /// The users or the access rules have changed.
     Realm(Arc<Realm>),
 }

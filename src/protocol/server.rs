@@ -15,6 +15,7 @@ use super::caller::Caller;
 use super::connection::LOGIN_TIMEOUT;
 use super::driver::{self, Accepted};
 use super::inbox::Inbox;
+use super::inflation::Inflation;
 use super::long_frames::{Grant, Pool};
 use super::slots::Slots;
 use super::websocket::{self, Rejection};
@@ -49,6 +50,7 @@ struct Server {
     events: mpsc::Sender<ClientEvent>,
     slots: Slots,
     long_frames: Pool,
+    inflated_bodies: Pool,
     next_session: AtomicU64,
     openwire: Arc<openwire::Host>,
 }
@@ -70,6 +72,7 @@ pub(crate) async fn serve(
         events,
         slots: Slots::default(),
         long_frames: Pool::new(limits.clients.buffers),
+        inflated_bodies: Pool::new(limits.clients.buffers / 2),
         next_session: AtomicU64::new(1),
         openwire: Arc::new(openwire::Host::new(introduction, limits.message_size)),
     });
@@ -141,7 +144,9 @@ impl Server {
                 let session = SessionId(self.next_session.fetch_add(1, Ordering::Relaxed));
                 let nonce = u64::from_be_bytes(self.env.random());
                 let (caller, grant) = (Caller::new(self.gate.clone(), origin), Grant::new(self.long_frames.clone()));
-                let accepted = Accepted { stream, inbox, caller, grant, session, login_deadline, is_websocket };
+                let inflation = Inflation::new(self.inflated_bodies.clone());
+                let accepted =
+                    Accepted { stream, inbox, caller, grant, inflation, session, login_deadline, is_websocket };
                 // Boxed, so that a connection takes the memory of its own protocol only.
                 match protocol {
                     Protocol::Stomp => {
@@ -150,7 +155,7 @@ impl Server {
                     }
                     Protocol::OpenWire if is_websocket => debug!("a WebSocket carries STOMP, not OpenWire"),
                     Protocol::OpenWire => {
-                        let dialect = openwire::Session::new(self.openwire.clone(), peer, nonce);
+                        let dialect = openwire::Session::new(self.openwire.clone(), peer, tls.is_some(), nonce);
                         Box::pin(driver::run(accepted, dialect, &self.env, &self.events)).await;
                     }
                 }

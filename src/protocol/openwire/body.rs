@@ -1,11 +1,14 @@
 //! Bodies. A node keeps them uncompressed and texts in real UTF-8, so that any protocol can deliver them.
+//! One that came compressed is compressed again for each OpenWire consumer.
 //! Map, stream and object bodies are carried as they come, and never looked into.
 
 use std::borrow::Cow;
-use std::io::Read;
+use std::io::{self, Read, Take, Write};
 
 use bytes::{Buf, Bytes};
+use flate2::Compression;
 use flate2::bufread::ZlibDecoder;
+use flate2::write::ZlibEncoder;
 
 use super::codec::{Content, Malformed, text};
 use super::exception::{Class, Failure};
@@ -14,21 +17,69 @@ use crate::message::BodyKind;
 /// The length in front of a text, and of a bytes message's compressed content.
 const LENGTH_BYTES: usize = 4;
 
+/// The fastest level that shrinks long runs as well as Java's does.
+const LEVEL: Compression = Compression::new(2);
+
+/// How long a compressed body is when inflated, as far as it is sound.
+#[derive(Clone, Copy, Default)]
+pub(super) enum Measured {
+    Length {
+        bytes: usize,
+        is_text: bool,
+    },
+    #[default]
+    TooLarge,
+}
+
+impl Measured {
+    /// What [`from_content`] allocates. A text may be copied once more, out of Java's encoding.
+    pub(super) fn memory(self) -> usize {
+        match self {
+            Self::Length { bytes, is_text } => bytes.saturating_mul(1 + usize::from(is_text)),
+            Self::TooLarge => 0,
+        }
+    }
+}
+
+/// Inflates the body and keeps none of it. Not inlined, as it takes pages of stack.
+#[inline(never)]
+pub(super) fn measure(kind: BodyKind, content: Option<&Content>, limit: usize) -> Measured {
+    let mut bytes = 0;
+    if let Some(Content::Held(compressed)) = content
+        && let Ok((mut decoder, _)) = decoder(kind, compressed, limit)
+    {
+        let most = decoder.limit();
+        // Inflating it in earnest meets the same damage, and reports it.
+        let _ = io::copy(&mut decoder, &mut io::sink());
+        bytes = (most - decoder.limit()) as usize;
+    }
+    match bytes > limit.saturating_add(LENGTH_BYTES) {
+        true => Measured::TooLarge,
+        false => Measured::Length { bytes, is_text: kind == BodyKind::Text },
+    }
+}
+
 #[inline(always)]
 pub(super) fn from_content(
     kind: BodyKind,
     content: Option<Content>,
-    compressed: bool,
+    compressed: Option<Measured>,
     limit: usize,
 ) -> Result<(BodyKind, Bytes), Failure> {
     let content = if let Some(Content::Held(bytes)) = content { bytes } else { Bytes::new() };
-    let is_as_kept = kind != BodyKind::Text && !compressed && content.len() <= limit;
+    let is_as_kept = kind != BodyKind::Text && compressed.is_none() && content.len() <= limit;
     if is_as_kept { Ok((kind, content)) } else { convert(kind, content, compressed, limit) }
 }
 
-fn convert(kind: BodyKind, mut content: Bytes, compressed: bool, limit: usize) -> Result<(BodyKind, Bytes), Failure> {
-    if compressed && !content.is_empty() {
-        content = inflate(kind, &content, limit)?;
+fn convert(
+    kind: BodyKind,
+    mut content: Bytes,
+    compressed: Option<Measured>,
+    limit: usize,
+) -> Result<(BodyKind, Bytes), Failure> {
+    if let Some(measured) = compressed.filter(|_| !content.is_empty()) {
+        let Measured::Length { bytes, .. } = measured else { return Err(too_large(limit)) };
+        content = inflate(kind, &content, bytes, limit)?;
     }
     let text = match (kind, content.split_first_chunk::<LENGTH_BYTES>()) {
         (BodyKind::Text, Some((length, rest))) if let Ok(length) = usize::try_from(i32::from_be_bytes(*length)) => {
@@ -53,9 +104,12 @@ fn too_large(limit: usize) -> Failure {
     Class::Jms.because(format_args!("the body exceeds the message_size of {limit} bytes"))
 }
 
-/// Stops a little beyond the limit. Not inlined, as it takes pages of stack.
-#[inline(never)]
-fn inflate(kind: BodyKind, mut compressed: &[u8], limit: usize) -> Result<Bytes, Failure> {
+/// Stops a little beyond the limit. Also returns the length that a bytes message states.
+fn decoder(
+    kind: BodyKind,
+    mut compressed: &[u8],
+    limit: usize,
+) -> Result<(Take<ZlibDecoder<&[u8]>>, Option<usize>), Malformed> {
     let (mut most, mut stated) = (limit.saturating_add(LENGTH_BYTES + 1), None);
     if kind == BodyKind::Bytes {
         // The client compresses its whole buffer, so the length says where the body ends.
@@ -63,13 +117,29 @@ fn inflate(kind: BodyKind, mut compressed: &[u8], limit: usize) -> Result<Bytes,
         most = most.min(u32::from_be_bytes(*length) as usize);
         (compressed, stated) = (rest, Some(most));
     }
-    let mut content = Vec::new();
-    match ZlibDecoder::new(compressed).take(most as u64).read_to_end(&mut content) {
-        Ok(length) if length > limit.saturating_add(LENGTH_BYTES) => Err(too_large(limit)),
+    Ok((ZlibDecoder::new(compressed).take(most as u64), stated))
+}
+
+/// Not inlined, as it takes pages of stack.
+#[inline(never)]
+fn inflate(kind: BodyKind, compressed: &[u8], measured: usize, limit: usize) -> Result<Bytes, Failure> {
+    let (mut decoder, stated) = decoder(kind, compressed, limit)?;
+    let mut content = Vec::with_capacity(measured);
+    match decoder.read_to_end(&mut content) {
         Ok(length) if stated.is_some_and(|stated| length < stated) => Err(Malformed::Truncated.into()),
         Ok(_) => Ok(content.into_boxed_slice().into()),
         Err(error) => Err(Failure::Violation(format!("a compressed body is damaged: {error}"))),
     }
+}
+
+/// The content that a Java client makes of the bytes that [`to_content`] gave.
+#[inline(never)]
+pub(super) fn deflate(kind: BodyKind, plain: &[u8]) -> Bytes {
+    let length = (plain.len() as u32).to_be_bytes();
+    let length_if = |wanted| if kind == wanted { &length[..] } else { &[] };
+    let mut encoder = ZlibEncoder::new(length_if(BodyKind::Bytes).to_vec(), LEVEL);
+    let written = encoder.write_all(length_if(BodyKind::Text)).and_then(|()| encoder.write_all(plain));
+    written.and_then(|()| encoder.finish()).expect("writing to memory cannot fail").into_boxed_slice().into()
 }
 
 /// The field of a message, and the bytes that it stands for.

@@ -245,7 +245,8 @@ fn delivery(dispatch: MessageDispatch) -> Option<Delivery> {
     head.properties = fields.properties.as_deref().map(values::read_map).transpose().ok()?.unwrap_or_default();
     head.extras_mut().reply_to = fields.reply_to.as_ref().and_then(read);
     head.extras_mut().original_destination = fields.original_destination.as_deref().and_then(read);
-    let (_, body) = body::from_content(kind, fields.content, fields.compressed, usize::MAX).ok()?;
+    let compressed = fields.compressed.then(|| body::measure(kind, fields.content.as_ref(), usize::MAX));
+    let (_, body) = body::from_content(kind, fields.content, compressed, usize::MAX).ok()?;
     let (consumer, redeliveries) = (dispatch.consumer?.value, dispatch.redeliveries.try_into().ok()?);
     Some(Delivery { consumer, message: Message { head, body }, redeliveries, tag: Tag(id) })
 }

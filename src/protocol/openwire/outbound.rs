@@ -1,14 +1,16 @@
 //! Translates messages for delivery.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use smol_str::{SmolStr, format_smolstr};
 
 use super::codec::commands::{self as wire, MessageDispatch, ProducerId};
-use super::codec::{Encoder, assign, values};
+use super::codec::{Content, Encoder, assign, values};
 use super::{advisories, body, names};
 use crate::broker::api::Delivery;
 use crate::message::{Message, MessageId};
+use crate::protocol::dialect::COMPRESSED;
 use crate::protocol::outbox::Outbox;
 
 /// Stands for the session and the number of a producer that has none, such as a STOMP client.
@@ -64,9 +66,19 @@ impl Outbound {
             (millis(head.timestamp.0), head.expires.map_or(0, |time| millis(time.0)));
         (fields.persistent, fields.priority) = (head.persistent, head.priority as i8);
         fields.first_of_group = delivery.hints.opens_group;
-        let (content, body) = body::to_content(head.body_kind, body);
+        let (mut content, mut body) = body::to_content(head.body_kind, body);
+        let mut properties = Cow::Borrowed(&head.properties[..]);
+        fields.compressed = false;
+        if head.property(COMPRESSED).is_some() {
+            properties.to_mut().retain(|(name, _)| name != COMPRESSED);
+            if content.is_some() {
+                body = Cow::Owned(body::deflate(head.body_kind, &body));
+                content = Some(Content::Lent { length: body.len() as u32, is_text: false });
+                fields.compressed = true;
+            }
+        }
         fields.content = content;
-        fields.properties = (!head.properties.is_empty()).then(|| values::write_map(&head.properties));
+        fields.properties = (!properties.is_empty()).then(|| values::write_map(&properties));
         fields.subject = advisories::subject(head);
         if let Some(extras) = head.extras.as_deref() {
             fields.correlation_id.clone_from(&extras.correlation_id);

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use smol_str::SmolStr;
 
+use super::body::Measured;
 use super::codec::commands::{self as wire, MessageFields, ProducerAck, ProducerId, ProducerInfo};
 use super::codec::values;
 use super::exception::{Class, Failure, required};
@@ -13,8 +14,9 @@ use super::names::Key;
 use super::{body, names};
 use crate::broker::api::Action;
 use crate::message::{
-    DUPLICATE_ID, Destination, Extras, Head, MAX_HEAD_BYTES, MAX_PRIORITY, Message, MessageId, Resend,
+    DUPLICATE_ID, Destination, Extras, Head, MAX_HEAD_BYTES, MAX_PRIORITY, Message, MessageId, Resend, Value,
 };
+use crate::protocol::dialect::COMPRESSED;
 use crate::time::Timestamp;
 
 const MAX_PRODUCERS: usize = 100_000;
@@ -40,6 +42,8 @@ pub(super) struct Producers {
     /// Most messages have the producer and the destination of the one before.
     last_producer: Option<(Arc<ProducerId>, SmolStr)>,
     last_destination: Option<(Arc<wire::Destination>, Destination)>,
+    /// Of the last compressed message.
+    measured: Measured,
 }
 
 impl Producers {
@@ -74,6 +78,15 @@ impl Producers {
         Some(Box::new(ProducerAck { producer: Some(id.clone()), size: size as i32, ..ProducerAck::default() }))
     }
 
+    /// Comes before [`Self::message`] for each compressed message.
+    pub(super) fn measure(&mut self, wire::Message { kind, fields }: &wire::Message, max_body_bytes: usize) {
+        self.measured = body::measure(*kind, fields.content.as_ref(), max_body_bytes);
+    }
+
+    pub(super) fn measured(&self) -> Measured {
+        self.measured
+    }
+
     /// The message, and the other parts of its destination if that is a composite.
     #[inline(always)]
     pub(super) fn message(
@@ -98,9 +111,14 @@ impl Producers {
             Some(bytes) => values::read_map(bytes)?,
             None => Vec::new(),
         };
+        if fields.compressed {
+            properties.retain(|(name, _)| name != COMPRESSED);
+            properties.push((SmolStr::new_static(COMPRESSED), Value::Bool(true)));
+        }
         properties.shrink_to_fit();
         let extras = extras(fields)?;
-        let (body_kind, body) = body::from_content(*kind, fields.content.take(), fields.compressed, max_body_bytes)?;
+        let compressed = fields.compressed.then_some(self.measured);
+        let (body_kind, body) = body::from_content(*kind, fields.content.take(), compressed, max_body_bytes)?;
         let head = Head {
             id,
             destination,

@@ -46,6 +46,7 @@ impl Awaited {
 pub(in crate::protocol) struct Session {
     host: Arc<Host>,
     peer: SocketAddr,
+    is_tls: bool,
     nonce: u64,
     /// Open from the handshake on: a Java connection logs in only when it is first used.
     phase: Phase,
@@ -53,6 +54,8 @@ pub(in crate::protocol) struct Session {
     decoder: Decoder,
     encoder: Encoder,
     last_request: Option<Request>,
+    /// Whether `last_request` is a compressed message that has yet to be translated.
+    awaits_inflating: bool,
     client: Client,
     /// It follows the client's preludes.
     translated: Option<Command>,
@@ -65,17 +68,19 @@ pub(in crate::protocol) struct Session {
 
 impl Session {
     /// `nonce` is random: it tells this socket's deliveries from those of the client's earlier ones.
-    pub(in crate::protocol) fn new(host: Arc<Host>, peer: SocketAddr, nonce: u64) -> Self {
+    pub(in crate::protocol) fn new(host: Arc<Host>, peer: SocketAddr, is_tls: bool, nonce: u64) -> Self {
         Self {
             client: Client::new(nonce, host.max_body_bytes),
             host,
             peer,
+            is_tls,
             nonce,
             phase: Phase::Greeting,
             heart_beats: HeartBeats::default(),
             decoder: Decoder::default(),
             encoder: Encoder::default(),
             last_request: None,
+            awaits_inflating: false,
             translated: None,
             awaited: BTreeMap::new(),
             last_token: 0,
@@ -132,6 +137,13 @@ impl Session {
                 None
             }
         })
+    }
+
+    fn translate_and_forget(&mut self, outbox: &mut Outbox) -> Result<(), Fault> {
+        let translated = self.translate(outbox);
+        self.last_request = None;
+        self.translated = translated?;
+        Ok(())
     }
 
     fn greet(&mut self, offer: &WireFormatInfo, outbox: &mut Outbox) -> Result<(), Fault> {
@@ -204,7 +216,14 @@ impl Session {
     }
 
     fn name_other_nodes(&mut self, outbox: &mut Outbox) {
-        let urls = self.host.introduction.urls().clone();
+        let mut urls = self.host.introduction.urls().clone();
+        if self.is_tls {
+            // The client would send its password to a plain port. It replaces its own URLs with these, so a list
+            // that lacks this node, which comes first, is not sent.
+            let is_tls = |url: &String| url.starts_with("ssl://");
+            let keeps_own = urls.first().is_some_and(is_tls);
+            urls.retain(|url| keeps_own && is_tls(url));
+        }
         if !urls.is_empty() {
             let control = ConnectionControl { connected_brokers: Some(urls.join(",").into()), ..Default::default() };
             self.encoder.encode(&control, outbox);
@@ -229,14 +248,22 @@ impl Dialect for Session {
                 return Ok(Some(Command { action, confirm: None }));
             } else if self.translated.is_some() {
                 return Ok(self.translated.take());
+            } else if std::mem::take(&mut self.awaits_inflating) {
+                self.translate_and_forget(outbox)?;
+                continue;
             }
             let length = input.len();
             if !self.read_frame(input, outbox)? {
                 return Ok(None);
+            } else if let Some(Request::Message(message)) = &self.last_request
+                && message.fields.compressed
+                && self.client.is_logged_in()
+            {
+                self.client.producers.measure(message, self.host.max_body_bytes);
+                self.awaits_inflating = true;
+                return Ok(None);
             } else if length - input.len() > KEPT_FRAME_BYTES {
-                let translated = self.translate(outbox);
-                self.last_request = None;
-                self.translated = translated?;
+                self.translate_and_forget(outbox)?;
                 continue;
             }
             // What clients write without waiting is most of what they write, and takes a shorter way.
@@ -256,6 +283,10 @@ impl Dialect for Session {
                 _ => self.translated = self.translate(outbox)?,
             }
         }
+    }
+
+    fn memory_need(&self) -> Option<usize> {
+        self.awaits_inflating.then(|| self.client.producers.measured().memory())
     }
 
     fn announced_length(&self, input: &[u8]) -> Option<usize> {

@@ -15,7 +15,7 @@ use super::*;
 use crate::broker::api::{Action, BranchStep, Outcome};
 use crate::message::{BodyKind, Value};
 use crate::protocol::Introduction;
-use crate::protocol::dialect::Dialect;
+use crate::protocol::dialect::{COMPRESSED, Dialect};
 use crate::protocol::outbox::Outbox;
 use crate::time::Timestamp;
 
@@ -35,9 +35,14 @@ fn sample(name: &str, kind: &str) -> BytesMut {
 /// The actions that the input leads to, and what the client is told, or why the connection ends.
 fn play(mut input: BytesMut) -> Result<(Vec<Action>, BytesMut), String> {
     let host = Arc::new(Host::new(Introduction::default(), 1 << 20));
-    let mut session = Session::new(host, ([127, 0, 0, 1], 1).into(), 1);
+    let mut session = Session::new(host, ([127, 0, 0, 1], 1).into(), false, 1);
     let (mut actions, mut outbox) = (Vec::new(), Outbox::default());
-    while let Some(command) = session.next_command(&mut input, Timestamp(0), &mut outbox).map_err(|it| it.cause)? {
+    loop {
+        let command = match session.next_command(&mut input, Timestamp(0), &mut outbox).map_err(|it| it.cause)? {
+            Some(command) => command,
+            None if session.memory_need().is_some() => continue,
+            None => break,
+        };
         command.confirm.iter().for_each(|token| session.confirmed(token, &mut outbox));
         actions.push(command.action);
     }
@@ -78,6 +83,8 @@ fn the_real_clients_frames_mean_the_same_in_every_format() {
         assert_eq!(kinds, [Text, Bytes, Map, Stream, Object, Empty], "{name}");
         assert_eq!(sent[0].body, "Grüße, 世界 🚢\0", "{name}");
         assert_eq!(sent[5].head.properties, [("anInt".into(), Value::Int(70_000))], "{name}");
+        let is_marked = sent[..5].iter().map(|message| message.head.property(COMPRESSED).is_some());
+        assert_eq!(Vec::from_iter(is_marked), [name.ends_with("compressed"); 5], "{name}");
         assert_eq!(sent[5].head.destination.to_string(), "queue://sample", "{name}");
         bodies.push(sent.iter().map(|message| message.body.clone()).collect::<Vec<_>>());
 
@@ -125,6 +132,24 @@ fn a_client_that_has_not_logged_in_gets_little_room() {
     assert_eq!(play(input).unwrap_err(), "a frame of 200000 bytes exceeds the limit of 131072");
 }
 
+fn inflated(kind: BodyKind, compressed: bytes::Bytes) -> Result<(BodyKind, bytes::Bytes), Failure> {
+    let content = Some(Content::Held(compressed));
+    let measured = body::measure(kind, content.as_ref(), 1000);
+    let outcome = body::from_content(kind, content, Some(measured), 1000);
+    assert!(outcome.as_ref().map_or(0, |(_, body)| body.len()) <= measured.memory());
+    outcome
+}
+
+#[test]
+fn a_body_that_is_compressed_for_a_consumer_reads_as_a_producers_does() {
+    for kind in [BodyKind::Text, BodyKind::Bytes, BodyKind::Map, BodyKind::Stream, BodyKind::Object] {
+        let sent = "Grüße 🚢\0".repeat(20).into();
+        let compressed = body::deflate(kind, &body::to_content(kind, &sent).1);
+        assert!(compressed.len() < 60);
+        assert_eq!(inflated(kind, compressed).unwrap(), (kind, sent));
+    }
+}
+
 #[test]
 fn a_compressed_body_is_inflated_no_further_than_the_limit() {
     let inflate = |length, cut| {
@@ -132,7 +157,7 @@ fn a_compressed_body_is_inflated_no_further_than_the_limit() {
         encoder.write_all(&vec![0; length]).unwrap();
         let mut bytes = encoder.finish().unwrap();
         bytes.truncate(bytes.len() - cut);
-        body::from_content(BodyKind::Object, Some(Content::Held(bytes.into())), true, 1000)
+        inflated(BodyKind::Object, bytes.into())
     };
     assert_eq!(inflate(1000, 0).unwrap().1.len(), 1000);
     assert!(matches!(inflate(1 << 20, 0), Err(Failure::Thrown(_, cause)) if cause.contains("message_size")));

@@ -12,7 +12,7 @@ use super::names;
 use crate::message::{
     BodyKind, DUPLICATE_ID, Destination, Head, MAX_PRIORITY, Message, MessageId, Resend, USER_ID, Value,
 };
-use crate::protocol::dialect::MAX_PARTS;
+use crate::protocol::dialect::{COMPRESSED, MAX_PARTS};
 use crate::time::Timestamp;
 
 const A_TIME: &str = "a time in milliseconds since 1970";
@@ -163,7 +163,7 @@ fn is_reserved(name: &str) -> bool {
 /// Some clients trim a header's name, and a line with no name is no header: it would end the consumer's connection.
 fn can_be_header(property: &str) -> bool {
     let name = property.trim();
-    property == USER_ID || !(name.is_empty() || is_reserved(name))
+    property == USER_ID || !(name.is_empty() || name == COMPRESSED || is_reserved(name))
 }
 
 /// The headers that most messages share with the one before.
