@@ -110,6 +110,7 @@ def test_a_limit_holds_for_the_whole_mesh(pair, name, route):
     for node in "ab":
         pair.send(node, f"/queue/{name}", numbered(4, node))
     assert operator.get("messages", destination=queue, limit=5)["count"] == 5
+    assert operator.get("messages", destination=queue, limit=7, dry_run="true")["count"] == 7
     assert len(operator.get("destinations", match=queue, limit=1)["rows"]) == 1
     to = {"to": f"{queue}.moved"} if route == "messages/move" else {}
     assert operator.post(route, destination=queue, limit=6, **to)["count"] == 6
