@@ -1,7 +1,8 @@
 //! The operating system's files.
 
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::io;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use super::real_descriptors::insist;
@@ -14,6 +15,29 @@ pub(crate) struct RealDisk;
 /// The parent of a bare name is the empty path, which cannot be opened.
 fn or_current(folder: &Path) -> &Path {
     if folder.as_os_str().is_empty() { Path::new(".") } else { folder }
+}
+
+/// Messages lie in a store in the clear. A mode that already keeps others out is the operator's choice, and stays.
+fn close_to_others(path: &Path) -> io::Result<()> {
+    let mode = fs::metadata(path)?.permissions().mode();
+    if mode & 0o007 == 0 { Ok(()) } else { fs::set_permissions(path, Permissions::from_mode(mode & 0o7700)) }
+}
+
+/// A folder that cannot be closed, such as a volume that root owns, has its contents closed instead. One that all
+/// users share, as they do `/tmp`, is left alone: its old files may be anyone's, and new ones are made closed.
+fn close_folder(folder: &Path) {
+    const STICKY: u32 = 0o1000;
+    let is_shared = fs::metadata(folder).is_ok_and(|folder| folder.permissions().mode() & STICKY != 0);
+    if is_shared || close_to_others(folder).is_ok() {
+        return;
+    }
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        if entry.file_type().is_ok_and(|kind| !kind.is_symlink())
+            && let Err(error) = close_to_others(&entry.path())
+        {
+            tracing::warn!("{:?} stays open to other users of this machine: {error}", entry.path());
+        }
+    }
 }
 
 fn names_in(folder: &Path, of_folders: bool) -> io::Result<Vec<String>> {
@@ -32,6 +56,7 @@ impl Disk for RealDisk {
     fn create_folder(&self, folder: &Path) -> io::Result<()> {
         let missing: Vec<&Path> = folder.ancestors().take_while(|path| !or_current(path).is_dir()).collect();
         fs::create_dir_all(folder).map_err(quota_as_full)?;
+        close_folder(or_current(folder));
         missing.iter().filter_map(|path| path.parent()).try_for_each(|parent| self.sync_folder(parent))
     }
 
@@ -74,7 +99,9 @@ impl Disk for RealDisk {
     }
 
     fn lock(&self, path: &Path) -> io::Result<Box<dyn DiskLock>> {
-        Ok(Box::new(RealLock::take(path)?))
+        let lock = RealLock::take(path)?;
+        close_folder(or_current(path.parent().unwrap_or(path)));
+        Ok(Box::new(lock))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::fs::{File, OpenOptions};
 use std::io;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -21,7 +21,7 @@ pub(super) struct RealFile {
 
 pub(super) fn read_write() -> OpenOptions {
     let mut options = File::options();
-    options.read(true).write(true);
+    options.read(true).write(true).mode(0o660);
     options
 }
 

@@ -46,9 +46,10 @@ const TAIL: &str = r#"
 # Without users, any login is taken, so a node listens on loopback only. `ferrymq passwd` hashes a password.
 # users:
 #   - {name: app, password: "${APP_PASSWORD:-change me}", groups: [apps]}
+#   - {name: operator, password: "${OPERATOR_PASSWORD:-change me too}", groups: [operators]}
 # access:
-#   - {match: "queue://>", read: [apps], write: [apps], admin: [apps]}
-#   - {match: "topic://>", read: [apps], write: [apps], admin: [apps]}
+#   - {match: "queue://>", read: [apps, operators], write: [apps, operators], admin: [operators]}
+#   - {match: "topic://>", read: [apps, operators], write: [apps, operators], admin: [operators]}
 "#;
 
 /// Whether it can name a mesh, with room for a number after it.

@@ -151,6 +151,21 @@ def test_other_users_of_the_machine_cannot_read_the_store():
         assert open_to_everyone(mesh.dir / "data" / "a") == []
 
 
+def test_a_start_closes_a_store_that_was_open_to_other_users(tmp_path):
+    (tmp_path / "archive").mkdir()
+    (tmp_path / "archive" / "0000000001.segment").write_text("old salaries")
+    with usual_umask(), DrivenMesh(node_settings={"store": {"archive": str(tmp_path / "archive")}}) as mesh:
+        mesh.send("a", "/queue/payroll", ["salaries"])
+        mesh.kill("a")
+        folders = mesh.dir / "data" / "a", tmp_path / "archive"
+        for path in [*folders, *(inner for folder in folders for inner in folder.rglob("*"))]:
+            path.chmod(0o755 if path.is_dir() else 0o644)
+        assert all(open_to_everyone(folder) for folder in folders)
+        mesh.start("a")
+        assert texts(mesh.consumer("a", "/queue/payroll").take(1)) == ["salaries"]
+        assert not any(open_to_everyone(folder) for folder in folders)
+
+
 def failover_addresses(tmp_path, own, other):
     """What a client of node a's TLS port is told, if a and b advertise their ports of these schemes."""
     pki = Pki(tmp_path)

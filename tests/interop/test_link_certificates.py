@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from client import wait_until
-from pki import Pki, ferrymq
+from pki import NEW_KEY, Pki, ferrymq
 from traffic import DrivenMesh, Orders
 
 pytestmark = [pytest.mark.security, pytest.mark.ferrymq_only]
@@ -75,3 +75,14 @@ def test_links_use_the_operators_own_ca_and_its_revocation_list(tmp_path):
         shutil.copy(pki / "crl.pem", folder / "revoked.pem")
         wait_until(lambda: not is_up(mesh, "a"), 30, "the link's end")
         mesh.await_log("a", "the certificate of `b` is revoked")
+
+
+def test_a_nodes_own_certificate_among_the_cas_vouches_for_no_other_node(tmp_path):
+    pki = Pki(tmp_path)
+    pki.openssl(f"req -x509 {NEW_KEY} -keyout a.key -out a.pem -subj /CN=a")
+    pki.request("b")
+    pki.openssl("x509 -req -in b.csr -CA a.pem -CAkey a.key -copy_extensions copy -out b.pem")
+    with DrivenMesh("a b", "a-b", down="b") as mesh:
+        for source, target in (("a.pem", "ca.pem"), ("b.pem", "nodes/b.pem"), ("b.key", "nodes/b.key")):
+            shutil.copy(pki / source, mesh.dir / "certs" / target)
+        assert "`CN=a`, that is a user's or a node's own" in ferrymq("run", mesh.file, "--node", "b").stderr

@@ -22,7 +22,13 @@ struct Copy {
 
 impl Archive {
     pub(super) fn new(home: &Folder, path: &Path) -> Self {
-        Self { root: home.elsewhere(path, home.journal()), copy: None, blocked: false, complained: false }
+        let root = home.elsewhere(path, home.journal());
+        let has_segments = root.segment_numbers().is_ok_and(|numbers| !numbers.is_empty());
+        if has_segments || root.list_folders().is_ok_and(|shelves| !shelves.is_empty()) {
+            // This closes it to other users. A failure shows when a segment is archived.
+            let _ = root.make();
+        }
+        Self { root, copy: None, blocked: false, complained: false }
     }
 
     /// One step of taking a segment in. Says whether the archive has it. A failure here never stops the node.
