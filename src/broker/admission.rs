@@ -12,6 +12,7 @@ use super::demand::Elsewhere;
 use super::needs::{Medium, Needs, Shortage};
 use super::routing::{Outgoing, Postings, cost_of};
 use super::waiting::{Request, State, Waiter, WaiterId, Work};
+use crate::message::Kind;
 use crate::printable::Printable;
 use crate::queues::{DestinationId, DestinationState, Resource};
 use crate::time::Moment;
@@ -220,9 +221,12 @@ impl Broker {
 
     #[inline]
     fn release_held(&mut self, destination: DestinationId, elsewhere: &mut impl Elsewhere) {
-        let DestinationState { scheduled, dead_letters, .. } = self.queues[destination];
+        let DestinationState { scheduled, dead_letters, handover, .. } = self.queues[destination];
         if let Some(queue) = dead_letters {
             self.release_dead_letters(destination, queue);
+        }
+        if let Some(queue) = handover.filter(|_| self.queues[destination].name.kind() == Kind::Subscription) {
+            self.release_deferred(destination, queue);
         }
         if let Some(queue) = scheduled {
             self.fire_jobs(destination, queue, elsewhere);

@@ -11,6 +11,7 @@ use super::demand::{Demand, Elsewhere, selects};
 use super::plan::Plan;
 use super::resend::AuditKey;
 use super::roster::{List, State};
+use super::schedule;
 use crate::message::{Destination, Kind, Message, Pattern, Resend};
 use crate::queues::{Cause, DestinationId, Role, Target, Travel};
 use crate::store::{History, QueueId};
@@ -76,6 +77,9 @@ impl Broker {
         let (destination, now) = (arrival.destination, self.now.moment);
         let state = &mut self.queues[destination];
         (state.last_active, state.arrived) = (now, state.arrived + 1);
+        if arrival.by_link && arrival.here && schedule::is_handed_over(&arrival.message.head) {
+            return self.inherit_job(destination, arrival.message);
+        }
         let mut ready = SmallVec::new();
         if arrival.here && self.fans_out(&self.queues[destination].name) {
             self.fan_out(&mut arrival, &mut ready);
@@ -137,7 +141,7 @@ impl Broker {
             if !owed || !self.succession.collects(&self.name, collector.inherited_from.as_ref(), head) {
                 continue;
             }
-            let queue = self.queues.main(collector.hidden);
+            let queue = self.queues[collector.hidden].handover.unwrap_or_else(|| self.queues.main(collector.hidden));
             let is_own = |demand: &&Demand| {
                 let topics = Pattern::subscribed_by(&self.queues[collector.hidden].name);
                 demand.selector == collector.selector && topics.as_ref() == Some(&demand.pattern)

@@ -236,6 +236,11 @@ impl Broker {
             view.entry.own.as_ref().is_none_or(|own| own.resigned).then(|| (key.clone(), own))
         };
         for (key, own) in self.durables.entries.keys().filter_map(adopt).collect::<Vec<_>>() {
+            if let Some(demand) = &own.demand {
+                let hidden =
+                    self.open(&Home { node: &self.name, generation: own.generation, demand }.hidden_queue(&key));
+                self.defer_collected(hidden);
+            }
             self.set_own(&key, Some(own));
             self.durables.changed.push(key);
         }

@@ -161,6 +161,9 @@ impl Broker {
     pub(super) fn reroute(&mut self) {
         self.waiting.wake_all();
         self.jobs.reconsider();
+        if self.is_draining() {
+            self.recall_all_jobs();
+        }
     }
 
     pub(super) fn count_virtual_queue(&mut self, queue: &VirtualQueue, holds: bool) {

@@ -1,6 +1,8 @@
 //! Messages that are sent for later, by ActiveMQ's `AMQ_SCHEDULED_*` properties.
 //!
-//! Such a message waits on the node where it was sent, and carries the state of its job in its own properties.
+//! Such a message waits on the node where it was sent, or on its heir, and carries the state of its job in its own properties.
+
+use std::sync::Arc;
 
 use chrono::DateTime;
 use croner::Cron;
@@ -22,6 +24,8 @@ const FIRED: &str = "AMQ_SCHEDULED_FIRED";
 const FIRED_SINCE_CRON: &str = "AMQ_SCHEDULED_FIRED_SINCE_CRON";
 /// As in ActiveMQ, a message's lifetime starts when it is due.
 const LIFETIME: &str = "AMQ_SCHEDULED_LIFETIME";
+/// When the job is due next. It bears this only on its way from a draining node to its heir.
+const DUE: &str = "AMQ_SCHEDULED_DUE";
 
 const CRON_FIELDS: [&str; 5] = ["minute", "hour", "day of the month", "month", "day of the week"];
 
@@ -126,6 +130,23 @@ pub(super) fn hold(message: &Message, now: Timestamp) -> Result<Option<(Message,
         head.set_property(LIFETIME, long(expires.0.saturating_sub(head.timestamp.0)));
     }
     Ok(Some((held, due)))
+}
+
+pub(super) fn with_due(mut job: Arc<Message>, due: Timestamp) -> Arc<Message> {
+    Arc::make_mut(&mut job).head.set_property(DUE, long(due.0));
+    job
+}
+
+pub(super) fn without_due(mut job: Arc<Message>) -> (Arc<Message>, Option<Timestamp>) {
+    let due = number(&job.head, DUE).ok().flatten().map(|due| Timestamp(due.unsigned_abs()));
+    Arc::make_mut(&mut job).head.properties.retain(|(name, _)| name != DUE);
+    (job, due)
+}
+
+/// A client's message with a schedule is held where it was sent, so no other message can pass for one of these.
+#[inline]
+pub(super) fn is_handed_over(head: &Head) -> bool {
+    head.property(DUE).is_some() && is_job(head)
 }
 
 fn long(number: u64) -> Value {

@@ -3,9 +3,13 @@
 //! 1. It delivers no more, and closes each connection once that has settled what it holds.
 //! 2. It advertises its heir, and the mesh moves its queues there whether or not they have a consumer.
 //! 3. The heir adopts its durable subscriptions and virtual topics' queues, and advertises that.
+//! 4. Its scheduled jobs move to the heir.
 //!
 //! For a while a subscription has both homes. A topic's message reaches it once all the same: an origin that has heard
 //! of the adoption marks its messages, and the heir takes just the marked ones, the drained node just the others.
+//! The marked ones are the newer, so the heir keeps them aside until the drained node's backlog has come.
+
+mod handover;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -13,16 +17,22 @@ use std::time::Duration;
 
 use super::Broker;
 use super::demand::Advert;
+use super::dispatch::QUANTUM;
 use super::session::{Phase, Session};
 use crate::identity::NodeName;
 use crate::ledger::{self, Table};
 use crate::message::{Head, Message, Value, VirtualQueue};
 use crate::operations::Ties;
-use crate::store::{Recovered, StoreError};
+use crate::queues::{DestinationId, DestinationState, Role};
+use crate::store::{QueueId, Recovered, StoreError};
 use crate::time::Moment;
 
 /// How long a connection may take to acknowledge what it holds, and to end its transactions.
 const GRACE: Duration = Duration::from_secs(10);
+
+/// A subscription's backlog counts as handed over once none of it has come for this long. Waiting for the draining
+/// node's word instead would stop the subscriber for good if that node failed.
+const BACKLOG_PAUSE: Duration = Duration::from_secs(2);
 
 /// The mark: a property that lists the drained nodes whose adoption the message's origin knew of.
 const ADOPTED_NODES: &str = "drainedNodes";
@@ -70,9 +80,9 @@ impl Succession {
         self.leavers.iter().any(|(leaver, _)| leaver == node)
     }
 
-    /// Whether a node is sent no more of a topic's messages.
+    /// Whether a node is sent no more of a topic's messages. That ends with its drain, even if its heir cannot be told.
     pub(super) fn is_adopted(&self, node: &NodeName) -> bool {
-        self.adoptions.contains_key(node)
+        self.adoptions.contains_key(node) && self.is_leaving(node)
     }
 
     /// For a topic's message that starts its life on this node. One that a client passes on may bear an old mark.
@@ -110,6 +120,11 @@ impl Broker {
     /// Set once the mesh has been told.
     pub(crate) fn heir(&self) -> Option<&NodeName> {
         self.succession.drain.as_ref().filter(|drain| drain.closing.is_none()).map(|drain| &drain.heir)
+    }
+
+    /// The heir, once it has said that it takes over.
+    pub(crate) fn confirmed_heir(&self) -> Option<&NodeName> {
+        self.heir().filter(|_| self.succession.adoptions.contains_key(&self.name))
     }
 
     pub(crate) fn is_heir_of(&self, node: &NodeName) -> bool {
@@ -166,6 +181,29 @@ impl Broker {
         }
     }
 
+    /// Keeps what is collected for an adopted subscription behind the backlog that is about to come.
+    pub(super) fn defer_collected(&mut self, hidden: DestinationId) {
+        self.queues.queue(hidden, Role::Handover);
+        self.queues[hidden].last_active = self.now.moment;
+        self.queues.touch(hidden);
+    }
+
+    pub(super) fn release_deferred(&mut self, hidden: DestinationId, deferred: QueueId) {
+        let end = self.queues[hidden].last_active + BACKLOG_PAUSE;
+        if self.now.moment < end && !self.succession.adopted.is_empty() {
+            return self.queues.touch_at(hidden, end);
+        }
+        let main = self.queues.main(hidden);
+        for _ in 0..QUANTUM {
+            let Some((claim, queued)) = self.queues.take_first(deferred, self.now) else { break };
+            self.queues.remove(claim);
+            self.queues.insert(queued.message, &[main], queued.entry.history, queued.travel, self.now.moment);
+        }
+        if self.queues[deferred].is_unused() {
+            self.queues.delete(deferred);
+        }
+    }
+
     fn set_adopted(&mut self, leaver: NodeName, holds: bool) {
         self.succession.count_adoption(&leaver, holds);
         set_member(&mut self.succession.adopted, leaver.clone(), holds);
@@ -189,18 +227,17 @@ impl Broker {
         let mut ties = Ties::default();
         if *leaver == self.name && !self.is_draining() {
             ties.remaining.push("it is not being drained".to_owned());
-        } else if !self.succession.is_adopted(leaver) {
+        } else if !self.succession.adoptions.contains_key(leaver) {
             ties.remaining.push(format!("it has yet to hear that an heir has taken over from {leaver}"));
         }
         if *leaver != self.name {
             return ties;
         }
-        let waiting =
-            |queue: Option<_>| queue.map_or(0, |queue: crate::store::QueueId| self.queues[queue].waiting_count());
-        let sum = |count: &dyn Fn(&crate::queues::DestinationState) -> u64| {
+        let waiting = |queue: Option<_>| queue.map_or(0, |queue: QueueId| self.queues[queue].waiting_count());
+        let sum = |count: &dyn Fn(&DestinationState) -> u64| {
             self.queues.destinations().map(|(_, state)| count(state)).sum::<u64>()
         };
-        let scheduled = sum(&|state| waiting(state.scheduled));
+        let scheduled = sum(&|state| waiting(state.scheduled) + waiting(state.handover));
         // Other nodes keep histories of their own.
         ties.messages = sum(&|state| state.usage.depth - waiting(state.history));
         let counts = [
@@ -213,7 +250,7 @@ impl Broker {
             ),
             (ties.messages - scheduled, "messages have yet to leave"),
             (self.branches.prepared_count(), "prepared XA branches await a decision"),
-            (scheduled, "scheduled messages leave only when they are due"),
+            (scheduled, "scheduled messages have yet to move to the heir, or to fall due"),
         ];
         let left = counts.into_iter().filter(|(count, _)| *count > 0);
         ties.remaining.extend(left.map(|(count, what)| format!("{count} {what}")));

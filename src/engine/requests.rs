@@ -81,7 +81,7 @@ impl Engine {
                 changed(json!({ "count": mesh.settle_doubts(&peer, resend, broker) }))
             }
             Request::Drain(wanted) => {
-                let heir = mesh.choose_heir(wanted.or_else(|| broker.heir().cloned()))?;
+                let heir = mesh.choose_heir(wanted.or_else(|| broker.heir().cloned()), broker)?;
                 broker.drain(Some(heir.clone())).map_err(|earlier| {
                     RejectionKind::Conflict.because(format_args!("it is being drained to {earlier}; cancel that first"))
                 })?;

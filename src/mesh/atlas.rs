@@ -91,6 +91,7 @@ impl Atlas {
                 Fact::Link(link) => drop(site.links.remove(&link.peer)),
                 Fact::Topology(digest) if holds => site.topology = Some(digest),
                 Fact::Forgotten if holds => drop(self.sites.remove(node)),
+                Fact::TakesJobs => site.takes_jobs = holds,
                 Fact::Topology(_) | Fact::Forgotten | Fact::Outbids(_) => {}
                 Fact::Advert(Advert::Draining { .. }) => site.draining = holds,
                 Fact::Advert(advert) if *node != self.name => self.learn_advert(node, advert, holds),
@@ -205,6 +206,10 @@ impl Atlas {
 
     pub(super) fn is_draining(&self, node: &NodeName) -> bool {
         self.sites.get(node).is_some_and(|site| site.draining)
+    }
+
+    pub(super) fn takes_jobs(&self, node: &NodeName) -> bool {
+        self.sites.get(node).is_some_and(|site| site.takes_jobs)
     }
 
     pub(super) fn message_size(&self, node: &NodeName) -> Option<u64> {

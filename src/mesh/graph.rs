@@ -26,6 +26,7 @@ pub(super) type Routes = BTreeMap<NodeName, Route>;
 pub(super) struct Site {
     pub(super) message_size: u64,
     pub(super) draining: bool,
+    pub(super) takes_jobs: bool,
     pub(super) topology: Option<u64>,
     pub(super) links: BTreeMap<NodeName, LinkFact>,
 }

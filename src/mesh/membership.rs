@@ -57,11 +57,19 @@ impl Mesh {
     }
 
     /// The neighbour that is to take over from this node: `wanted`, or else the nearest that can.
-    pub(crate) fn choose_heir(&self, wanted: Option<NodeName>) -> Result<NodeName, Rejection> {
+    pub(crate) fn choose_heir(&self, wanted: Option<NodeName>, broker: &Broker) -> Result<NodeName, Rejection> {
         let able = self.neighbours.values().filter(|it| it.link.sends && it.connection.is_some());
         let able = able.map(|neighbour| &neighbour.link).filter(|link| !self.atlas.is_draining(&link.peer));
         let chosen = able.filter(|link| wanted.as_ref().is_none_or(|wanted| link.peer == *wanted));
-        let best = chosen.min_by_key(|link| (link.filter != Default::default(), link.cost));
+        let barred = |link: &LinkFact| broker.barred_subscription(&self.identity.name, &link.peer);
+        let best = chosen.min_by_key(|link| (barred(link).is_some(), link.filter != Default::default(), link.cost));
+        if let Some((link, topics)) = best.and_then(|link| Some((link, barred(link)?))) {
+            return Err(RejectionKind::Conflict.because(format_args!(
+                "{} cannot take over the durable subscription to {topics}, which no link lets go there; \
+                 open a link to it, or remove it with `ferrymq unsubscribe`",
+                link.peer
+            )));
+        }
         best.map(|link| link.peer.clone()).ok_or_else(|| {
             let (own, who) = (&self.identity.name, wanted.map_or("no node is".to_owned(), |it| format!("{it} is not")));
             RejectionKind::Conflict.because(format_args!(

@@ -11,6 +11,7 @@ mod fencing;
 mod forward;
 mod gossip;
 mod graph;
+mod handover;
 mod inspection;
 mod intake;
 mod lanes;
@@ -151,6 +152,7 @@ impl Mesh {
         let neighbours = BTreeMap::from_iter(links.map(|link| (link.peer.clone(), Neighbour::new(link))));
         let mut records = Records::new(identity.clone(), topology.nodes[&identity.name].limits.message_size);
         records.state(&Fact::Topology(topology.digest), true);
+        records.state(&Fact::TakesJobs, true);
         let remembered = records.recover(recovered)?;
         let mut mesh = Self {
             runs: Runs::recover(identity.epoch(), recovered, &mut broker.queues.ledger)?,
@@ -336,6 +338,7 @@ impl Mesh {
         if self.fencing.holds(destination) {
             return;
         }
+        self.hand_over_jobs(destination, broker, now);
         broker.release_due(destination, &mut self.atlas);
         let remote = self.atlas.demand(destination, &broker.queues[destination].name);
         let invited = self.traffic.get(&destination).is_some_and(|traffic| !traffic.intakes.is_empty());

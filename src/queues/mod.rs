@@ -78,7 +78,8 @@ pub(crate) enum Role {
     Scheduled,
     /// Messages that have died here, until their dead-letter queue has room.
     DeadLetters,
-    /// Scheduled messages on their way from a draining node to its heir.
+    /// What a drain keeps aside. On the draining node: scheduled messages on their way to the heir. On the heir: a
+    /// durable subscription's new messages, until its backlog has come.
     Handover,
 }
 

@@ -109,6 +109,96 @@ fn a_subscription_gets_each_message_once_while_it_changes_homes() {
 }
 
 #[test]
+fn a_subscriptions_backlog_comes_before_what_is_published_during_the_drain() {
+    let mut rig = triangle();
+    rig.read(C, durable(NEWS));
+    rig.send_all(A, 0..200, |number| message(NEWS, number).sized(4 * KIB));
+    rig.pass(2 * SECOND);
+    rig.lodge(C, C, Request::Drain(Some(name(B))));
+    (200..260).for_each(|number| rig.send(A, message(NEWS, number)));
+    retire(&mut rig, C);
+    assert_eq!(rig.read(A, durable(NEWS)), range(0..260));
+}
+
+#[test]
+fn a_drain_moves_each_job_to_the_heir_once_and_it_fires_there_on_time() {
+    for (millis, victim) in [(0, C), (30, C), (45, B), (50, C), (55, B), (60, C), (70, B), (1000, B)] {
+        let mut rig = triangle();
+        let job = |name, number| message(name, number).with("AMQ_SCHEDULED_DELAY", "30000");
+        rig.read(C, durable(NEWS));
+        rig.send_all(C, 0..20, |number| job(ORDERS, number).sized(4 * KIB));
+        rig.send(C, job(NEWS, 7));
+        rig.send(C, message("queue://ticks", 0).with("AMQ_SCHEDULED_CRON", "* * * * *"));
+        rig.lodge(C, C, Request::Drain(Some(name(B))));
+        rig.pass(millis);
+        rig.crash(victim);
+        rig.order(C, Request::Drain(Some(name(B))));
+        retire(&mut rig, C);
+        assert_eq!((rig.read(A, to(ORDERS)), rig.read(A, durable(NEWS))), (vec![], vec![]));
+        rig.pass(50 * SECOND);
+        assert_eq!((rig.read(A, to(ORDERS)), rig.read(A, durable(NEWS))), (range(0..20), vec![7]), "{millis}");
+        assert_eq!((rig.read(A, to("queue://ticks")), rig.depth(B, "")), (vec![0], 1));
+    }
+}
+
+#[test]
+fn a_job_that_the_link_bars_or_the_heir_has_no_room_for_stays_and_fires_after_a_cancel() {
+    let mut rig = Rig::new(&["", "store: 8KiB"], &[[A, B]], "{match: 'queue://in', forward_to: 'queue://secret'}");
+    rig.reload(|text| text.replace("between: [a, b]", "between: [a, b], exclude: 'queue://secret'"));
+    let job = |name, number| message(name, number).with("AMQ_SCHEDULED_DELAY", "10000");
+    rig.send(A, job("queue://in", 9));
+    rig.send_all(A, 0..4, |number| job(ORDERS, number).sized(3 * KIB));
+    rig.order(A, Request::Drain(None));
+    rig.pass(SECOND);
+    rig.assert_at_rest();
+    assert_eq!([rig.depth(B, "queue://in"), rig.depth(B, ORDERS)], [0, 2]);
+    rig.order(A, Request::Resume);
+    assert_eq!(rig.read(A, to(ORDERS)), NOTHING);
+    rig.pass(10 * SECOND);
+    let mut all = rig.read(A, to(ORDERS));
+    all.sort();
+    assert_eq!((all, rig.read(A, to("queue://secret"))), (range(0..4), vec![9]));
+}
+
+#[test]
+fn a_subscription_gets_each_message_once_while_a_drain_is_cancelled() {
+    for (leaver, heir, origin) in [(C, B, A), (C, B, B), (C, B, C), (B, C, A), (B, C, B), (B, C, C)] {
+        let mut rig = triangle();
+        rig.read(leaver, durable(NEWS));
+        rig.consumer(heir, Subscription { mode: AckMode::Auto, ..to(NEWS) });
+        rig.order(leaver, Request::Drain(Some(name(heir))));
+        rig.pass(SECOND);
+        rig.lodge(leaver, leaver, Request::Resume);
+        rig.pass(0);
+        (0..20).for_each(|number| rig.send(origin, message(NEWS, number)));
+        let mut all = rig.read(A, durable(NEWS));
+        all.sort();
+        assert_eq!(all, range(0..20), "{leaver} to {heir}, from {origin}");
+    }
+}
+
+#[test]
+fn a_node_gets_topics_again_after_a_cancel_that_its_heir_has_not_heard() {
+    let mut rig = triangle();
+    rig.order(C, Request::Drain(Some(name(B))));
+    rig.pass(SECOND);
+    rig.stop(B);
+    rig.order(C, Request::Resume);
+    let subscriber = rig.consumer(C, to(NEWS));
+    rig.send(A, message(NEWS, 0));
+    assert_eq!(numbers(&rig.take(subscriber)), [0]);
+}
+
+#[test]
+fn an_heir_that_a_subscriptions_messages_cannot_reach_is_refused() {
+    let mut rig = Rig::pair("");
+    rig.reload(|text| text.replace("between: [a, b]", "between: [a, b], exclude: 'topic://news'"));
+    rig.read(A, durable(NEWS));
+    let rejection = rig.request::<serde_json::Value>(A, A, Request::Drain(None)).unwrap_err();
+    assert!(rejection.to_string().contains(NEWS) && !rig.status(A).draining, "{rejection}");
+}
+
+#[test]
 fn a_node_that_is_leaving_adopts_no_subscription() {
     let mut rig = triangle();
     rig.read(C, durable(NEWS));
@@ -137,9 +227,7 @@ fn a_draining_node_lets_a_consumer_finish_and_says_what_keeps_it() {
     rig.pass(SECOND);
     rig.ask(consumer.client, settling(held, Outcome::Consumed, None)).unwrap();
     rig.pass(SECOND);
-    let expected =
-        ["1 scheduled messages leave only when they are due", "the mesh has no way round it to c: add a link"];
-    assert_eq!(remaining(&mut rig, B), expected);
+    assert_eq!(remaining(&mut rig, B), ["the mesh has no way round it to c: add a link"]);
     assert_eq!(rig.read(C, to(ORDERS)), [1, 2]);
 
     rig.order(B, Request::Resume);
