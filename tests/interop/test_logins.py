@@ -192,3 +192,20 @@ def test_a_directory_that_talks_nonsense_ends_only_the_login(pki):
         with with_directory(pki, f"ldap://{HOST}:{server.getsockname()[1]}") as mesh:
             assert "cannot be checked now" in refusal(mesh, "shop")
             login(mesh, "local").close()
+
+
+@pytest.mark.parametrize("second_node", ["a", "b"])
+def test_one_users_duplicate_id_does_not_suppress_another_users_message(second_node):
+    """Neither where it comes in nor where it is consumed, and a restart still catches each user's own resend."""
+    users = [{"name": name, "password": f"s3cret-{name}", "groups": ["all"]} for name in ("shop", "till")]
+    marked = {"persistent": "true", "_AMQ_DUPL_ID": "order-1"}
+    with Mesh("a b", "a-b", settings={"users": users}) as mesh:
+        for user, node, expected in [("shop", "a", 1), ("till", second_node, 1), ("shop", second_node, 0)]:
+            with login(mesh, user, node=node) as producer, login(mesh, user) as consumer:
+                producer.send("/queue/orders", user, marked)
+                producer.send("/queue/orders", "end")
+                consumer.subscribe("/queue/orders", "client-individual")
+                assert texts(consumer.take(expected + 1, ack=True)) == [user] * expected + ["end"]
+                consumer.call("BEGIN", {"transaction": "after the acknowledgements"})
+            mesh.kill("a")
+            mesh.start("a")
