@@ -1,5 +1,5 @@
 //! G1 and G3 for durable subscriptions: each gets every persistent message whose origin knew of it, through any fault
-//! and on whichever node its subscriber turns up. A deleted one keeps nothing.
+//! and on whichever node its subscriber turns up, and the others while the nodes run. A deleted one keeps nothing.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -14,7 +14,7 @@ use crate::identity::NodeName;
 use crate::message::Destination;
 use crate::sim::history::Clock;
 use crate::sim::ledger::{Claim, Delivery, Hop, Journey, Ledger, Session};
-use crate::sim::scenario::Consumer;
+use crate::sim::scenario::{Consumer, FOREVER};
 
 struct Subscription<'a> {
     ledger: &'a Ledger<'a>,
@@ -26,6 +26,7 @@ struct Subscription<'a> {
     /// Those of its own subscriber, in order. There is at least one.
     sessions: Vec<&'a Session<'a>>,
     founders: Vec<&'a Session<'a>>,
+    /// The founders' nodes, and those that may have taken over from them in a drain.
     homes: BTreeSet<&'a NodeName>,
 }
 
@@ -33,7 +34,7 @@ fn subscriptions<'a>(ledger: &'a Ledger<'a>, weather: &'a Weather<'a>) -> impl I
     ledger.plan.scenario.consumers.iter().enumerate().filter_map(|(index, consumer)| {
         let sessions: Vec<_> = ledger.sessions_of_durable(index).collect();
         let founders = knowledge::founders(ledger, weather, index, sessions.last()?.life.start);
-        let (homes, queue) = (founders.iter().map(|founder| founder.node).collect(), consumer.from.subscription(""));
+        let (homes, queue) = (knowledge::with_heirs(ledger, &founders), consumer.from.subscription(""));
         Some(Subscription { ledger, weather, index, consumer, queue, sessions, founders, homes })
     })
 }
@@ -120,10 +121,24 @@ impl<'a> Subscription<'a> {
             || ledger.may_have_expired(journey, ledger.now)
             || self.deliveries(journey).any(|delivery| ledger.is_last_refusal(journey, delivery));
         Excuse::NotPersistent
-            .when(!journey.producer.persistent)
+            .when(!journey.producer.persistent && self.may_have_left_memory(journey))
             .or(Excuse::Died.when(may_have_died))
             .or(ending)
             .or_else(|| Excuse::WipedStore.when(self.was_wiped(journey)))
+    }
+
+    /// Whether a node on its way restarted, or it never got to a home that could not take it for a while.
+    fn may_have_left_memory(&self, journey: &Journey<'_>) -> bool {
+        let Self { ledger, weather, .. } = *self;
+        let since = journey.sent.saturating_sub(weather.recovery)..ledger.now;
+        self.homes.iter().any(|home| {
+            let homeward = weather.routes.of_message(journey, home);
+            let onward: Path = self.sessions.iter().map(|it| weather.routes.of(&self.queue, home, it.node)).collect();
+            let mut nodes = homeward.nodes.iter().chain(&onward.nodes).chain(journey.arrivals().map(|(node, _)| node));
+            let is_kept_away = !weather.is_calm(&homeward, &(journey.sent..ledger.now))
+                || ledger.forgot(home, &(Duration::ZERO..ledger.now));
+            nodes.any(|node| ledger.restarted(node, &since)) || (journey.came(home).end == FOREVER && is_kept_away)
+        })
     }
 
     /// Why the subscription that `witness` made or resumed may not have lasted until it had delivered the message.
@@ -142,7 +157,7 @@ impl<'a> Subscription<'a> {
         };
         if knowledge::may_be_removed(ledger, weather, witness, &self.queue, ledger.now) {
             Some(Excuse::EndedSubscription)
-        } else if self.founders.iter().any(is_lost) {
+        } else if self.founders.iter().any(is_lost) || knowledge::may_be_lost_by_heir(ledger, &self.founders) {
             Some(Excuse::WipedStore)
         } else {
             Excuse::UnknownSubscription.when(!knowledge::remembers_throughout(ledger, weather, witness, journey))

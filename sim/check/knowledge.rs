@@ -36,7 +36,7 @@ pub(super) fn had_heard(
     session: &Session<'_>,
     time: Duration,
 ) -> bool {
-    let mut outages = ledger.outages.iter().filter(|outage| outage.node == node && outage.store != StoreFate::Kept);
+    let mut outages = ledger.outages.iter().filter(|outage| outage.node == node && outage.is_on_another_store);
     told(weather, node, session) < time
         && outages.all(|outage| {
             outage.span.start > time
@@ -147,6 +147,8 @@ pub(super) fn unfed(ledger: &Ledger<'_>, weather: &Weather<'_>, journey: &Journe
             Excuse::NoRoute
         } else if may_be_removed(ledger, weather, session, queue, routed) {
             Excuse::EndedSubscription
+        } else if may_be_lost_by_heir(ledger, &[session]) {
+            Excuse::WipedStore
         } else if remembers_throughout(ledger, weather, session, journey) {
             return None;
         } else if loss(ledger, session).is_some_and(|outage| outage.start <= routed) {
@@ -170,6 +172,11 @@ pub(super) fn remembers_throughout(
         && !(journey.producer.schedule.is_some() && ledger.forgot(journey.origin, &(journey.sent..routed)))
 }
 
+/// Whether the links let `node` read the session's durable subscription. If not, the name means another one there.
+fn reads(ledger: &Ledger<'_>, node: &NodeName, session: &Session<'_>) -> bool {
+    ledger.plan.connects(session.node, node, &session.pattern.subscription(""))
+}
+
 /// The sessions that may have made the consumer's durable subscription by `time`, not knowing that it existed.
 pub(super) fn founders<'a>(
     ledger: &'a Ledger<'a>,
@@ -188,7 +195,8 @@ pub(super) fn founders<'a>(
                 || founders.iter().any(|it| it.id == earlier.id)
         };
         let is_resumed = |earlier: &Session<'_>| {
-            knew(ledger, weather, session.node, earlier, start)
+            reads(ledger, session.node, earlier)
+                && knew(ledger, weather, session.node, earlier, start)
                 && is_intact(earlier)
                 && !may_be_removed(ledger, weather, earlier, &earlier.pattern.subscription(""), start)
         };
@@ -209,10 +217,32 @@ pub(super) fn homes<'a>(
     founders(ledger, weather, index, time).into_iter().map(|session| session.node).collect()
 }
 
+/// The sessions' nodes, and the neighbours of each that was drained: any of those may be its heir.
+pub(super) fn with_heirs<'a>(ledger: &Ledger<'a>, sessions: &[&Session<'a>]) -> BTreeSet<&'a NodeName> {
+    let (mut nodes, mut pending) = (BTreeSet::new(), Vec::from_iter(sessions.iter().map(|session| session.node)));
+    while let Some(node) = pending.pop() {
+        if nodes.insert(node) && ledger.plan.has_drained(Some(node), ledger.now) {
+            pending.extend(ledger.plan.directions().filter(|(from, _)| *from == node).map(|(_, to)| to));
+        }
+    }
+    nodes
+}
+
+/// Whether a node that may have inherited what these sessions made has lost its store.
+pub(super) fn may_be_lost_by_heir<'a>(ledger: &Ledger<'a>, sessions: &[&Session<'a>]) -> bool {
+    let is_heir = |node: &NodeName| {
+        sessions.iter().any(|session| session.node != node && with_heirs(ledger, &[session]).contains(node))
+    };
+    ledger.outages.iter().any(|outage| outage.loses(outage.span.start) && is_heir(outage.node))
+}
+
 /// The node on which the consumer's durable subscription was deleted for good, and when.
 pub(super) fn deletion<'a>(ledger: &'a Ledger<'a>, index: usize) -> Option<(&'a NodeName, Duration)> {
     let (node, at) = ledger.sessions_of_durable(index).find_map(|it| Some((it.node, it.unsubscribed?)))?;
     // A store that never heard of the deletion, or one that it was lost with, brings the subscription back.
     let mut sessions = ledger.sessions_of_durable(index);
-    sessions.all(|session| !ledger.forgot(session.node, &(session.life.start..FOREVER))).then_some((node, at))
+    let is_ended = |session: &Session<'_>| {
+        reads(ledger, node, session) && !ledger.forgot(session.node, &(session.life.start..FOREVER))
+    };
+    sessions.all(is_ended).then_some((node, at))
 }

@@ -7,7 +7,7 @@ use super::tally::Findings;
 use super::weather::{NOTICE, Weather};
 use super::{Excuse, Rule, Violation};
 use crate::identity::NodeName;
-use crate::sim::history::Clock;
+use crate::sim::history::{Clock, StoreFate};
 use crate::sim::ledger::Ledger;
 use crate::sim::scenario::Effect;
 
@@ -31,9 +31,22 @@ pub(super) fn hindrances(ledger: &Ledger<'_>, one: &NodeName, other: &NodeName) 
         all.push(Hindrance { span, is_fatal });
     }
     let outages = ledger.outages.iter().filter(|outage| outage.node == one || outage.node == other);
-    all.extend(outages.map(|outage| Hindrance { span: outage.span.clone(), is_fatal: true }));
+    for outage in outages {
+        all.push(Hindrance { span: outage.span.clone(), is_fatal: true });
+        if outage.store == StoreFate::Restored {
+            all.push(Hindrance { span: outage.span.end..whole_again(ledger, outage.span.end), is_fatal: false });
+        }
+    }
     all.sort_by_key(|hindrance| hindrance.span.start);
     all
+}
+
+/// A node closes its links when it hears that its store is an older copy. That news may wait behind any fault that
+/// lasts into the time after `start`.
+fn whole_again(ledger: &Ledger<'_>, start: Duration) -> Duration {
+    let mut windows: Vec<_> = ledger.plan.scenario.faults.iter().map(|fault| fault.window()).collect();
+    windows.sort_by_key(|window| window.start);
+    windows.iter().fold(start, |end, window| if window.start <= end + NOTICE { end.max(window.end) } else { end })
 }
 
 pub(super) fn is_lossy(ledger: &Ledger<'_>, one: &NodeName, other: &NodeName) -> bool {

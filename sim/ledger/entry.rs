@@ -118,7 +118,10 @@ impl<'a> Clerk<'a> {
             Event::NodeDown { node, store } => {
                 let store = if ledger.plan.is_volatile(node) { StoreFate::Wiped } else { *store };
                 let lost_since = lost_since(ledger, node, store, at);
-                ledger.outages.push(Outage { node, span: at..FOREVER, store, lost_since });
+                let mut faults = ledger.plan.scenario.faults.iter().filter(|fault| fault.window().contains(&at));
+                let is_retired = faults.any(|fault| fault.effect.retires() == Some(node));
+                let is_on_another_store = store != StoreFate::Kept || is_retired;
+                ledger.outages.push(Outage { node, span: at..FOREVER, store, is_on_another_store, lost_since });
                 ledger.sessions.iter_mut().filter(|session| session.node == node).for_each(|session| session.end(at));
             }
             Event::NodeUp { node } => {

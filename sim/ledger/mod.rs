@@ -80,6 +80,8 @@ pub(super) struct Outage<'a> {
     pub(super) node: &'a NodeName,
     pub(super) span: Range<Duration>,
     pub(super) store: StoreFate,
+    /// The node comes back on another store, also after a drain, and so must hear of the mesh again.
+    pub(super) is_on_another_store: bool,
     /// The node loses for good what it has stored since this time.
     pub(super) lost_since: Duration,
 }
@@ -169,7 +171,7 @@ impl<'a> Ledger<'a> {
     /// Whether it did so, and came back without all that it had stored.
     pub(super) fn forgot(&self, node: &NodeName, span: &Range<Duration>) -> bool {
         let mut own = self.outages.iter().filter(|outage| outage.node == node);
-        own.any(|outage| outage.store != StoreFate::Kept && overlap(&outage.span, span))
+        own.any(|outage| outage.is_on_another_store && overlap(&outage.span, span))
     }
 
     /// The times in which the node may have run without its store, which it got back at the end of each.

@@ -134,6 +134,16 @@ fn a_wipe_costs_a_durable_subscription_only_what_lay_on_that_store() {
 }
 
 #[test]
+fn a_durable_subscription_keeps_a_non_persistent_message_until_its_home_restarts() {
+    contrast_in(&clients("topic://t", "persistent: false", "durable: true"), NoLoss, |story, wrong| {
+        let session = story.subscribe(0, "a");
+        story.then(Event::Left { session });
+        story.send(0);
+        story.restart(if wrong { "b" } else { "a" }, StoreFate::Kept);
+    });
+}
+
+#[test]
 fn a_store_that_is_set_aside_costs_only_what_its_stand_in_took() {
     contrast_in(&clients("queue://q", "", ""), NoLoss, |story, wrong| {
         wrong.then(|| story.send(0));
