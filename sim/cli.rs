@@ -16,6 +16,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use super::check::Tally;
 use super::explore::{self, Subject};
 use super::report::{Failures, Rules, Summary};
+use super::scenario::Scenario;
 use super::trial::Trial;
 use super::{log, scenario};
 use crate::printable::{Printable, shell_word};
@@ -91,6 +92,10 @@ struct Output {
     /// Show the nodes' logs from this level up; `trace` adds every event that the checkers see
     #[arg(long, value_name = "LEVEL")]
     log: Option<tracing::Level>,
+    /// Switch a fault on in the nodes, to see that the checkers catch it
+    #[cfg(feature = "planted")]
+    #[arg(long, value_name = "FAULT")]
+    plant: Option<crate::planted::Fault>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -126,7 +131,7 @@ fn run(path: &Path, seed: Option<u64>, output: &Output) -> Result<bool, Error> {
     output.prepare()?;
     let seed = seed.or(scenario.seed).unwrap_or(DEFAULT_SEED);
     let replay = format!("ferrymq-sim run {} --seed {seed}", quoted(path));
-    let mut trial = log::showing(output.log, || Trial::run(scenario, topology, seed, replay));
+    let mut trial = output.play(scenario, topology, seed, replay);
     let spinner = ProgressBar::new_spinner();
     let shrunk = output.shrink(&mut trial, &spinner);
     spinner.finish_and_clear();
@@ -168,7 +173,7 @@ impl Explore {
                         let seed = options.seed + index;
                         let (scenario, topology) = explore::draw(subject, seed);
                         let replay = format!("ferrymq-sim explore {name} --seed {seed} --runs 1");
-                        let trial = log::showing(options.output.log, || Trial::run(scenario, topology, seed, replay));
+                        let trial = options.output.play(scenario, topology, seed, replay);
                         finished.send((index, trial)).ok()
                     })
                 });
@@ -238,6 +243,22 @@ impl Output {
         self.report.iter().try_for_each(|path| touch(path).map(drop))
     }
 
+    fn play(&self, scenario: Scenario, topology: Topology, seed: u64, replay: String) -> Trial {
+        let replay = replay + &self.plant();
+        log::showing(self.log, || Trial::run(scenario, topology, seed, replay))
+    }
+
+    /// Switches on the fault that was asked for, in this thread's runs. Returns the option that does so again.
+    fn plant(&self) -> String {
+        #[cfg(feature = "planted")]
+        if let Some(fault) = self.plant {
+            fault.plant();
+            let name = clap::ValueEnum::to_possible_value(&fault).expect("no fault is hidden");
+            return format!(" --plant {}", name.get_name());
+        }
+        String::new()
+    }
+
     fn print(&self, trial: &Trial, text: impl fmt::Display) -> io::Result<()> {
         match self.json {
             true => writeln!(io::stdout(), "{}", serde_json::to_string(&trial.report)?),
@@ -253,6 +274,7 @@ impl Output {
         let Some(rule) = trial.broken_guarantee() else { return Ok(()) };
         let seed = trial.report.seed;
         let file = self.out.join(format!("ferrymq-sim-{seed}.yaml"));
+        self.plant();
         let mut runs = 0;
         let tick = || {
             runs += 1;

@@ -2,6 +2,10 @@
 //!
 //! [`embedded`] runs a node within your program.
 
+// First, so that the modules below can use its macro.
+#[macro_use]
+mod planted;
+
 mod admin;
 mod broker;
 // This, `fuzz` and `sim` are public only as the entry points of the project's own programs.

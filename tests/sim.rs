@@ -1,6 +1,10 @@
 //! `ferrymq-sim` as a user runs it, and the mesh as the simulator judges it.
 #![cfg(feature = "sim")]
 
+#[cfg(feature = "planted")]
+#[path = "sim/planted/mod.rs"]
+mod planted;
+
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};

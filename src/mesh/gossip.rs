@@ -59,6 +59,7 @@ impl Mesh {
                  messages wait here until its store is back, or `ferrymq accept-store {node}` is run"
             );
         }
+        planted!(NewStorePurgesDurables if other_store => super::planted::purge_durables(&mut broker.queues));
         if change.added.contains(&Fact::Forgotten) {
             self.let_go_of(node, broker);
         }

@@ -227,6 +227,7 @@ impl Lanes {
                     Fate::Marked { marks, exact } => (number <= marks[index], exact || stored),
                     Fate::StoreReplaced => (false, false),
                 };
+                let taken = taken && !planted!(TopicCopiesResent if super::planted::is_resent(fate, &claims, queues));
                 // A message that may have been consumed is repeated only if it must not be lost, and then with a flag.
                 let keep = !taken && (certain || stored);
                 arrived += u64::from(taken);

@@ -52,6 +52,7 @@ impl Mesh {
     pub(super) fn forward_outboxes(&mut self, offer: Offer<'_>, queues: &mut Queues) -> bool {
         let state = &queues[offer.destination];
         let kind = state.name.kind();
+        planted!(LocalSubscriberDelaysCopies if super::planted::delays_copies(offer, kind) => return false);
         // A topic has one for each node, and they fill without the mesh.
         let targets = match kind {
             _ if state.outboxes.is_empty() => return false,
@@ -98,12 +99,13 @@ impl Mesh {
         let heads = legs.iter().map(|leg| self.head(offer, leg, queues)).collect::<Option<SmallVec<[_; 2]>>>()?;
         let paid = |head: &Head| if let Head::Paid { position, cost } = *head { Some((position, cost)) } else { None };
         let (position, cost) = heads.iter().filter_map(paid).min()?;
-        for (leg, _) in legs.iter().zip(&heads).filter(|(_, head)| matches!(head, Head::Held)) {
-            let until = *self.outbox_state(offer, leg.outbox).lagging_since.get_or_insert(now) + PATIENCE;
-            if now < until {
-                queues.touch_at(id, until);
-                return None;
-            }
+        // The waits for all slower targets run together, or each such target would add a second.
+        let held = legs.iter().zip(&heads).filter(|(_, head)| matches!(head, Head::Held));
+        let waits =
+            held.map(|(leg, _)| *self.outbox_state(offer, leg.outbox).lagging_since.get_or_insert(now) + PATIENCE);
+        if let Some(until) = waits.max().filter(|&until| now < until) {
+            queues.touch_at(id, until);
+            return None;
         }
         let sharing =
             || legs.iter().zip(&heads).filter(|(_, head)| paid(head) == Some((position, cost))).map(|(leg, _)| leg);
@@ -185,6 +187,7 @@ impl Mesh {
             state.stranded_since = None;
             return true;
         }
+        planted!(CopiesLapseAtOnce => discard(offer, outbox, peer.is_some_and(Peer::is_durable), queues));
         if now - *state.stranded_since.get_or_insert(now) >= if unwanted { GRACE } else { LAPSE } {
             discard(offer, outbox, peer.is_some_and(Peer::is_durable), queues);
         }

@@ -214,6 +214,8 @@ impl Mesh {
 
     fn measure_allowance(&mut self, queues: &Queues, destination: Option<DestinationId>) {
         self.allowance.memory = queues.memory_room();
+        planted!(NoCreditAtHalfALimit if self.allowance.memory <= queues.limits().memory / 2 =>
+            self.allowance.memory = 0);
         self.allowance.store = queues.store_room(destination);
         self.allowance.store_for_one = queues.store_room_for_one(destination, self.allowance.reserved);
     }

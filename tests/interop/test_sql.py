@@ -57,7 +57,7 @@ def round_trip(store):
 
 
 def test_the_conformance_suite(database):
-    command = ["cargo", "test", "--locked", "--lib", "store::conformance"]
+    command = ["cargo", "test", "--locked", "--features", "planted", "--lib", "store::conformance"]
     environment = os.environ | {"FERRYMQ_TEST_DATABASE": database.url()}
     done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -1,0 +1,39 @@
+//! The checkers catch each fault that is planted in the nodes. Run with `cargo test --features planted`.
+
+use super::{all_pass, breaks, path, simulate, yaml_files};
+
+/// Each fault has a scenario of its name, and breaks this rule there.
+const FAULTS: [(&str, &str); 15] = [
+    ("close-drops-topic-copies", "G1"),
+    ("close-purges-non-persistent", "G1"),
+    ("close-reorders-outboxes", "G5"),
+    ("copies-lapse-at-once", "G1"),
+    ("cut-link-parks-sends", "G3"),
+    ("dead-letter-twice", "G2"),
+    ("drop-within-limit", "G1"),
+    ("durables-skip-expiring", "G1"),
+    ("local-subscriber-delays-copies", "G3"),
+    ("new-store-purges-durables", "G1"),
+    ("no-credit-at-half-a-limit", "G3"),
+    ("removal-ignores-absence", "G1"),
+    ("search-stops-at-a-held-group", "G3"),
+    ("tick-closes-links", "links"),
+    ("topic-copies-resent", "G2"),
+];
+
+#[test]
+fn each_scenario_passes_without_its_fault() {
+    assert_eq!(yaml_files("tests/sim/planted").len(), FAULTS.len());
+    all_pass("tests/sim/planted");
+}
+
+#[test]
+fn each_fault_is_caught_in_its_scenario() {
+    let missed = FAULTS.into_iter().filter(|(fault, rule)| {
+        let scenario = path(&format!("tests/sim/planted/{fault}.yaml"));
+        let run = simulate(&["run", &scenario, "--plant", fault, "--json", "--shrink", "0"]);
+        assert!(run.code < 2, "{}", run.stderr);
+        !breaks(&run.reports()[0], rule)
+    });
+    assert_eq!(missed.collect::<Vec<_>>(), []);
+}
