@@ -20,6 +20,7 @@ const MIN_HELD_BYTES: u64 = 16 << 20;
 const CROWDED_HOLD: usize = 1024;
 /// How often the consumers that this stops are asked again, if they acknowledge nothing meanwhile.
 const RECHECK: Duration = Duration::from_millis(250);
+const WARNING_PAUSE: Duration = Duration::from_secs(60);
 
 /// How many attachments are called at once when there is room again. It doubles each turn while room is left.
 const FIRST_BATCH: usize = 8;
@@ -57,8 +58,14 @@ pub(super) struct Backpressure {
     waking: Vec<(SessionId, Option<ConsumerId>, usize)>,
     throttled: WaitList,
     next_recheck: Moment,
+    next_warning: Moment,
     /// The deliveries that browsers hold. They have no claim on their messages, so the queues do not count them.
     shown: u64,
+}
+
+#[inline]
+fn max_held(queues: &Queues) -> u64 {
+    MIN_HELD_BYTES.max(queues.limits().memory / 4) / HELD_COST
 }
 
 impl WaitList {
@@ -109,9 +116,8 @@ impl Backpressure {
 
     /// Whether a consumer must acknowledge before it gets more. One that holds nothing never must, so each moves.
     #[inline]
-    fn throttles(&self, session: &Session, consumer: &Consumer, queues: &Queues) -> bool {
-        let (used, limit) = ((queues.stored_claims() + self.shown) * HELD_COST, queues.limits().memory / 4);
-        let limit = limit.max(MIN_HELD_BYTES);
+    pub(super) fn throttles(&self, session: &Session, consumer: &Consumer, queues: &Queues) -> bool {
+        let (used, limit) = (queues.stored_claims() + self.shown, max_held(queues));
         // A topic's copies are in memory, where the limits on messages count them.
         if used < limit || consumer.reads_only_topics() {
             return false;
@@ -134,6 +140,11 @@ impl Broker {
             audience.call(serial);
         } else if !session.has_window(&self.crowd) {
             session.waiters.join(Scope::Session, destination, serial, listing);
+        } else if self.redeliveries.len() as u64 >= max_held(&self.queues)
+            && self.queues[attachment.queue].claimed_count() >= CROWDED_HOLD as u64
+        {
+            // A consumer that refuses everything holds nothing, but its messages wait in memory for their delays.
+            self.backpressure.throttled.join(Scope::Node, destination, serial, listing);
         } else {
             if consumer.has_room() {
                 if !self.backpressure.throttles(session, consumer, &self.queues) {
@@ -181,6 +192,15 @@ impl Broker {
         self.backpressure.waking = waking;
         if self.now.moment >= self.backpressure.next_recheck {
             self.backpressure.next_recheck = self.now.moment + RECHECK;
+            if !self.backpressure.throttled.attachments.is_empty() && self.now.moment >= self.backpressure.next_warning
+            {
+                self.backpressure.next_warning = self.now.moment + WARNING_PAUSE;
+                tracing::warn!(
+                    "limits.memory has room for {} deliveries that await an acknowledgement or a redelivery, so \
+                     consumers get less than their prefetch; `ferrymq list consumers` shows who holds them",
+                    max_held(&self.queues)
+                );
+            }
             call(&mut self.backpressure.throttled, Scope::Node, usize::MAX, &mut self.queues);
         }
     }

@@ -216,7 +216,7 @@ impl Broker {
     fn is_hungry(&mut self, destination: DestinationId, class: Option<Option<&Selector>>) -> bool {
         while let Some(audience) = self.audiences.get(&destination) {
             let idle = class.map_or_else(|| audience.listed(List::Idle).next(), |class| audience.idle_in_class(class));
-            let Some(idle) = idle.filter(|idle| !audience.unfinished || !self.queues[idle.queue].has_unfiled()) else {
+            let Some(idle) = idle.filter(|idle| !self.queues[idle.queue].has_unoffered(audience.unfinished)) else {
                 break;
             };
             // Another destination may have used up its room since. It is not idle then.

@@ -150,7 +150,9 @@ impl Broker {
     fn local_prospects(&self, id: DestinationId, first: Option<&Head>) -> Vec<Prospect> {
         let has_room = |attachment: &Attachment| {
             let session = &self.sessions[&attachment.session];
-            session.has_window(&self.crowd) && session.consumers[&attachment.consumer].has_room()
+            let consumer = &session.consumers[&attachment.consumer];
+            let throttled = self.backpressure.throttles(session, consumer, &self.queues);
+            session.has_window(&self.crowd) && consumer.has_room() && !throttled
         };
         // By selector: whether one of them is owed the message, and whether one of those has room.
         let mut groups = BTreeMap::<_, (bool, bool)>::new();

@@ -108,8 +108,12 @@ impl Backlog {
     }
 
     pub(super) fn first(&self) -> Option<Position> {
-        let resident = self.resident.first_in(0..Position::MAX).map(|queued| queued.entry.position);
-        resident.into_iter().chain(self.paged.first_from(0)).min()
+        self.first_from(0)
+    }
+
+    fn first_from(&self, from: Position) -> Option<Position> {
+        let resident = self.resident.first_in(from..Position::MAX).map(Numbered::number);
+        resident.into_iter().chain(self.paged.first_from(from)).min()
     }
 
     pub(super) fn last_before(&self, end: Position) -> Option<Position> {
@@ -350,6 +354,25 @@ impl Backlog {
             Circle::All => self.count > self.filed_count(),
             Circle::Bin(bin) => self.bins.as_ref().is_some_and(|bins| bins.first_in(bin, 0..Position::MAX).is_some()),
         }
+    }
+
+    /// Whether to ask more of this circle's takers now. They are asked again when a page comes.
+    #[inline]
+    pub(super) fn is_worth_a_lap(&self, circle: Circle) -> bool {
+        self.has_any(circle) && !(circle == Circle::All && self.awaits_page())
+    }
+
+    /// Whether a page is being read, and no taker can get at a message that is not filed before a page has come.
+    #[inline]
+    pub(super) fn awaits_page(&self) -> bool {
+        if self.loading.is_none() || !self.cursors.is_empty() {
+            return false;
+        }
+        let mut next = self.first();
+        while let Some(run) = next.and_then(|position| self.bins.as_ref()?.filed_run(position)) {
+            next = self.first_from(run.end);
+        }
+        next.is_some_and(|position| self.paged.contains(position))
     }
 
     /// Has messages filed under the shapes that the takers have.

@@ -50,6 +50,17 @@ impl Claim {
     }
 }
 
+impl Queue {
+    pub(crate) fn claimed_count(&self) -> u64 {
+        self.claimed
+    }
+
+    /// Whether a look may have left messages that a taker wants without asking it. `unfinished` says that it paused.
+    pub(crate) fn has_unoffered(&self, unfinished: bool) -> bool {
+        self.has_unfiled() && (unfinished || self.backlog.awaits_page())
+    }
+}
+
 impl Queues {
     /// Finds the first live message that `judge` wants, of those that `taker` has not turned down before.
     #[inline]

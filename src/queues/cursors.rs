@@ -18,6 +18,10 @@ pub(super) struct Cursors {
 }
 
 impl Cursors {
+    pub(super) fn is_empty(&self) -> bool {
+        self.passed.is_empty()
+    }
+
     pub(super) fn memory_bytes(&self) -> u64 {
         self.passed.values().map(Positions::memory_bytes).sum()
     }

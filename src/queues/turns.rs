@@ -69,7 +69,7 @@ impl<T: Ord + Clone> Turns<T> {
         if !self.lapped.is_empty() {
             self.lapped = SmallSet::default();
         }
-        if queue.is_some_and(|queue| queue.backlog.has_any(Circle::All)) {
+        if queue.is_some_and(|queue| queue.backlog.is_worth_a_lap(Circle::All)) {
             self.enter_rank(Circle::All, 0, takers);
         }
     }
@@ -149,7 +149,7 @@ impl<T: Ord + Clone> Turns<T> {
             let Reverse(mut turn) = self.due.pop()?;
             let lap = turn.lap.take();
             if let Some(Lap { circle, .. }) = lap
-                && !queue.as_ref().is_some_and(|queue| queue.backlog.has_any(circle))
+                && !queue.as_ref().is_some_and(|queue| queue.backlog.is_worth_a_lap(circle))
             {
                 if let Circle::Bin(bin) = circle {
                     self.lapped.remove(&bin);

@@ -105,7 +105,7 @@ fn many_backlogs_share_a_small_cache_and_each_has_its_turn() {
     while taken.len() < 300 {
         let deliveries = rig.take(consumer);
         assert!(!deliveries.is_empty(), "stuck after {taken:?}");
-        assert!(rig.status(A).usage.memory <= 512 << 10, "{:?}", rig.status(A).usage);
+        assert!(rig.status(A).usage.memory <= 300 << 10, "{:?}", rig.status(A).usage);
         for delivery in &deliveries {
             rig.post(consumer.client, settling(delivery, Outcome::Consumed, None));
         }

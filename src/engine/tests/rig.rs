@@ -17,7 +17,7 @@ use crate::mesh::wire::{ConnectionId, Frame};
 use crate::operations::Answer;
 use crate::queues::Usage;
 use crate::status::Status;
-use crate::store::{self, Position, Store, StoreError};
+use crate::store::{self, Store, StoreError};
 use crate::time::{Moment, Now, Timestamp};
 use crate::topology::Topology;
 
@@ -273,10 +273,7 @@ impl Rig {
                 Err(StoreError::Full(_)) => process.batch = Some((now + SECOND, batch)),
                 written => {
                     written.unwrap();
-                    let pages = batch.reads.iter().map(|read| {
-                        (read.queue, process.store.read(read.queue, read.from..Position::MAX, read.budget).unwrap())
-                    });
-                    events.push(Event::Stored(pages.collect()));
+                    events.push(Event::Stored(batch.read_pages(&mut *process.store).unwrap()));
                 }
             }
         }
