@@ -248,6 +248,7 @@ impl Broker {
     }
 
     fn admit_waiters(&mut self, at: Option<DestinationId>, elsewhere: &mut impl Elsewhere) {
+        planted!(CutLinkParksSends if !elsewhere.is_whole() => return);
         while let Some((id, woken_by)) = self.waiting.next(at, &self.queues) {
             let mut waiter = self.waiting.take(id);
             let routed = match self.decide(&mut waiter) {

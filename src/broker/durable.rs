@@ -398,6 +398,7 @@ impl Broker {
             } else if let Some(hidden) = hidden.first().and_then(|hidden| self.queues.find(hidden)) {
                 let limit = self.queues[hidden].policy.remove_after;
                 let away = now.wall.since(own.last_visit);
+                let away = if planted!(RemovalIgnoresAbsence) { Duration::MAX } else { away };
                 if self.audiences.get(&hidden).is_some_and(|audience| audience.has_consumer_anywhere()) {
                     self.confirm_provisional(&key);
                     self.note_visit(&key, limit.map_or(VISIT_PRECISION, |limit| VISIT_PRECISION.min(limit / 20)));

@@ -18,6 +18,8 @@ mod lanes;
 mod marks;
 mod membership;
 mod outbox;
+#[cfg(feature = "planted")]
+mod planted;
 mod receive;
 mod records;
 mod runs;
@@ -224,6 +226,9 @@ impl Mesh {
             }
         }
         self.closed.push(id);
+        planted!(CloseDropsTopicCopies => planted::drop_topic_copies(queues));
+        planted!(ClosePurgesNonPersistent => planted::purge_non_persistent(queues));
+        planted!(CloseReordersOutboxes => planted::reorder_outboxes(queues));
     }
 
     /// The connection to a neighbour, if transfers may be bound to it.
@@ -416,6 +421,7 @@ impl Mesh {
 
     pub(crate) fn tick(&mut self, queues: &mut Queues, now: Moment) {
         self.epoch.advance();
+        planted!(TickClosesLinks => planted::close_links(self, queues, now));
         self.atlas.tick(now);
         self.sightings.tick();
         self.report_dissent(now);
