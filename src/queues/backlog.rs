@@ -308,6 +308,7 @@ impl Backlog {
             if verdict == Verdict::Take {
                 return Search::Found(position);
             }
+            planted!(SearchStopsAtAHeldGroup if verdict != Verdict::Never => return Search::Nothing);
             (from, left) = (position + 1, left - 1);
             let passed = gap.start.max(band_start(position))..from;
             if seeker.keys.is_some() && self.file(position, verdict, may_file, seeker) {
