@@ -130,7 +130,7 @@ impl Broker {
             Action::AddProducer(_, destinations) => may_write(principal, destinations),
             Action::Subscribe(_, subscription) => require_all(principal, Right::Read, &subscription.patterns)
                 .and_then(|()| subscription.durable.as_ref().map_or(Ok(()), may_replace)),
-            Action::RemoveDurable(name, _) => may_replace(name),
+            Action::RemoveDurable(name) => may_replace(name),
             Action::Branch(xid, _) => self.others_parts(id, xid).try_for_each(|part| self.may_finish(principal, part)),
             // The rest reach only what the session already has.
             _ => Ok(()),

@@ -71,8 +71,8 @@ pub(crate) enum Action {
     CreateTemporary(Destination),
     /// Deletes one of the connection's temporary destinations, or all that this node holds of a queue or topic.
     Delete(Destination),
-    /// Deletes the client's durable subscription of this name, wherever it lives, having ended its consumer.
-    RemoveDurable(SmolStr, Option<ConsumerId>),
+    /// Deletes the client's durable subscription of this name, wherever it lives, unless it has a consumer.
+    RemoveDurable(SmolStr),
     /// Its commit keeps its place among the connection's sends.
     Begin(TransactionId),
     /// For a connection that several threads share: its commit waits for nothing but room, and holds up nothing.
@@ -111,8 +111,16 @@ pub(crate) struct SendOptions {
     pub(crate) declared_temporaries: bool,
     /// The client waits for no answer, so if this fails, its transaction must.
     pub(crate) unattended: bool,
-    /// When the broker that a bridge took the message from had received it. With its id, that shows a resend.
-    pub(crate) bridged: Option<NonZeroU64>,
+    pub(crate) bridged: Option<Bridged>,
+}
+
+/// What a bridge says of a message that it has taken from another broker.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Bridged {
+    /// Stands for the message's arrival at that broker. With its id, that shows a resend.
+    pub(crate) arrival: NonZeroU64,
+    /// That broker may have delivered it before.
+    pub(crate) redelivered: bool,
 }
 
 /// Names one branch of a distributed transaction.

@@ -147,8 +147,7 @@ impl Broker {
             Action::Delete(name) => return self.begin_deletion(name),
             Action::AddProducer(producer, destinations) => self.add_producer(id, producer, destinations)?,
             Action::RemoveProducer(producer) => self.remove_producer(id, &producer),
-            Action::RemoveDurable(name, consumer) => {
-                consumer.into_iter().for_each(|consumer| self.unsubscribe(id, consumer));
+            Action::RemoveDurable(name) => {
                 self.remove_durable(id, &name, elsewhere)?;
                 return Ok(Step::Announce);
             }

@@ -187,7 +187,7 @@ impl Resends {
         let (head, sequence) = (&message.head, sequence(&message.head));
         let (key, bit) = match *bridged {
             // Each of a bridge's messages has an entry of its own.
-            Some(arrival) => (AuditKey::of_bridged(head, arrival).scoped(head, also), SINGLE),
+            Some(bridged) => (AuditKey::of_bridged(head, bridged.arrival).scoped(head, also), SINGLE),
             None => match AuditKey::new(&head.destination, head, sequence / BLOCK) {
                 // The key of a chosen message id has the user in it already.
                 Some(key) if head.resend == Resend::ById && also.is_empty() => (key, 1 << (sequence % BLOCK)),
@@ -311,7 +311,9 @@ mod tests {
         let (mut resends, mut ledger) =
             (Resends::recover(9, &Recovered::default()).unwrap(), Ledger::new(SyncPolicy::Always));
         let fresh = [(2, 7), (1, 7), (2, 7), (2, 8)].map(|(sequence, arrival)| {
-            resends.accept(&Outgoing { bridged: NonZeroU64::new(arrival), ..send(head("a", sequence)) }, &mut ledger)
+            let bridged =
+                NonZeroU64::new(arrival).map(|arrival| crate::broker::api::Bridged { arrival, redelivered: false });
+            resends.accept(&Outgoing { bridged, ..send(head("a", sequence)) }, &mut ledger)
         });
         assert_eq!(fresh, [true, true, false, true]);
     }

@@ -3,20 +3,20 @@
 //! This happens once, where the client sent. Each destination gets one copy, however many ways lead to it.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
 use smol_str::SmolStr;
 
 use super::Broker;
-use super::api::{Refusal, SessionId};
+use super::api::{Bridged, Refusal, SessionId};
+use super::arrival::Arrival;
 use super::demand::{Advert, Elsewhere, selects};
 use super::schedule;
 use crate::ledger::{self, Table};
-use crate::message::{Destination, Message, Pattern, PatternMap, VirtualQueue};
+use crate::message::{Destination, Kind, Message, Pattern, PatternMap, VirtualQueue};
 use crate::queues::DestinationId;
-use crate::store::{Recovered, StoreError};
+use crate::store::{History, Recovered, StoreError};
 use crate::time::Timestamp;
 
 /// The destinations that one send may reach.
@@ -26,10 +26,14 @@ const MAX_COPIES: usize = 10_000;
 pub(super) struct Outgoing {
     pub(super) message: Arc<Message>,
     pub(super) also: Vec<Destination>,
-    pub(super) bridged: Option<NonZeroU64>,
+    pub(super) bridged: Option<Bridged>,
 }
 
 impl Outgoing {
+    fn is_redelivered(&self) -> bool {
+        self.bridged.is_some_and(|bridged| bridged.redelivered)
+    }
+
     /// What it takes of memory before it is routed.
     pub(super) fn cost(&self) -> u64 {
         let also = self.also.iter().map(|to| size_of::<Destination>() + to.name().len());
@@ -43,6 +47,8 @@ pub(super) struct Posting {
     pub(super) message: Arc<Message>,
     /// If set, the copy waits until then, and is routed only then.
     pub(super) due: Option<Timestamp>,
+    /// The broker that a bridge took it from may have delivered it.
+    redelivered: bool,
 }
 
 pub(super) type Postings = SmallVec<[Posting; 1]>;
@@ -74,11 +80,15 @@ impl VirtualQueues {
 }
 
 impl Broker {
-    /// The destination that a send names, if that is open, and is where the message goes: now, and nowhere else.
+    /// The destination that a send names, if that is open, and is where the message goes: now, as new, and nowhere else.
     #[inline(always)]
-    pub(super) fn sole_destination(&self, Outgoing { message, also, .. }: &Outgoing) -> Option<DestinationId> {
-        let head = &message.head;
-        if !also.is_empty() || VirtualQueue::is_virtual(&head.destination) || schedule::is_job(head) {
+    pub(super) fn sole_destination(&self, send: &Outgoing) -> Option<DestinationId> {
+        let head = &send.message.head;
+        if !send.also.is_empty()
+            || send.is_redelivered()
+            || VirtualQueue::is_virtual(&head.destination)
+            || schedule::is_job(head)
+        {
             return None;
         }
         self.queues.find(&head.destination).filter(|&id| self.queues[id].policy.forwarding.is_none())
@@ -87,7 +97,7 @@ impl Broker {
     pub(super) fn route(&mut self, send: &Outgoing, postings: &mut Postings) -> Result<(), Refusal> {
         let Outgoing { message, also, bridged } = send;
         if let Some(destination) = self.sole_destination(send) {
-            postings.push(Posting { destination, message: Arc::clone(message), due: None });
+            postings.push(Posting { destination, message: Arc::clone(message), due: None, redelivered: false });
             return Ok(());
         }
         let first = &message.head.destination;
@@ -109,7 +119,7 @@ impl Broker {
             let destination = self.open_for_client(&name)?;
             if keeps {
                 let message = if name == *first { Arc::clone(&message) } else { Arc::new(message.redirected(name)) };
-                postings.push(Posting { destination, message, due });
+                postings.push(Posting { destination, message, due, redelivered: send.is_redelivered() });
             }
         }
         Ok(())
@@ -150,9 +160,14 @@ impl Broker {
         Ok(())
     }
 
-    pub(super) fn post(&mut self, Posting { destination, message, due }: Posting, elsewhere: &mut impl Elsewhere) {
+    pub(super) fn post(&mut self, posting: Posting, elsewhere: &mut impl Elsewhere) {
+        let Posting { destination, message, due, redelivered } = posting;
         match due {
             Some(due) => self.schedule(destination, message, due),
+            None if redelivered && message.head.destination.kind() == Kind::Queue => {
+                let history = History { deliveries: 1, ..History::default() };
+                self.arrive(Arrival { history, ..Arrival::new(destination, message) });
+            }
             None => self.publish(destination, message, elsewhere),
         }
     }

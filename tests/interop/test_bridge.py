@@ -162,6 +162,18 @@ def test_a_copy_that_the_source_has_forwarded_is_not_forwarded_again():
         assert [take_until(target, f"/queue/{queue}", "once") for queue in ("orders", "audit")] == [["once"]] * 2
 
 
+def test_what_the_source_may_have_delivered_is_flagged_at_a_node(activemq, ferry, name):
+    fill(activemq, f"/queue/{name}", ["seen"])
+    with client(activemq) as consumer:
+        consumer.subscribe(f"/queue/{name}", "client")
+        consumer.take(1)
+    fill(activemq, f"/queue/{name}", ["new"])
+    with bridge(name, url(activemq), url(ferry)), client(ferry) as consumer:
+        consumer.subscribe(f"/queue/{name}")
+        flags = {message.body: message.headers.get("redelivered") for message in consumer.take(2)}
+    assert flags == {b"seen": "true", b"new": None}
+
+
 def test_messages_that_show_one_id_all_come_back_from_activemq(activemq, ferry, name):
     """They reach ActiveMQ within the same few milliseconds, as one does that goes round between two bridges."""
     copies = [f"{name}.{number}" for number in range(50)]

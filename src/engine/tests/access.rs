@@ -77,7 +77,7 @@ async fn a_durable_subscription_is_safe_from_those_who_may_not_read_its_topic() 
     rig.hang_up(boss);
     rig.send(A, message("topic://wages", 7));
     let shop = rig.log_in(B, "shop", None).await.unwrap();
-    assert_denied(rig.ask(shop, Action::RemoveDurable("feed".into(), None)));
+    assert_denied(rig.ask(shop, Action::RemoveDurable("feed".into())));
     for topic in ["topic://open", "topic://wages"] {
         assert_denied(rig.ask(shop, Action::Subscribe(ConsumerId(1), Box::new(durable(topic)))));
     }

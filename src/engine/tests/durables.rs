@@ -5,7 +5,7 @@ const HIDDEN: &str = "subscription://";
 
 fn unsubscribe(rig: &mut Rig, node: usize) -> Result<(), Refusal> {
     let client = rig.connect_as(node, Some("reader"));
-    let answer = rig.ask(client, Action::RemoveDurable("feed".into(), None));
+    let answer = rig.ask(client, Action::RemoveDurable("feed".into()));
     rig.hang_up(client);
     answer
 }

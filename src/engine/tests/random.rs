@@ -170,7 +170,7 @@ impl Play {
             25 if let Some(consumer) = self.seats[seat].consumers.pop() => {
                 self.rig.post(client, Action::Unsubscribe(consumer));
             }
-            26 => _ = self.rig.post(client, Action::RemoveDurable(choices.of(&["x", "y"]).into(), None)),
+            26 => _ = self.rig.post(client, Action::RemoveDurable(choices.of(&["x", "y"]).into())),
             27 if choices.one_in(4) => self.rig.clients[client.0].deaf = true,
             27 => {
                 if choices.one_in(2) {

@@ -13,7 +13,7 @@ use super::names;
 use super::producers::{MAX_ID_BYTES, Producers};
 use super::purpose::Purpose;
 use super::transactions::Transactions;
-use crate::broker::api::{Action, SendOptions, TransactionId};
+use crate::broker::api::{Action, Bridged, SendOptions, TransactionId};
 use crate::message::Resend;
 use crate::security;
 
@@ -112,9 +112,7 @@ impl Client {
             Request::Producer(info) => self.producers.add(take(info))?,
             Request::Session(_) => Action::Nothing,
             Request::Destination(info) => destination(take(info))?,
-            Request::Unsubscribe(info) => {
-                Action::RemoveDurable(required(info.subscription.take(), "subscription")?, None)
-            }
+            Request::Unsubscribe(info) => Action::RemoveDurable(required(info.subscription.take(), "subscription")?),
         };
         Ok((action, Purpose::Plain))
     }
@@ -154,7 +152,8 @@ impl Client {
         let audited = transaction.is_none() && self.fails_over();
         let resend = if audited { Resend::ById } else { Resend::Unknown };
         let arrival = NonZeroU64::new(message.fields.broker_in_time as u64);
-        let bridged = arrival.filter(|_| message.fields.received_by_bridge);
+        let arrival = arrival.filter(|_| message.fields.received_by_bridge);
+        let bridged = arrival.map(|arrival| Bridged { arrival, redelivered: message.fields.redeliveries > 0 });
         let (message, also) = self.producers.message(message, resend, self.max_body_bytes)?;
         Ok(Action::Send(message, SendOptions { also, transaction, declared_temporaries: true, unattended, bridged }))
     }

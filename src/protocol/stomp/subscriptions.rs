@@ -81,7 +81,7 @@ impl Subscriptions {
     pub(super) fn unsubscribe(&mut self, frame: &Frame<'_>, version: Version) -> Result<Action, StompError> {
         // The broker refuses this while the subscription has a consumer, be it this connection's.
         if let Some(name) = durable_name(frame) {
-            return Ok(Action::RemoveDurable(name, None));
+            return Ok(Action::RemoveDurable(name));
         }
         let (name, found) = match subscription_id(frame, version)? {
             Some(id) => (id, self.by_id.get(id)),
