@@ -164,14 +164,25 @@ impl Broker {
             (self.queues[destination].usage.pinned + 1).saturating_sub(self.queues.memory_limit(destination));
         let attachments = self.audiences[&destination].listed(List::Busy);
         let subscribers = attachments.filter(|attachment| self.queues[attachment.queue].role == Role::Subscriber);
-        let mut laggards: Vec<_> =
-            subscribers.map(|at| (at.queue, limit.min(at.pending_limit), at.session, at.consumer)).collect();
-        laggards.retain(|&(queue, limit, ..)| self.queues[queue].waiting_count() > if excess > 0 { 0 } else { limit });
+        let prefetches = self.queues[destination].policy.pending_prefetches;
+        let laggards = subscribers.map(|at| {
+            let consumer = &self.sessions[&at.session].consumers[&at.consumer];
+            let (prefetch, held) = (f64::from(consumer.subscription.prefetch), f64::from(consumer.outstanding));
+            // What would fit into the prefetch waits only for the socket, and is never dropped.
+            let spared = (prefetch * prefetches.min(1.0) - held) as u64;
+            let limit = limit.saturating_add((prefetch * prefetches - held) as u64);
+            (at.queue, spared, limit.min(at.pending_limit.saturating_add(spared)), at.session, at.consumer)
+        });
+        let is_over =
+            |waiting: u64, spared: u64, limit: u64, excess: u64| waiting > if excess > 0 { spared } else { limit };
+        let mut laggards: Vec<_> = laggards
+            .filter(|&(queue, spared, limit, ..)| is_over(self.queues[queue].waiting_count(), spared, limit, excess))
+            .collect();
         laggards.sort_by_key(|&(queue, ..)| std::cmp::Reverse(self.queues[queue].waiting_cost()));
-        for (queue, limit, session, consumer) in laggards {
+        for (queue, spared, limit, session, consumer) in laggards {
             let disconnect = matches!(policy, SlowSubscribers::Disconnect(_))
-                && (excess > 0 || self.queues[queue].waiting_count() > limit);
-            while disconnect || excess > 0 || self.queues[queue].waiting_count() > limit {
+                && is_over(self.queues[queue].waiting_count(), spared, limit, excess);
+            while disconnect || is_over(self.queues[queue].waiting_count(), spared, limit, excess) {
                 let Some(first) = self.queues[queue].first_position() else { break };
                 excess = excess.saturating_sub(self.queues[queue].at(first).entry.cost);
                 self.queues.bury(queue, first, Cause::Overrun, self.now.moment);

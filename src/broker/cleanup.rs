@@ -50,6 +50,7 @@ impl Broker {
                 state.main.map_or(state.last_active, |main| state.last_active.max(self.queues[main].last_used()));
             let deleted = audience.deleted.is_some_and(|deleted| state.last_active <= deleted);
             let (lifetime, used) = match kind {
+                _ if state.policy.declared => (None, true),
                 _ if deleted => (Some(Duration::ZERO), false),
                 Kind::Queue | Kind::Topic if self.producers.count(&state.name) > 0 => (None, true),
                 Kind::Queue if state.main.is_some() => (state.policy.remove_after, audience.wanted_elsewhere),

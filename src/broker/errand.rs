@@ -85,6 +85,10 @@ impl Broker {
             }
         }
         job.at_end = true;
+        if job.errand.deed == Deed::Delete && self.queues[destination].policy.declared {
+            job.report.stopped = Some("it is empty now, and stays since the topology declares it".to_owned());
+            return true;
+        }
         // It is closed by the next clean-up that finds that the links have let go of it.
         if job.errand.deed == Deed::Delete {
             job.report.stopped = Some("it is still in use".to_owned());

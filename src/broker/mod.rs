@@ -12,6 +12,7 @@ mod cleanup;
 mod commands;
 mod consumer;
 mod crowd;
+mod declared;
 mod deletion;
 mod deliveries;
 mod demand;
@@ -175,6 +176,7 @@ impl Broker {
         broker.recover_virtual_queues(recovered)?;
         broker.recover_branches(recovered)?;
         broker.recover_succession(recovered)?;
+        broker.declare(&[]);
         broker.history_adverts().into_iter().for_each(|advert| broker.adverts.add(advert));
         Ok(broker)
     }
@@ -188,11 +190,12 @@ impl Broker {
     }
 
     pub(crate) fn reconfigure(&mut self, limits: Limits, topology: &Arc<Topology>) {
-        let old = self.history_adverts();
+        let (old, declared) = (self.history_adverts(), self.declared());
         self.queues.reconfigure(limits, topology.is_linked(&self.name), topology.policies.clone());
         self.durables.reconfigure(Arc::clone(topology));
         self.history_adverts().into_iter().for_each(|advert| self.adverts.add(advert));
         old.into_iter().for_each(|advert| self.adverts.remove(advert));
+        self.declare(&declared);
         self.resends.resize(limits.resend_window);
         self.crowd.reconfigure(limits.clients);
         self.reroute();

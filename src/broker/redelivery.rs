@@ -6,10 +6,11 @@ use std::time::Duration;
 use super::Broker;
 use super::arrival::Arrival;
 use super::dispatch::QUANTUM;
-use crate::message::{DEAD_LETTER_CAUSE, Destination, Kind, Message, Resend, Value};
+use crate::message::{DEAD_LETTER_CAUSE, Destination, Head, Kind, Message, Resend, Value};
 use crate::queues::{Cause, Claim, Dead, DestinationId, Resource, Role};
 use crate::store::QueueId;
-use crate::topology::Redelivery;
+use crate::time::Timestamp;
+use crate::topology::{Policy, Redelivery};
 
 /// Back-off stops growing here.
 const MAX_DELAY: Duration = Duration::from_secs(24 * 3600);
@@ -19,6 +20,7 @@ const DEAD_LETTER_CHECK: Duration = Duration::from_secs(1);
 
 const DEAD_LETTER_NODE: &str = "dlqNode";
 const DEAD_LETTER_SUBSCRIPTION: &str = "dlqSubscription";
+const ORIGINAL_DELIVERY_MODE: &str = "originalDeliveryMode";
 const ORIGINAL_EXPIRATION: &str = "originalExpiration";
 
 fn delay(policy: Redelivery, deliveries: u16) -> Duration {
@@ -61,17 +63,20 @@ impl Broker {
             let complaint = self.complaints.remove(&(claim.queue, claim.entry.position));
             self.queues.remove(claim);
             let state = &self.queues[origin];
-            // As in ActiveMQ, only persistent messages are kept, and no expired copy for a passing subscriber.
+            let kept = state.policy.kept_letters;
+            // As in ActiveMQ, no expired copy for a passing subscriber is kept.
             let owed = match cause {
+                Cause::Expired if !kept.expired || self.is_expiring_letter(head) => false,
                 Cause::Expired => matches!(state.name.kind(), Kind::Queue | Kind::Subscription),
+                Cause::Refused { .. } if !kept.refused => false,
                 Cause::Refused { .. } | Cause::TooLarge { .. } => !state.name.kind().is_temporary(),
                 Cause::Unwanted | Cause::Overrun => false,
             };
             if remembered {
                 continue;
-            } else if head.persistent && owed {
+            } else if (head.persistent || kept.non_persistent) && owed {
                 let why = complaint.map_or_else(|| cause.to_string(), |complaint| format!("{cause}: {complaint}"));
-                let letter = self.dead_letter(&queued.message, &why, &state.name, state.policy.dead_letter.clone());
+                let letter = self.dead_letter(&queued.message, &why, &state.name, &state.policy);
                 self.post_dead_letter(origin, Arc::new(letter));
                 self.advise_about("MessageDLQd", origin, Some(head));
             } else {
@@ -126,15 +131,27 @@ impl Broker {
         }
     }
 
-    fn dead_letter(&self, message: &Message, cause: &str, from: &Destination, to: Destination) -> Message {
+    /// Whether it is a dead letter that `expire_after` gave a lifetime. Such a one must not become a letter again.
+    fn is_expiring_letter(&self, head: &Head) -> bool {
+        let policy = died_in(head).map(|queue| self.queues.policies().of(&queue));
+        policy
+            .is_some_and(|policy| policy.kept_letters.expire_after.is_some() && policy.dead_letter == head.destination)
+    }
+
+    fn dead_letter(&self, message: &Message, cause: &str, from: &Destination, policy: &Policy) -> Message {
         let mut letter = message.clone();
         let head = &mut letter.head;
-        let original = std::mem::replace(&mut head.destination, to);
+        let original = std::mem::replace(&mut head.destination, policy.dead_letter.clone());
         head.extras_mut().original_destination = Some(original);
         // Several subscribers may each dead-letter their copy, and those are not resends of one another.
         head.resend = Resend::Unknown;
         if let Some(expires) = head.expires.take() {
             head.set_property(ORIGINAL_EXPIRATION, Value::Long(expires.0.try_into().unwrap_or(i64::MAX)));
+        }
+        let lifetime = policy.kept_letters.expire_after.map(|after| after.as_millis().try_into().unwrap_or(u64::MAX));
+        head.expires = lifetime.map(|millis| Timestamp(self.now.wall.0.saturating_add(millis)));
+        if !std::mem::replace(&mut head.persistent, true) {
+            head.set_property(ORIGINAL_DELIVERY_MODE, Value::String("NON_PERSISTENT".into()));
         }
         head.set_property(DEAD_LETTER_CAUSE, Value::String(cause.into()));
         head.set_property(DEAD_LETTER_NODE, Value::String(self.name.as_str().into()));
@@ -147,17 +164,26 @@ impl Broker {
     }
 }
 
+/// The queue that a dead letter died in.
+fn died_in(letter: &Head) -> Option<Destination> {
+    letter.property(DEAD_LETTER_CAUSE)?;
+    let original = letter.extras.as_ref()?.original_destination.as_ref()?;
+    match letter.property(DEAD_LETTER_SUBSCRIPTION).filter(|_| original.kind() == Kind::Topic) {
+        Some(subscription) => Destination::parse_any(&subscription.to_string()).ok(),
+        None => Some(original.clone()),
+    }
+}
+
 /// A dead letter as it was before, without its expiry, and the queue that it died in.
 pub(super) fn revive(letter: &Message) -> Option<(Destination, Message)> {
-    letter.head.property(DEAD_LETTER_CAUSE)?;
+    let queue = died_in(&letter.head)?;
     let mut message = letter.clone();
     let head = &mut message.head;
     head.destination = head.extras_mut().original_destination.take()?;
-    let subscription = head.property(DEAD_LETTER_SUBSCRIPTION).filter(|_| head.destination.kind() == Kind::Topic);
-    let queue = subscription.map_or(Ok(head.destination.clone()), |name| Destination::parse_any(&name.to_string()));
+    head.expires = None;
     let marks = [DEAD_LETTER_CAUSE, DEAD_LETTER_NODE, DEAD_LETTER_SUBSCRIPTION, ORIGINAL_EXPIRATION];
     head.properties.retain(|(name, _)| !marks.contains(&name.as_str()));
-    Some((queue.ok()?, message))
+    Some((queue, message))
 }
 
 #[cfg(test)]

@@ -5,8 +5,10 @@ use std::path::Path;
 
 use super::output::{self, Report, counted, joined};
 use super::{Failure, find_node};
+use crate::env::real::Real;
 use crate::identity::NodeName;
 use crate::security::access_warnings;
+use crate::security::unusable_files;
 use crate::topology::analysis::{Analysis, Detours, Gap, Route};
 use crate::topology::{Filter, NodeSettings, Topology};
 use crate::yaml::Size;
@@ -19,7 +21,14 @@ const MAX_NAMES: usize = 8;
 pub(super) fn check(file: &Path, node: Option<&str>) -> Result<(), Failure> {
     let topology = Topology::load(file)?;
     let source = node.map(|name| find_node(&topology, Some(name))).transpose()?;
-    output::print(&describe(&topology, source.as_ref()))
+    let mut report = describe(&topology, source.as_ref());
+    add_unusable_files(&mut report, &topology);
+    output::print(&report)
+}
+
+/// They make no file invalid, since each node needs only its own, on its own machine.
+pub(super) fn add_unusable_files(report: &mut Report, topology: &Topology) {
+    report.list("Files that would stop a node on this machine", unusable_files(topology, &Real::new()));
 }
 
 fn describe(topology: &Topology, source: Option<&NodeName>) -> Report {

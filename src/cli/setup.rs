@@ -11,7 +11,7 @@ use clap_complete::Shell;
 use super::Failure;
 use super::output::{self, Report, counted};
 use crate::import::{self, Imported};
-use crate::topology::schema;
+use crate::topology::{Topology, schema};
 
 #[derive(Args)]
 pub(super) struct ImportArguments {
@@ -54,6 +54,9 @@ pub(super) fn import(ImportArguments { files, out, force, properties, hosts }: I
     let (nodes, links) = (counted(topology.nodes.len(), "node"), counted(topology.links.len(), "link"));
     report.line(format_args!("Imported {nodes} and {links}."));
     notes.into_iter().for_each(|(title, notes)| report.list(title, notes));
+    // Read again, so that its paths are relative to its file.
+    let written = out.and_then(|file| Topology::parse(&text, &file).ok());
+    super::check::add_unusable_files(&mut report, &written.unwrap_or(topology));
     output::tell(&report);
     Ok(())
 }

@@ -12,6 +12,8 @@ pub(super) struct Connector {
     /// The multicast group in which it announces itself.
     pub(super) group: Option<String>,
     pub(super) origin: Origin,
+    pub(super) has_tls: bool,
+    pub(super) needs_certificate: bool,
     url: String,
     max_connections: Option<u64>,
     max_frame_bytes: Option<u64>,
@@ -35,9 +37,15 @@ fn one(element: &Element) -> Option<Connector> {
         let speaks = if url.websocket.is_some() { "STOMP" } else { "OpenWire and STOMP" };
         uri.origin.check(format_args!("{url} speaks {speaks}, and neither AMQP nor MQTT"));
     }
+    if element.has("sslContext") {
+        element.leave_out("a node's ports share one `tls`, which might trust more clients than this one's own did");
+        return None;
+    }
     let mut connector = Connector {
         group: element.peek("discoveryUri").and_then(|group| multicast_group(&group.text)),
         origin: uri.origin.clone(),
+        has_tls: url.tls.is_some(),
+        needs_certificate: false,
         url: url.to_string(),
         max_connections: None,
         max_frame_bytes: None,
@@ -46,8 +54,16 @@ fn one(element: &Element) -> Option<Connector> {
     for (name, value) in options.split('&').filter(|it| !it.is_empty()).map(|it| it.split_once('=').unwrap_or((it, "")))
     {
         match name.trim_start_matches("transport.") {
-            "needClientAuth" | "wantClientAuth" if url.tls.is_some() => {
+            _ if url.tls.is_some() && name.to_ascii_lowercase().ends_with("clientauth") => {
                 connector.url += &format!("{}{name}={value}", if connector.url.contains('?') { '&' } else { '?' });
+                connector.needs_certificate |= name.ends_with("eedClientAuth") && value.eq_ignore_ascii_case("true");
+            }
+            "enabledProtocols" if value.trim() != "TLSv1.3" => {
+                uri.origin.check(format_args!("the option `{name}`: a node speaks TLS 1.2 and 1.3"));
+            }
+            "enabledProtocols" | "verifyHostName" if url.tls.is_some() && !value.eq_ignore_ascii_case("false") => {
+                element.leave_out(format_args!("without its option `{name}`, a listener would let more clients in"));
+                return None;
             }
             "maximumConnections" if let Ok(count) = value.parse() => connector.max_connections = Some(count),
             "wireFormat.maxFrameSize" if let Ok(Size(bytes)) = value.parse() => connector.max_frame_bytes = Some(bytes),
@@ -58,6 +74,7 @@ fn one(element: &Element) -> Option<Connector> {
             | "socketBufferSize"
             | "ioBufferSize"
             | "trace"
+            | "keepAlive"
             | "wireFormat.tightEncodingEnabled"
             | "wireFormat.cacheEnabled"
             | "wireFormat.tcpNoDelayEnabled" => {
@@ -95,22 +112,30 @@ pub(super) fn add_limits(connectors: &[Connector], limits: &mut Map) {
 }
 
 pub(super) fn tls(broker: &Element, node: &str, properties: &Properties) -> Option<Entry> {
-    let context = broker.find("sslContext/sslContext")?;
-    let file = |name| {
-        let Attribute { text, origin, guessed, .. } = context.get(name)?;
-        let path = properties.path(text);
-        if *guessed && !path.exists() {
-            origin.check(format_args!("`{name}` is taken to be {}, which does not exist here", path.display()));
-        }
-        Some(Entry::text(path.display()))
-    };
+    let of_java = java_context(&broker.origin, properties);
+    let context = broker.find("sslContext/sslContext").or(of_java.as_ref())?;
+    let file = |name| Some(Entry::text(properties.path(context.text(name)?).display()));
     let secret = |name, role| context.secret(name, &format!("{node}-{role}"));
     let tls = Map::default()
         .with("keystore", file("keyStore"))
         .with("password", secret("keyStorePassword", "keystore"))
-        .with("key_password", secret("keyStoreKeyPassword", "key"))
-        .with("truststore", file("trustStore"))
-        .with("truststore_password", secret("trustStorePassword", "truststore"))
-        .with("revoked", file("crlPath"));
-    Some(tls.entry().at(&context.origin))
+        .with("key_password", secret("keyStoreKeyPassword", "key"));
+    let (truststore, revoked) = (file("trustStore"), file("crlPath"));
+    // Without its revocation list, the truststore would let more clients in.
+    let trust = match truststore.filter(|_| revoked.is_some() || !context.has("crlPath")) {
+        Some(truststore) => Map::default()
+            .with("truststore", truststore)
+            .with("truststore_password", secret("trustStorePassword", "truststore"))
+            .with("revoked", revoked),
+        None => Map::default(),
+    };
+    Some(tls.and(trust).entry().at(&context.origin))
+}
+
+/// What a broker without an `sslContext` takes from Java's system properties.
+fn java_context(origin: &Origin, properties: &Properties) -> Option<Element> {
+    let setting = |name| Some(Attribute::new(name, properties.get(&format!("javax.net.ssl.{name}"))?, origin.clone()));
+    let names = ["keyStore", "keyStorePassword", "trustStore", "trustStorePassword"];
+    let attributes = names.into_iter().filter_map(setting).collect();
+    Some(Element { attributes, ..Element::new("sslContext", origin.clone()) }).filter(|it| it.has("keyStore"))
 }

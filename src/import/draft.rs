@@ -3,6 +3,8 @@
 
 use std::fmt::{Display, Write};
 
+use indexmap::IndexMap;
+
 use super::notes::Origin;
 
 #[derive(Clone)]
@@ -20,7 +22,7 @@ pub(super) enum Value {
 }
 
 #[derive(Clone, Default, PartialEq)]
-pub(super) struct Map(pub(super) Vec<(String, Entry)>);
+pub(super) struct Map(pub(super) IndexMap<String, Entry>);
 
 /// The positions that lead from the top to an entry.
 pub(super) type Trail = Vec<usize>;
@@ -64,6 +66,11 @@ impl Entry {
         Some(Self::list(items)).filter(|list| list.value != Value::List(Vec::new()))
     }
 
+    /// None if there are no words.
+    pub(super) fn texts(words: impl IntoIterator<Item = impl Display>) -> Option<Self> {
+        Self::some(words.into_iter().map(Self::text))
+    }
+
     pub(super) fn at(self, origin: &Origin) -> Self {
         Self { origin: Some(origin.clone()), ..self }
     }
@@ -82,9 +89,9 @@ impl Entry {
                 items.remove(index);
                 Some((origin, None))
             }),
-            Value::Map(Map(entries)) => entries[index].1.remove(rest).or_else(|| {
-                let origin = entries[index].1.origin.take()?;
-                Some((origin, Some(entries.remove(index).0)))
+            Value::Map(Map(entries)) => entries[index].remove(rest).or_else(|| {
+                let origin = entries[index].origin.take()?;
+                Some((origin, entries.shift_remove_index(index).map(|(key, _)| key)))
             }),
         }
     }
@@ -129,18 +136,8 @@ impl Entry {
 }
 
 impl Map {
-    /// Of two that differ, the first stays.
-    pub(super) fn merge(&mut self, what: &str, key: &str, entry: Entry) {
-        match (self.get(key).filter(|first| **first != entry).and_then(|first| first.origin.as_ref()), &entry.origin) {
-            (Some(first), Some(origin)) => {
-                origin.left_out(format_args!("{what} `{key}`: the mesh has one, and it is that of {first}"));
-            }
-            _ => self.set(key, entry),
-        }
-    }
-
     pub(super) fn get(&self, key: &str) -> Option<&Entry> {
-        self.0.iter().find(|(known, _)| known == key).map(|(_, entry)| entry)
+        self.0.get(key)
     }
 
     /// Does nothing without an entry, or if the key has one.
@@ -152,6 +149,14 @@ impl Map {
 
     pub(super) fn with(mut self, key: &str, entry: impl Into<Option<Entry>>) -> Self {
         self.set(key, entry);
+        self
+    }
+
+    /// With the keys of `more` after its own.
+    pub(super) fn and(mut self, more: Self) -> Self {
+        for (key, entry) in more.0 {
+            self.set(&key, entry);
+        }
         self
     }
 

@@ -1,50 +1,126 @@
 //! The login modules that a JAAS plugin names in `login.config`.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::rc::Rc;
 
-use super::draft::{Entry, Map};
+use super::logins::Logins;
 use super::notes::{Origin, Weight};
 use super::spring::Properties;
+use super::user_files::{self, Proof};
 use super::xml::{Attribute, Element};
+use super::{Broker, ldap};
 use crate::yaml;
 
 /// A word, a quoted text or a sign, with its line.
 type Token = (String, u32);
 
-/// What one broker's login modules come to.
-#[derive(Default)]
-pub(super) struct Sources {
-    /// The keys of `logins`.
-    pub(super) logins: Map,
-    pub(super) has_guest: bool,
+/// What the outcome of a module counts for.
+#[derive(Clone, Copy, PartialEq)]
+enum Control {
+    Required,
+    Sufficient,
+    Optional,
 }
 
-pub(super) fn read(plugin: &Element, properties: &Properties, sources: &mut Sources) {
-    let named = properties.get("java.security.auth.login.config");
-    let path = properties.path(named.unwrap_or("login.config"));
-    let mut domains = vec![plugin.text("configuration").unwrap_or("activemq-domain")];
-    if plugin.name == "jaasDualAuthenticationPlugin" {
-        domains.push(plugin.text("sslConfiguration").unwrap_or("activemq-ssl-domain"));
-    }
-    let closed = "so none of its users can log in until you write `logins`";
+const NO_USERS: &str = "so none of its users can log in";
+
+pub(super) fn read(plugin: &Element, broker: &Broker) -> Logins {
+    let (properties, mut logins) = (&broker.properties, Logins::default());
+    let path = properties.path(properties.get("java.security.auth.login.config").unwrap_or("login.config"));
     let tokens = match yaml::read_text(&path) {
         Ok(text) => tokens(&text),
-        Err(error) => return plugin.leave_out(format_args!("{error}, {closed}")),
+        Err(error) => {
+            plugin.leave_out(format_args!("{error}, {NO_USERS}; import again with that file in place"));
+            return logins;
+        }
     };
-    let file = Rc::from(path.display().to_string());
-    for domain in domains {
-        let Some(start) = tokens.array_windows().position(|[name, brace]| name.0 == domain && brace.0 == "{") else {
-            plugin.leave_out(format_args!("{file} has no `{domain}`, {closed}"));
+    let (file, mut modules) = (Rc::from(path.display().to_string()), Vec::new());
+    for (domain, proof) in domains(plugin, broker) {
+        let Some(start) =
+            tokens.array_windows().position(|[name, brace]| unquoted(&name.0) == domain && brace.0 == "{")
+        else {
+            plugin.leave_out(format_args!("{file} has no `{domain}`, {NO_USERS}"));
             continue;
         };
         let body = tokens[start + 2..].split(|(token, _)| token == "}").next().unwrap_or_default();
-        for words in body.split(|(token, _)| token == ";") {
-            if let Some(module) = module(words, |line| plugin.origin.elsewhere(&file, line), properties) {
-                carry_over(&module, path.parent().unwrap_or(Path::new("")), sources);
+        let statements = body.split(|(token, _)| token == ";");
+        let listed =
+            statements.filter_map(|words| module(words, |line| plugin.origin.elsewhere(&file, line), properties));
+        modules.extend(deciding(listed.collect()).into_iter().map(|module| (module, proof)));
+    }
+    let mut files = Vec::new();
+    for (module, proof) in &modules {
+        match (module.name.as_str(), proof) {
+            ("PropertiesLoginModule", Proof::Password) | ("TextFileCertificateLoginModule", Proof::Subject) => {
+                files.extend(user_files::name(module, *proof, path.parent().unwrap_or(Path::new(""))));
             }
+            ("LDAPLoginModule", Proof::Password) if logins.ldap.is_none() => logins.ldap = ldap::read(module),
+            ("GuestLoginModule", Proof::Password) => logins.anonymous = guest_group(module),
+            _ => module.leave_out(format_args!("a node has no such source of logins, {NO_USERS}")),
+        }
+        report_unread(module);
+    }
+    user_files::read(&files, &mut logins);
+    logins
+}
+
+/// The entries of `login.config` that the plugin's clients were checked by.
+fn domains<'a>(plugin: &'a Element, broker: &Broker) -> Vec<(&'a str, Proof)> {
+    let domain = |name, default, proof| Some((if plugin.has(name) { plugin.text(name)? } else { default }, proof));
+    let is_dual = plugin.name == "jaasDualAuthenticationPlugin";
+    let proof = if plugin.name == "jaasCertificateAuthenticationPlugin" { Proof::Subject } else { Proof::Password };
+    let usual = domain("configuration", "activemq-domain", proof);
+    if !is_dual {
+        return usual.into_iter().collect();
+    }
+    let uses = |tls| broker.connectors.iter().any(|connector| connector.has_tls == tls);
+    if uses(true) && uses(false) {
+        plugin.origin.check("a password now logs a user in on the TLS ports too, and not only on the plain ones");
+    }
+    let secure = domain("sslConfiguration", "activemq-ssl-domain", Proof::Subject);
+    usual.filter(|_| uses(false)).into_iter().chain(secure).collect()
+}
+
+/// The modules each of which lets a user in by itself.
+fn deciding(modules: Vec<(Element, Control)>) -> Vec<Element> {
+    let is_required = |(_, control): &(Element, Control)| *control == Control::Required;
+    let (first, required) = (modules.iter().position(is_required), modules.iter().filter(|it| is_required(it)).count());
+    let mut deciding = Vec::new();
+    for (index, (module, control)) in modules.into_iter().enumerate() {
+        let decides = first.is_none_or(|first| match control {
+            Control::Required => required == 1,
+            Control::Sufficient => index < first,
+            Control::Optional => false,
+        });
+        if decides {
+            deciding.push(module);
+        } else {
+            module.leave_out("a login had to pass another module too, and a node asks only one");
         }
     }
+    deciding
+}
+
+fn guest_group(module: &Element) -> Option<String> {
+    const GROUP: &str = "org.apache.activemq.jaas.guest.group";
+    module.origin.check("a client that gives no name gets in as a guest, and one with a wrong login does not");
+    module.pass_over("credentialsInvalidate");
+    Some(if module.has(GROUP) { module.text(GROUP)? } else { "guests" }.to_owned())
+}
+
+fn report_unread(module: &Element) {
+    for option in module.attributes.iter().filter(|option| !option.used.get()) {
+        match option.name.as_str() {
+            "debug" | "reload" | "initialContextFactory" => {
+                option.origin.note(Weight::Needless, format_args!("`{}`: a node sees to that itself", option.name));
+            }
+            _ => option.leave_out("FerryMQ has no such setting"),
+        }
+    }
+}
+
+fn unquoted(token: &str) -> &str {
+    token.strip_prefix('"').unwrap_or(token)
 }
 
 /// Quoted texts keep their first quote, so that none is taken for a sign.
@@ -76,69 +152,26 @@ fn tokens(text: &str) -> Vec<Token> {
 }
 
 /// `CLASS FLAG NAME=VALUE…`, as an element with attributes.
-fn module(words: &[Token], origin: impl Fn(u32) -> Origin, properties: &Properties) -> Option<Element> {
+fn module(words: &[Token], origin: impl Fn(u32) -> Origin, properties: &Properties) -> Option<(Element, Control)> {
     let (class, line) = words.first()?;
-    let mut module = Element::new(class.rsplit('.').next()?, origin(*line));
+    // Another maker's class of the same name may check more.
+    let mut module = Element::new(class.strip_prefix("org.apache.activemq.jaas.").unwrap_or(class), origin(*line));
+    let control = match words.get(1).map(|(flag, _)| flag.to_ascii_lowercase()).as_deref() {
+        Some("sufficient") => Control::Sufficient,
+        Some("optional") => Control::Optional,
+        _ => Control::Required,
+    };
     for [(name, line), _, (value, _)] in words.array_windows().filter(|[_, sign, _]| sign.0 == "=") {
-        let value = value.strip_prefix('"').unwrap_or(value).replace("\\\"", "\"").replace("\\\\", "\\");
+        let value = unquoted(value).replace("\\\"", "\"").replace("\\\\", "\\");
         let mut option = Attribute::new(name, &value, origin(*line));
         properties.fill(&mut option);
+        module.attributes.retain(|earlier| earlier.name != option.name);
         module.attributes.push(option);
     }
-    Some(module)
-}
-
-fn carry_over(module: &Element, folder: &Path, sources: &mut Sources) {
-    let folder = module.text("baseDir").map_or_else(|| folder.to_owned(), PathBuf::from);
-    let file = |option: &str, default| {
-        let name = module.text(&format!("org.apache.activemq.jaas.{option}")).unwrap_or(default);
-        Entry::text(folder.join(name).display())
-    };
-    let keys = match module.name.as_str() {
-        "PropertiesLoginModule" => vec![
-            ("users_file", file("properties.user", "users.properties")),
-            ("groups_file", file("properties.group", "groups.properties")),
-        ],
-        "TextFileCertificateLoginModule" => vec![
-            ("subjects_file", file("textfiledn.user", "users.properties")),
-            ("groups_file", file("textfiledn.group", "groups.properties")),
-        ],
-        "LDAPLoginModule" => vec![("ldap", ldap(module))],
-        "GuestLoginModule" => {
-            sources.has_guest = true;
-            return module.origin.check("a client that gives no name gets in, in the group `anonymous`");
-        }
-        _ => return module.leave_out("FerryMQ has no such source of logins"),
-    };
-    for (key, entry) in keys {
-        sources.logins.merge("the source of logins", key, entry.at(&module.origin));
+    // It only writes a log, and JAAS ignores its answer.
+    if module.name == "AuditLoginModule" {
+        module.leave_out("a node has its own audit log");
+        return None;
     }
-    for option in module.attributes.iter().filter(|option| !option.used.get()) {
-        match option.name.as_str() {
-            "debug" | "reload" | "initialContextFactory" | "connectionProtocol" | "authentication" => {
-                option.origin.note(Weight::Needless, format_args!("`{}`: a node sees to that itself", option.name));
-            }
-            _ => option.leave_out("FerryMQ has no such setting"),
-        }
-    }
-}
-
-fn ldap(module: &Element) -> Entry {
-    let text = |name| module.text(name).filter(|text| !text.is_empty()).map(Entry::text);
-    let servers = module.text("connectionURL").unwrap_or_default();
-    if servers.contains("ldap://") {
-        module.origin.check("a node upgrades ldap:// with StartTLS, which the directory must offer");
-    }
-    module.accept("userSearchSubtree", "true");
-    module.accept("roleSearchSubtree", "true");
-    let ldap = Map::default()
-        .with("servers", Entry::list(servers.split_whitespace().map(Entry::text)))
-        .with("bind_dn", text("connectionUsername"))
-        .with("bind_password", module.secret("connectionPassword", "ldap"))
-        .with("user_base", text("userBase"))
-        .with("user_filter", text("userSearchMatching"))
-        .with("group_base", text("roleBase"))
-        .with("group_filter", text("roleSearchMatching"))
-        .with("group_attribute", text("roleName"));
-    ldap.entry()
+    Some((module, control))
 }

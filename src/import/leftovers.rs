@@ -1,5 +1,7 @@
 //! Reports every element and attribute that nothing has read. What is not known here counts as lost.
 
+use std::collections::BTreeSet;
+
 use super::notes::Weight::{self, LeftOut, Needless};
 use super::xml::Element;
 
@@ -27,11 +29,11 @@ const KNOWN: &[(&str, Weight, &str)] = &[
         "scheduled messages always work, and are in the store",
     ),
     (
-        "processExpired processNonPersistent expiration discardingDeadLetterStrategy discarding \
-         discardingDLQBrokerPlugin sendToDlqIfMaxRetriesExceeded fallbackToDeadLetter",
+        "sendToDlqIfMaxRetriesExceeded fallbackToDeadLetter",
         LeftOut,
-        "a persistent message that fails or expires is always dead-lettered, and stays; others are dropped",
+        "such a message becomes a dead letter; `dead_letter: {refused: drop}` drops it",
     ),
+    ("useQueueForQueueMessages useQueueForTopicMessages", LeftOut, "dead letters always go to a queue"),
     (
         "queuePrefetch topicPrefetch durableTopicPrefetch queueBrowserPrefetch",
         LeftOut,
@@ -65,8 +67,8 @@ const KNOWN: &[(&str, Weight, &str)] = &[
     (
         "pendingQueuePolicy pendingSubscriberPolicy pendingDurableSubscriberPolicy maxPageSize maxBrowsePageSize \
          maxExpirePageSize useCache lazyDispatch optimizedDispatch cursorMemoryHighWaterMark reduceMemoryFootprint \
-         minimumMessageSize expireMessagesPeriod concurrentSend transactedSend schedulePeriodForDestinationPurge \
-         offlineDurableSubscriberTaskSchedule persistJMSRedelivered blockedProducerWarningInterval checkPeriod \
+         minimumMessageSize expireMessagesPeriod concurrentSend transactedSend destroyApplicationContextOnStop \
+         persistJMSRedelivered blockedProducerWarningInterval checkPeriod \
          dedicatedTaskRunner useShutdownHook shutdownHooks start startAsync systemExitOnShutdown \
          strictOrderDispatchPolicy roundRobinDispatchPolicy simpleDispatchPolicy noSubscriptionRecoveryPolicy \
          oldestMessageEvictionStrategy useCollisionAvoidance collisionAvoidancePercent",
@@ -88,14 +90,8 @@ const KNOWN: &[(&str, Weight, &str)] = &[
         "a store's format is detected, and TLS is 1.2 or 1.3",
     ),
     ("populateJMSXUserID useAuthenticatedPrincipalForJMSXUserID", Needless, "a node stamps JMSXUserID itself"),
-    ("tempDestinationAuthorizationEntry", LeftOut, "any user may make temporary destinations, and reply to them"),
     ("runtimeConfigurationPlugin", Needless, "SIGHUP reloads the topology"),
     ("timeStampingBrokerPlugin", LeftOut, "links correct expiry for clock skew, but no time to live is changed"),
-    (
-        "destinations",
-        Needless,
-        "a queue or topic comes to be when it is used; a virtual topic's queue, at its first consumer",
-    ),
 ];
 
 fn explain(name: &str) -> Option<(Weight, &'static str)> {
@@ -110,15 +106,28 @@ pub(super) fn report(element: &Element) {
         let named = element.peek("class").or(element.peek("resource")).map(|named| named.text.as_str());
         let (weight, why) = match named.unwrap_or_default() {
             named if named.contains("jetty") => (Needless, "the console is on each node's `admin` port"),
-            _ if element.name == "import" => (LeftOut, "it is not read; if it holds a broker, import that file too"),
+            named if named.ends_with("Log4jLogQuery") => (Needless, "a node logs to standard error"),
+            _ if element.name == "import" => {
+                (LeftOut, "its file is not here; if that holds a broker or its beans, import again")
+            }
             _ => explain(&element.name).unwrap_or(UNKNOWN),
         };
-        let named = named.map(|named| format!(" {named}")).unwrap_or_default();
-        return element.origin.note(weight, format_args!("<{}{named}>: {why}", element.name));
+        return element.origin.note(weight, format_args!("<{}>: {why}", element.label()));
     }
     for attribute in element.attributes.iter().filter(|attribute| !attribute.used.get() && attribute.name != "id") {
         let (weight, why) = explain(&attribute.name).unwrap_or(UNKNOWN);
         attribute.origin.note(weight, format_args!("`{}` of <{}>: {why}", attribute.name, element.name));
     }
-    element.children.iter().for_each(report);
+    let mut read = BTreeSet::new();
+    for child in element.children.iter().rev() {
+        if child.used.get() {
+            read.insert(&child.name);
+        } else if read.contains(&child.name)
+            && !["bean", "import", "ref"].contains(&child.name.as_str())
+            && child.attributes.is_empty()
+        {
+            child.leave_out("ActiveMQ used only the last element of this name");
+        }
+        report(child);
+    }
 }

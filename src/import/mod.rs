@@ -3,29 +3,39 @@
 //! Nothing is dropped silently, by construction: reading a part of a file marks it, and whatever is unmarked at the end
 //! is reported. Nor can the result be invalid: it is parsed, and what the parser refuses is taken out and reported.
 
+mod access;
 mod connectors;
+mod dead_letters;
 mod draft;
+mod filters;
 mod jaas;
+mod ldap;
 mod leftovers;
 mod logins;
 mod network;
 mod notes;
+mod plugins;
+mod policies;
+mod redelivery;
 mod rules;
+mod security;
 mod spring;
 mod store;
 #[cfg(test)]
 mod tests;
+mod user_files;
+mod virtuals;
 mod xml;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use self::connectors::Connector;
 use self::draft::{Entry, Map};
-use self::logins::Security;
 use self::network::Network;
 use self::notes::Notes;
 use self::rules::Rules;
+use self::security::Security;
 use self::spring::{Definitions, Properties};
 use self::xml::Element;
 use crate::printable::Printable;
@@ -67,12 +77,12 @@ pub(crate) fn import(files: &[PathBuf], defined: &Definitions, hosts: &Definitio
         broker.host = Some(at_port(host, LINK_PORT).ok_or_else(|| format!("--host: `{host}` is no host"))?.host);
     }
     let network = Network::read(&brokers);
-    let security: Vec<_> = brokers.iter().map(Security::read).collect();
-    let mut draft = Map::default()
+    let security = Security::read(&brokers);
+    let draft = Map::default()
         .with("nodes", nodes(&brokers, &network, &security))
         .with("links", network.links(&brokers))
-        .with("destinations", Rules::merge(brokers.iter().map(|broker| Rules::read(&broker.element)).collect()));
-    Security::merge(&security, &mut draft);
+        .with("destinations", Rules::merge(brokers.iter().map(|broker| Rules::read(&broker.element)).collect()))
+        .and(security.keys());
     brokers.iter().for_each(|broker| leftovers::report(&broker.element));
 
     let (body, topology) = settle(draft.entry())?;
@@ -90,7 +100,9 @@ fn read_file(file: &Path, defined: &Definitions, notes: &Notes, brokers: &mut Ve
         let origin = root.origin.clone();
         root = Element { children: vec![root], ..Element::new("beans", origin) };
     }
-    let properties = Properties::of(root.take(), file, defined);
+    let mut properties = Properties::new(file, defined);
+    properties.follow_imports(&mut root, file, notes);
+    properties.configure(root.take())?;
     properties.fill_all(&mut root);
     let elements: Vec<_> = root.children.extract_if(.., |child| child.name == "broker").collect();
     if elements.is_empty() {
@@ -144,8 +156,10 @@ fn host_of(broker: &Broker, named_by_others: Option<&String>) -> Option<Address>
     at_port(host, LINK_PORT).and_then(|at| if at.is_loopback() { at_port("127.0.0.1", LINK_PORT) } else { Some(at) })
 }
 
-fn nodes(brokers: &[Broker], network: &Network, security: &[Security]) -> Entry {
+fn nodes(brokers: &[Broker], network: &Network, security: &Security) -> Entry {
     let (mut nodes, mut neighbours) = (Map::default(), BTreeMap::new());
+    let all_connectors = brokers.iter().flat_map(|broker| &broker.connectors);
+    let client_ports: BTreeSet<usize> = all_connectors.map(|connector| connector.address.port.into()).collect();
     for (index, broker @ Broker { name, element, connectors, .. }) in brokers.iter().enumerate() {
         let (known, linked) = (host_of(broker, network.hosts.get(&index)), network.is_linked(index));
         if known.is_none() && linked {
@@ -163,38 +177,26 @@ fn nodes(brokers: &[Broker], network: &Network, security: &[Security]) -> Entry 
                 address.port
             ))
         });
+        let is_free = |port: &usize| !client_ports.contains(port);
+        let admin = (ADMIN_PORT..).filter(is_free).nth(earlier).unwrap_or(ADMIN_PORT);
         let mut limits = store::limits(element);
         connectors::add_limits(connectors, &mut limits);
+        let tls = connectors::tls(element, name, &broker.properties);
+        for connector in connectors.iter().filter(|connector| connector.has_tls && tls.is_none()) {
+            connector.origin.check("its keys are not in the file; give -D javax.net.ssl.keyStore=FILE and …Password");
+        }
         let node = Map::default()
             .with("address", address.map(Entry::text))
             .with("bind", bind)
             .with("listen", connectors::listen(connectors))
-            .with("anonymous", is_anonymous(broker, &security[index], security).then(|| Entry::plain(true)))
-            .with("admin", Entry::text(format_args!("127.0.0.1:{}", ADMIN_PORT + earlier)))
-            .with("tls", connectors::tls(element, name, &broker.properties))
+            .with("anonymous", security.is_anonymous(index).then(|| Entry::plain(true)))
+            .with("admin", Entry::text(format_args!("127.0.0.1:{admin}")))
+            .with("tls", tls)
             .with("store", store::read(element, name))
             .with("limits", limits.some());
         nodes.set(name, node.entry());
     }
     nodes.entry()
-}
-
-fn is_anonymous(broker: &Broker, own: &Security, all: &[Security]) -> bool {
-    if own.guard.is_some() {
-        return own.anonymous;
-    }
-    let public = broker.connectors.iter().find(|connector| !connector.address.is_loopback());
-    if let Some(connector) = public {
-        connector.origin.check("as before, anyone who reaches it gets in: `anonymous: true`; consider `users`");
-    }
-    let others_ask = all.iter().any(|other| other.guard.is_some());
-    if others_ask {
-        broker
-            .element
-            .origin
-            .check("it took any login, and now takes the other brokers' users, or clients with no name");
-    }
-    public.is_some() || others_ask
 }
 
 /// The text of the draft, less what the parser refuses.

@@ -1,14 +1,15 @@
 //! Network connectors: the topology's `links`, and where each node is.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use super::Broker;
 use super::connectors::multicast_group;
 use super::draft::{Entry, Map};
 use super::notes::{Origin, Weight};
 use super::xml::Element;
-use crate::message::Pattern;
+use super::{Broker, filters};
 use crate::topology::{Address, Filter};
+
+const ONE_FILTER: &str = "two nodes have one link, with one filter for both ways";
 
 /// One direction in which a connector lets messages go, between brokers by their positions.
 struct Flow {
@@ -37,7 +38,9 @@ impl Network {
     }
 
     fn add(&mut self, connector: &Element, from: usize, brokers: &[Broker]) {
-        let (name, Some(uri)) = (connector.text("name"), connector.get("uri")) else { return connector.take_all() };
+        let (name, Some(uri)) = (connector.text("name"), connector.get("uri")) else {
+            return connector.leave_out("no link is made of it");
+        };
         let others = || brokers.iter().enumerate().filter(|(index, _)| *index != from);
         let mut peers = Vec::new();
         if let Some(group) = multicast_group(&uri.text) {
@@ -64,9 +67,14 @@ impl Network {
                 uri.origin.note(Weight::Needless, "the options in `uri`: a link reconnects by itself, for ever");
             }
         }
-        let Some(filter) = filter(connector).filter(|_| !peers.is_empty()) else {
+        let Some(filter) = filters::read(connector).filter(|_| !peers.is_empty()) else {
             return connector.leave_out("no link is made of it");
         };
+        let has_rights =
+            |&peer: &usize| brokers[peer].element.within("plugins").iter().any(|it| it.name == "authorizationPlugin");
+        if peers.iter().any(has_rights) {
+            connector.origin.check("its user's rights limited what crossed; now only `include` and `exclude` do");
+        }
         connector.accept("bridgeTempDestinations", "true");
         for name in ["networkTTL", "messageTTL", "consumerTTL"] {
             let hops = connector.peek(name).and_then(|hops| hops.text.trim().parse::<i64>().ok());
@@ -93,20 +101,28 @@ impl Network {
     pub(super) fn links(&self, brokers: &[Broker]) -> Option<Entry> {
         Entry::some(self.flows.values().map(|flows| {
             let (first, name) = (&flows[0], |index: usize| Entry::text(&brokers[index].name));
-            let ends = if flows.iter().any(|flow| flow.from != first.from) {
-                Map::default().with("between", Entry::list([name(first.from), name(first.to)]))
-            } else {
-                Map::default().with("from", name(first.from)).with("to", name(first.to))
+            let (out, back): (Vec<_>, Vec<_>) = flows.iter().partition(|flow| flow.from == first.from);
+            let union =
+                |flows: &[&Flow]| filters::union(&Vec::from_iter(flows.iter().map(|it| &it.filter)), &flows[0].origin);
+            let outward = union(&out);
+            let both_ways = back.first().and_then(|other| {
+                let (inward, origin) = (union(&back), &first.origin);
+                let both = filters::intersection(&outward, &inward);
+                if both.is_none() {
+                    other.origin.left_out(format_args!("{ONE_FILTER}, and this has nothing in common with {origin}"));
+                } else if inward != outward {
+                    other
+                        .origin
+                        .left_out(format_args!("{ONE_FILTER}: it lets through only what this and {origin} did"));
+                }
+                both
+            });
+            let ends = match both_ways {
+                Some(_) => Map::default().with("between", Entry::list([name(first.from), name(first.to)])),
+                None => Map::default().with("from", name(first.from)).with("to", name(first.to)),
             };
-            for other in flows.iter().filter(|flow| flow.filter != first.filter) {
-                let origin = &first.origin;
-                other.origin.check(format_args!(
-                    "two nodes have one link, with one filter for both ways: it lets through what this or {origin} did"
-                ));
-            }
-            let Filter { include, exclude } = union(flows);
-            let patterns = |patterns: Vec<Pattern>| Entry::some(patterns.iter().map(Entry::text));
-            ends.with("include", patterns(include)).with("exclude", patterns(exclude)).entry().at(&first.origin)
+            let Filter { include, exclude } = filters::for_copies(both_ways.unwrap_or(outward), &first.origin);
+            ends.with("include", Entry::texts(include)).with("exclude", Entry::texts(exclude)).entry().at(&first.origin)
         }))
     }
 }
@@ -160,38 +176,4 @@ fn find_peer<'a>(
         ));
     }
     found.map(|(index, _)| index)
-}
-
-/// None if a part of it cannot be read, since a link without that part might let through what it must not.
-fn filter(connector: &Element) -> Option<Filter> {
-    let list = |name| {
-        let items = connector.within(name).iter().filter(|item| !item.name.starts_with("temp"));
-        let lists = items.map(|item| Some(item.destinations()).filter(|patterns| !patterns.is_empty()));
-        lists.collect::<Option<Vec<_>>>().map(|lists| lists.concat())
-    };
-    let (dynamic, fixed) = (list("dynamicallyIncludedDestinations")?, list("staticallyIncludedDestinations")?);
-    if !fixed.is_empty() {
-        connector.origin.check("statically included destinations cross only toward a consumer, like all others");
-    }
-    let include = match connector.flag("staticBridge") == Some(true) {
-        true if fixed.is_empty() => return None,
-        true => fixed,
-        false if dynamic.is_empty() => dynamic,
-        false => [dynamic, fixed].concat(),
-    };
-    Some(Filter { include, exclude: list("excludedDestinations")? })
-}
-
-/// Lets through what any of the flows does.
-fn union(flows: &[Flow]) -> Filter {
-    let filters = || flows.iter().map(|flow| &flow.filter);
-    let stops = |filter: &Filter, pattern: &Pattern| {
-        filter.exclude.iter().any(|excluded| excluded.covers(pattern))
-            || !(filter.include.is_empty() || filter.include.iter().any(|included| included.overlaps(pattern)))
-    };
-    let is_open = filters().any(|filter| filter.include.is_empty());
-    let include = filters().flat_map(|filter| &filter.include).filter(|_| !is_open);
-    let exclude = filters().flat_map(|filter| &filter.exclude).filter(|it| filters().all(|filter| stops(filter, it)));
-    let once = |patterns: Vec<&Pattern>| BTreeSet::from_iter(patterns).into_iter().cloned().collect();
-    Filter { include: once(include.collect()), exclude: once(exclude.collect()) }
 }

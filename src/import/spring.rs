@@ -1,10 +1,11 @@
-//! What Spring does to a file before the broker sees it: `${placeholders}`, and references to beans.
+//! What Spring does to a file before the broker sees it: imports, `${placeholders}`, and references to beans.
 
-use std::collections::BTreeMap;
-use std::convert::Infallible;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use super::xml::{Attribute, Element};
+use super::notes::Notes;
+use super::xml::{self, Attribute, Element};
 use crate::security::properties;
 
 /// A property may be made of others, but not of itself.
@@ -24,38 +25,86 @@ pub(super) struct Properties {
 }
 
 impl Properties {
-    /// Reads the files that `root` names. As in Spring, what they define goes before `given`.
-    pub(super) fn of(root: &Element, file: &Path, given: &Definitions) -> Self {
+    /// Knows only what the user has given.
+    pub(super) fn new(file: &Path, given: &Definitions) -> Self {
         let folder = std::path::absolute(file).ok().and_then(|file| Some(file.parent()?.to_owned()));
-        let mut this = Self { folder: folder.unwrap_or_default(), defined: given.clone() };
-        let configures = |bean: &&Element| {
-            bean.name == "property-placeholder"
-                || bean.peek("class").is_some_and(|class| class.text.ends_with("PlaceholderConfigurer"))
-        };
+        Self { folder: folder.unwrap_or_default(), defined: given.clone() }
+    }
+
+    /// Adds what the configurers in `root` define. As in Spring, the first to define a name decides.
+    pub(super) fn configure(&mut self, root: &Element) -> Result<(), String> {
+        let class_ends = |bean: &Element, end| bean.peek("class").is_some_and(|class| class.text.ends_with(end));
+        let configures =
+            |bean: &&Element| bean.name == "property-placeholder" || class_ends(bean, "PlaceholderConfigurer");
+        let (given, mut decided) = (self.defined.clone(), Definitions::new());
         for configurer in root.children.iter().filter(configures) {
+            for (name, usual) in [("placeholderPrefix", "${"), ("placeholderSuffix", "}"), ("valueSeparator", ":")] {
+                // A password would be taken for the text of its placeholder.
+                if let Some(other) = configurer.peek(name).filter(|other| other.text != usual) {
+                    return Err(format!(
+                        "{}: only placeholders of the form ${{NAME:DEFAULT}} can be read",
+                        other.origin
+                    ));
+                }
+            }
             configurer.take_all();
+            let inline = configurer.within("properties/props").iter();
+            let inline =
+                inline.filter_map(|prop| Some((prop.peek("key")?.text.clone(), prop.peek("value")?.text.clone())));
+            let mut own: Definitions = inline.collect();
             let lists = configurer.within("locations").iter().chain(configurer.find("locations"));
             let listed = lists.flat_map(|list| &list.attributes);
             let named = configurer.attributes.iter().filter(|attribute| attribute.name.starts_with("location"));
-            named.chain(listed).for_each(|locations| this.read_files(locations));
-            let inline = configurer.within("properties/props").iter();
-            for (key, value) in inline.filter_map(|prop| prop.peek("key").zip(prop.peek("value"))) {
-                this.defined.entry(key.text.clone()).or_insert_with(|| value.text.clone());
+            for locations in named.chain(listed) {
+                self.read_files(locations, &mut own);
             }
+            let mode = configurer.peek("systemPropertiesModeName").or(configurer.peek("system-properties-mode"));
+            let is_newer = configurer.name != "bean" || class_ends(configurer, "SourcesPlaceholderConfigurer");
+            if mode.map_or(is_newer, |mode| mode.text.ends_with("OVERRIDE") || mode.text == "ENVIRONMENT") {
+                own.extend(given.clone());
+            }
+            own.append(&mut decided);
+            decided = own;
         }
-        this
+        self.defined.extend(decided);
+        Ok(())
     }
 
-    fn read_files(&mut self, locations: &Attribute) {
+    fn read_files(&self, locations: &Attribute, defined: &mut Definitions) {
         for location in locations.parts() {
             let mut location = Attribute::new("location", location, locations.origin.clone());
             self.fill(&mut location);
             let Some(path) = location.take().map(|location| self.path(&location.text)) else { continue };
-            let read = properties::read_each(Some(&path), |property| {
-                self.defined.insert(property.key, property.value);
-                Ok::<_, Infallible>(())
+            match properties::read_as_java(&path) {
+                Ok(read) => defined.extend(read.into_iter().map(|property| (property.key, property.value))),
+                Err(error) => location.leave_out(error),
+            }
+        }
+    }
+
+    /// Replaces each `<import>` in `root` by the beans of its file, if that is here.
+    pub(super) fn follow_imports(&self, root: &mut Element, file: &Path, notes: &Notes) {
+        let mut seen = BTreeSet::from_iter(file.canonicalize());
+        let mut unread: Vec<_> = root.children.drain(..).rev().map(|bean| (bean, self.folder.clone())).collect();
+        while let Some((bean, folder)) = unread.pop() {
+            let resource = bean.peek("resource").filter(|it| bean.name == "import" && !it.text.contains("jetty"));
+            let path = resource.and_then(|resource| {
+                let mut resource = Attribute::new("resource", &resource.text, resource.origin.clone());
+                self.fill(&mut resource);
+                let beside = folder.join(resource.text.trim());
+                [beside, self.path(&resource.text)].into_iter().find(|path| path.is_file())?.canonicalize().ok()
             });
-            read.unwrap_or_else(|error| location.leave_out(error));
+            match path {
+                None => root.children.push(bean),
+                Some(path) if !seen.insert(path.clone()) => {}
+                Some(path) => match xml::read(&path, notes) {
+                    Ok(other) => {
+                        let beans = if other.name == "beans" { other.children } else { vec![other] };
+                        unread.extend(beans.into_iter().rev().map(|bean| (bean, path.with_file_name(""))));
+                    }
+                    Err(error) => bean.leave_out(error),
+                },
+            }
         }
     }
 
@@ -63,12 +112,16 @@ impl Properties {
         self.defined.get(name).map(String::as_str)
     }
 
-    /// Of a Spring resource.
+    /// Of a Spring resource. Java looks for a relative one in the folder that ActiveMQ was started in, too.
     pub(super) fn path(&self, resource: &str) -> PathBuf {
         let resource = resource.trim();
         let on_class_path = resource.strip_prefix("classpath:").map(|name| name.trim_start_matches('/'));
         let path = on_class_path.or(resource.strip_prefix("file://")).or(resource.strip_prefix("file:"));
-        self.folder.join(path.unwrap_or(resource))
+        // Without the slash that may end it, which Java drops.
+        let path: PathBuf = Path::new(path.unwrap_or(resource)).components().collect();
+        let beside = self.folder.join(&path);
+        let above = self.folder.parent().map(|base| base.join(&path));
+        above.filter(|above| !beside.exists() && above.exists()).unwrap_or(beside)
     }
 
     /// What ActiveMQ's start script would set, if the file lies in the `conf` of an installation.
@@ -88,17 +141,25 @@ impl Properties {
         element.children.iter_mut().for_each(|child| self.fill_all(child));
     }
 
-    /// The innermost placeholder first. `${name:default}` has a default.
+    /// The innermost placeholder first. An expression, `#{…}`, counts as one.
     pub(super) fn fill(&self, attribute: &mut Attribute) {
         for round in 0.. {
             let text = &attribute.text;
-            let mut starts = text.rmatch_indices("${").map(|(start, _)| start);
-            let Some(span) = starts.find_map(|start| Some(start..start + text[start..].find('}')? + 1)) else { return };
-            let inner = &text[span.start + 2..span.end - 1];
-            let (name, default) = inner.split_once(':').map_or((inner, None), |(name, default)| (name, Some(default)));
-            let known = self.get(name).or(default).map(str::to_owned);
-            attribute.guessed |= known.is_none();
-            match known.or_else(|| self.guess(name)) {
+            let (span, name, default) = match (innermost(text, "${"), innermost(text, "#{")) {
+                (Some((span, inner)), _) => match inner.split_once(':') {
+                    Some((name, default)) => (span, name, Some(default)),
+                    None => (span, inner, None),
+                },
+                (None, Some((span, expression))) => (span, property_in(expression).unwrap_or(expression), None),
+                (None, None) => return,
+            };
+            let (defined, guess) = (self.get(name).map(str::to_owned), self.guess(name));
+            if defined.is_none() {
+                attribute.guessed |= guess.is_some();
+                attribute.defaulted =
+                    default.filter(|_| guess.is_none()).map(|_| name.to_owned()).or(attribute.defaulted.take());
+            }
+            match defined.or(guess).or(default.map(str::to_owned)) {
                 Some(value) if round < MAX_REPLACEMENTS && text.len() < MAX_VALUE_BYTES => {
                     attribute.text.replace_range(span, &value);
                 }
@@ -106,6 +167,19 @@ impl Properties {
             }
         }
     }
+}
+
+/// The last placeholder that starts with `opening`, and what it holds.
+fn innermost<'a>(text: &'a str, opening: &str) -> Option<(Range<usize>, &'a str)> {
+    let start = text[..text.rfind('}')?].rfind(opening)?;
+    let end = start + text[start..].find('}')?;
+    Some((start..end + 1, &text[start + opening.len()..end]))
+}
+
+/// The name in `systemProperties['NAME']` and its like.
+fn property_in(expression: &str) -> Option<&str> {
+    let (source, name) = expression.trim().strip_suffix("']")?.split_once("['")?;
+    (["systemProperties", "systemEnvironment", "environment"].contains(&source) && !name.contains('\'')).then_some(name)
 }
 
 /// Moves each bean that `element` refers to out of `beans`, and to the place of the reference.

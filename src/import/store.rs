@@ -10,6 +10,9 @@ use crate::message::Pattern;
 /// Of KahaDB's index, whose cache is counted in them.
 const PAGE_BYTES: u64 = 4096;
 
+/// Of a broker without `systemUsage`.
+const DEFAULT_MEMORY_BYTES: u64 = 1 << 30;
+
 const NOT_READ: &str = "the messages in it are not read; move them with `ferrymq bridge`";
 
 pub(super) fn read(broker: &Element, node: &str) -> Option<Entry> {
@@ -53,7 +56,12 @@ fn kahadb(adapter: &Element, node: &str) -> Map {
     let sync = match adapter.text("journalDiskSyncStrategy").map(str::to_ascii_lowercase).as_deref() {
         Some("periodic") => adapter.positive("journalDiskSyncInterval", Entry::millis).or(Some(Entry::millis(1000))),
         Some("never") => Some(Entry::plain("never")),
-        _ => (adapter.flag("enableJournalDiskSyncs") == Some(false)).then(|| Entry::plain("never")),
+        Some("always") => None,
+        Some(_) => {
+            adapter.origin.left_out("`journalDiskSyncStrategy`: expected always, periodic or never");
+            None
+        }
+        None => (adapter.flag("enableJournalDiskSyncs") == Some(false)).then(|| Entry::plain("never")),
     };
     let seconds = |millis: u64| Entry::millis(millis.next_multiple_of(1000));
     let archive = adapter.flag("archiveDataLogs").filter(|&archives| archives).map(|_| {
@@ -99,10 +107,8 @@ fn journals(adapter: &Element, node: &str) -> Vec<Entry> {
     let all: Vec<Pattern> = journals.iter().flat_map(|(patterns, ..)| patterns.clone()).collect();
     let covered = |pattern: &Pattern| all.iter().filter(|other| other.covers(pattern)).count();
     journals.sort_by_key(|(patterns, ..)| Reverse(patterns.iter().map(covered).max()));
-    let entry = |(patterns, Map(keys), origin): (Vec<Pattern>, Map, _)| {
-        Map([vec![("match".to_owned(), Entry::list(patterns.iter().map(Entry::text)))], keys].concat())
-            .entry()
-            .at(origin)
+    let entry = |(patterns, keys, origin): (Vec<Pattern>, Map, _)| {
+        Map::default().with("match", Entry::texts(patterns)).and(keys).entry().at(origin)
     };
     journals.into_iter().map(entry).collect()
 }
@@ -152,7 +158,9 @@ fn database(adapter: &Element, node: &str) -> Option<Entry> {
 }
 
 pub(super) fn limits(broker: &Element) -> Map {
-    let Some(usage) = broker.find("systemUsage/systemUsage") else { return Map::default() };
+    let Some(usage) = broker.find("systemUsage/systemUsage") else {
+        return Map::default().with("memory", Entry::size(DEFAULT_MEMORY_BYTES));
+    };
     let limit = |path| {
         let part = usage.find(path)?;
         part.pass_over("name");

@@ -1,6 +1,8 @@
 //! A broker's file as a tree that remembers what has been read of it, so that the rest can be reported.
 
 use std::cell::Cell;
+use std::fs::File;
+use std::io::Read;
 use std::path::Path;
 use std::rc::Rc;
 
@@ -11,6 +13,9 @@ use crate::yaml::{self, Size};
 
 /// Real files nest a dozen deep. The parser recurses, so this is checked before it runs.
 const MAX_DEPTH: usize = 200;
+
+/// Of a file that is not Unicode.
+const MAX_LATIN_BYTES: u64 = 16 << 20;
 
 /// What says nothing of the broker.
 const BOILERPLATE: [&str; 3] = ["schemaLocation", "destroy-method", "init-method"];
@@ -31,16 +36,21 @@ pub(super) struct Attribute {
     pub(super) undefined: Option<String>,
     /// A placeholder in it was filled by a guess.
     pub(super) guessed: bool,
+    /// A placeholder in it that was filled by its default.
+    pub(super) defaulted: Option<String>,
     pub(super) used: Cell<bool>,
 }
 
 pub(super) fn read(path: &Path, notes: &Notes) -> Result<Element, String> {
-    let text = yaml::read_text(path).map_err(|error| error.to_string())?;
+    let text = yaml::read_text(path).or_else(|error| read_latin(path).ok_or_else(|| error.to_string()))?;
     let (text, file) = (text.trim_start_matches('\u{feff}'), Rc::<str>::from(path.display().to_string()));
     if is_too_deep(text) {
         return Err(format!("{file}: elements are nested more than {MAX_DEPTH} deep"));
     }
-    let document = roxmltree::Document::parse(text).map_err(|error| {
+    // Entities and default attributes would put text where the file has none.
+    let allow_dtd = !text.contains("<!ENTITY") && !text.contains("<!ATTLIST");
+    let options = roxmltree::ParsingOptions { allow_dtd, ..Default::default() };
+    let document = roxmltree::Document::parse_with_options(text, options).map_err(|error| {
         let (place, cause) = (error.pos(), error.to_string());
         format!("{file}:{place}: this is not XML that can be read: {}", cause.replace(&format!(" at {place}"), ""))
     })?;
@@ -50,6 +60,15 @@ pub(super) fn read(path: &Path, notes: &Notes) -> Result<Element, String> {
         notes.at(&file, line as u32, text[line_starts[line - 1]..offset].chars().count() as u32 + 1)
     };
     Ok(convert(document.root_element(), &origin))
+}
+
+/// None unless the file declares that it is ISO-8859-1.
+fn read_latin(path: &Path) -> Option<String> {
+    let mut bytes = Vec::new();
+    File::open(path).ok()?.take(MAX_LATIN_BYTES).read_to_end(&mut bytes).ok()?;
+    let text: String = bytes.into_iter().map(char::from).collect();
+    let (declaration, _) = text.strip_prefix("<?xml")?.split_once("?>")?;
+    declaration.to_ascii_lowercase().contains("iso-8859-1").then_some(text)
 }
 
 /// A rough count, which needs no parser.
@@ -116,17 +135,28 @@ impl Element {
     }
 
     pub(super) fn leave_out(&self, why: impl std::fmt::Display) {
-        self.origin.left_out(format_args!("<{}>: {why}", self.name));
+        self.origin.left_out(format_args!("<{}>: {why}", self.label()));
         self.take_all();
+    }
+
+    /// Its tag, or a bean's class.
+    pub(super) fn label(&self) -> String {
+        let named = ["class", "resource", "bean"].into_iter().find_map(|name| self.peek(name));
+        named.map_or_else(|| self.name.clone(), |named| format!("{} {}", self.name, named.text))
+    }
+
+    /// Whether it has this setting, as an attribute or as an element.
+    pub(super) fn has(&self, name: &str) -> bool {
+        self.peek(name).is_some() || self.children.iter().any(|child| child.name == name)
     }
 
     pub(super) fn all<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a Self> {
         self.children.iter().filter(move |child| child.name == name).map(Self::take)
     }
 
-    /// The first element on this path of names, such as `a/b`.
+    /// The element on this path of names, such as `a/b`. Of several with one name, Spring uses the last.
     pub(super) fn find(&self, path: &str) -> Option<&Self> {
-        path.split('/').try_fold(self, |at, name| at.children.iter().find(|child| child.name == name).map(Self::take))
+        path.split('/').try_fold(self, |at, name| at.children.iter().rfind(|child| child.name == name).map(Self::take))
     }
 
     /// What the element on this path holds, not marked as read.
@@ -149,7 +179,11 @@ impl Element {
     }
 
     pub(super) fn flag(&self, name: &str) -> Option<bool> {
-        self.get(name)?.parse("true or false", |text| text.to_ascii_lowercase().parse().ok())
+        self.get(name)?.parse("true or false", |text| match text.to_ascii_lowercase().as_str() {
+            "true" | "on" | "yes" | "1" => Some(true),
+            "false" | "off" | "no" | "0" => Some(false),
+            _ => None,
+        })
     }
 
     pub(super) fn number(&self, name: &str) -> Option<i64> {
@@ -179,41 +213,52 @@ impl Element {
         self.peek(name).filter(|attribute| attribute.text.trim().eq_ignore_ascii_case(text)).map(Attribute::take);
     }
 
-    /// A password that cannot be known here is to be put in the file `secrets/{file}`.
     pub(super) fn secret(&self, name: &str, file: &str) -> Option<Entry> {
-        let attribute = self.peek(name)?;
-        Some(match attribute.known_secret(&format!("put it in the file secrets/{file}, beside the topology")) {
-            Some(text) => Entry::text(text),
-            None => Map::default().with("file", Entry::text(format_args!("secrets/{file}"))).entry(),
-        })
+        self.peek(name).map(|attribute| attribute.secret(file))
     }
 
-    /// Those that its `queue` and `topic` attributes name.
+    /// Those that its `queue` or `topic` attribute names. Both set one field, and Spring sets `topic` later.
     pub(super) fn patterns(&self) -> Vec<Pattern> {
-        let named = [("queue", Kind::Queue), ("topic", Kind::Topic)].into_iter();
-        named.flat_map(|(name, kind)| self.get(name).map(|names| names.patterns(kind)).unwrap_or_default()).collect()
+        let (name, kind) = if self.peek("topic").is_some() { ("topic", Kind::Topic) } else { ("queue", Kind::Queue) };
+        if let Some(unused) = self.peek("queue").filter(|_| kind == Kind::Topic) {
+            unused.used.set(true);
+            unused.leave_out("ActiveMQ ignores it beside `topic`; give it an entry of its own");
+        }
+        self.get(name).and_then(|names| names.patterns(kind)).unwrap_or_default()
     }
 
-    /// Those that a `<queue physicalName=…/>` or a `<topic …/>` names.
-    pub(super) fn destinations(&self) -> Vec<Pattern> {
+    /// Those that a `<queue physicalName=…/>` or a `<topic …/>` names. None if it cannot be read in full.
+    pub(super) fn destinations(&self) -> Option<Vec<Pattern>> {
         let kind = match self.name.as_str() {
             "queue" => Kind::Queue,
             "topic" => Kind::Topic,
-            _ => return Vec::new(),
+            _ => return None,
         };
-        let names = self.take().get("physicalName").or_else(|| self.get("name"));
-        names.map(|names| names.patterns(kind)).unwrap_or_default()
+        let Some(names) = self.peek("physicalName").or(self.peek("name")) else {
+            self.leave_out("it has no `physicalName`");
+            return None;
+        };
+        self.take().pass_over("name");
+        names.take()?.patterns(kind)
     }
 }
 
 impl Attribute {
     pub(super) fn new(name: &str, text: &str, origin: Origin) -> Self {
         let (name, text) = (name.to_owned(), text.to_owned());
-        Self { name, text, origin, undefined: None, guessed: false, used: Cell::new(false) }
+        Self { name, text, origin, undefined: None, guessed: false, defaulted: None, used: Cell::new(false) }
+    }
+
+    fn mark(&self) {
+        self.used.set(true);
+        if let Some(placeholder) = &self.defaulted {
+            let name = &self.name;
+            self.origin.check(format_args!("`{name}` has the default of ${{{placeholder}}}, which -D can replace"));
+        }
     }
 
     pub(super) fn take(&self) -> Option<&Self> {
-        self.used.set(true);
+        self.mark();
         let Some(placeholder) = &self.undefined else { return Some(self) };
         self.leave_out(format_args!("${{{placeholder}}} is not defined; give it with -D {placeholder}=VALUE"));
         None
@@ -233,7 +278,7 @@ impl Attribute {
 
     /// None, and the `remedy` is reported, if it is encrypted or its placeholder is not defined.
     pub(super) fn known_secret(&self, remedy: &str) -> Option<&str> {
-        self.used.set(true);
+        self.mark();
         match &self.undefined {
             Some(placeholder) => self.leave_out(format_args!("${{{placeholder}}} is not defined; {remedy}")),
             None if self.text.starts_with("ENC(") => self.leave_out(format_args!("it is encrypted; {remedy}")),
@@ -242,18 +287,43 @@ impl Attribute {
         None
     }
 
+    /// A password that cannot be known here is to be put in the file `secrets/{file}`.
+    pub(super) fn secret(&self, file: &str) -> Entry {
+        match self.known_secret(&format!("put it in the file secrets/{file}, beside the topology")) {
+            Some(text) => Entry::text(text),
+            None => Map::default().with("file", Entry::text(format_args!("secrets/{file}"))).entry(),
+        }
+    }
+
     /// The parts of a list with commas.
     pub(super) fn parts(&self) -> impl Iterator<Item = &str> {
         self.text.split(',').map(str::trim).filter(|part| !part.is_empty())
     }
 
-    pub(super) fn patterns(&self, kind: Kind) -> Vec<Pattern> {
-        let pattern = |part: &str| {
+    /// None if one of them is no pattern, or if there are none.
+    pub(super) fn patterns(&self, kind: Kind) -> Option<Vec<Pattern>> {
+        let (names, options) = self.text.split_once('?').unwrap_or((&self.text, ""));
+        if !options.is_empty() {
+            self.leave_out("the options after `?` are no part of a name");
+        }
+        let pattern = |name: &str| {
+            let (kind, name) = match name.split_once("://") {
+                Some(("queue", name)) => (Kind::Queue, name),
+                Some(("topic", name)) => (Kind::Topic, name),
+                _ => (kind, name),
+            };
             // In ActiveMQ, `>` ends a pattern wherever it stands.
-            let part = part.find(">.").map_or(part, |end| &part[..=end]);
-            let parsed = if part.contains("://") { part.parse() } else { Pattern::new(kind, part) };
-            parsed.inspect_err(|cause| self.leave_out(format_args!("{part}: {cause}"))).ok()
+            let parts: Vec<_> = name.split('.').collect();
+            let parts = parts.split_inclusive(|part| *part == ">").next().unwrap_or_default();
+            Pattern::new(kind, &parts.join("."))
+                .inspect_err(|cause| self.leave_out(format_args!("{name}: {cause}")))
+                .ok()
         };
-        self.parts().filter_map(pattern).collect()
+        let names: Vec<_> = names.split(',').map(str::trim).filter(|name| !name.is_empty()).collect();
+        if names.is_empty() {
+            self.leave_out("it names no destination");
+            return None;
+        }
+        names.into_iter().map(pattern).collect()
     }
 }

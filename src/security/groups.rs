@@ -32,7 +32,7 @@ fn possible_groups(topology: &Topology) -> Option<BTreeSet<SmolStr>> {
     let mut groups = BTreeSet::new();
     let logins = topology.security.logins.as_ref();
     if logins.is_none() || topology.nodes.values().any(|node| node.anonymous) {
-        groups.insert(ANONYMOUS.into());
+        groups.insert(topology.security.anonymous_group.clone().unwrap_or(ANONYMOUS.into()));
     }
     let Some(logins) = logins else { return Some(groups) };
     if logins.ldap.as_ref().is_some_and(|ldap| ldap.groups.is_some()) {

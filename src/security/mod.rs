@@ -12,6 +12,7 @@ mod rotation;
 #[cfg(test)]
 pub(crate) mod tests;
 mod tls;
+mod trial;
 mod x509;
 
 pub(crate) use self::audit::Occasion;
@@ -24,5 +25,6 @@ pub(crate) use self::principal::{Denial, Principal, Right};
 #[cfg(feature = "mysql")]
 pub(crate) use self::tls::trusted_roots;
 pub(crate) use self::tls::{client_config, handshake_fault};
+pub(crate) use self::trial::unusable_files;
 #[cfg(any(test, feature = "fuzz"))]
 pub(crate) use self::x509::fuzz_jks;

@@ -133,7 +133,7 @@ impl Principal {
     pub(crate) fn require(&self, right: Right, pattern: &Pattern) -> Result<(), Denial> {
         if !self.is_restricted() {
             return if right == Right::Admin { self.require_administrator() } else { Ok(()) };
-        } else if pattern.kind().is_temporary() && right != Right::Admin {
+        } else if pattern.kind().is_temporary() && right != Right::Admin && self.may_use_temporaries(right) {
             return Ok(());
         }
         let pattern = &pattern.visible();
@@ -157,9 +157,18 @@ impl Principal {
         }
     }
 
+    /// They need no rule, until there is one for them.
+    fn may_use_temporaries(&self, right: Right) -> bool {
+        let is_ruled = self.rules().iter().any(|rule| rule.pattern.kind().is_temporary());
+        !is_ruled || self.granted(right).any(|pattern| pattern.kind().is_temporary())
+    }
+
+    fn rules(&self) -> &[AccessRule] {
+        if let Rights::ByRules(rules) = &self.rights { rules } else { &[] }
+    }
+
     fn granted(&self, right: Right) -> impl Iterator<Item = &Pattern> {
-        let rules = if let Rights::ByRules(rules) = &self.rights { &rules[..] } else { &[] };
-        let granting = rules.iter().filter(move |rule| {
+        let granting = self.rules().iter().filter(move |rule| {
             let groups = match right {
                 Right::Read => &rule.read,
                 Right::Write => &rule.write,

@@ -16,15 +16,20 @@ pub(crate) struct Policies {
 #[derive(Clone, Debug)]
 pub(crate) struct Rule {
     pub(crate) pattern: Pattern,
+    /// Whether less specific rules give the settings that this one lacks.
+    pub(crate) inherits: bool,
+    /// What the pattern names exists on every node, used or not.
+    pub(crate) declares: bool,
     pub(crate) memory_limit: Option<u64>,
     pub(crate) store_limit: Option<u64>,
     pub(crate) send_timeout: Option<Duration>,
     pub(crate) prioritized: Option<bool>,
     pub(crate) redelivery: Option<RedeliveryRule>,
-    pub(crate) dead_letter: Option<DeadLetter>,
+    pub(crate) dead_letter: DeadLetterRule,
     pub(crate) forwarding: Option<Arc<Forwarding>>,
     pub(crate) history: Option<Arc<HistoryRule>>,
     pub(crate) slow_subscribers: Option<SlowSubscribers>,
+    pub(crate) pending_prefetches: f64,
     pub(crate) remove_after: Option<Duration>,
 }
 
@@ -36,11 +41,33 @@ pub(crate) struct RedeliveryRule {
     pub(crate) backoff: Option<f64>,
 }
 
+/// What one rule says of dead letters.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct DeadLetterRule {
+    pub(crate) queue: Option<DeadLetter>,
+    pub(crate) refused: Option<bool>,
+    pub(crate) expired: Option<bool>,
+    pub(crate) non_persistent: Option<bool>,
+    pub(crate) expire_after: Option<Duration>,
+}
+
+/// Which messages become dead letters, and for how long. The others are dropped.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct KeptLetters {
+    pub(crate) refused: bool,
+    pub(crate) expired: bool,
+    pub(crate) non_persistent: bool,
+    pub(crate) expire_after: Option<Duration>,
+}
+
 #[derive(Clone, Debug)]
 pub(crate) enum DeadLetter {
     Shared(Destination),
-    /// A queue for each destination, named by this and the destination's name.
-    Prefixed(String),
+    /// A queue for each destination, whose name stands between these.
+    Individual {
+        prefix: String,
+        suffix: String,
+    },
 }
 
 #[derive(Debug)]
@@ -79,9 +106,13 @@ pub(crate) struct Policy {
     pub(crate) prioritized: bool,
     pub(crate) redelivery: Redelivery,
     pub(crate) dead_letter: Destination,
+    pub(crate) kept_letters: KeptLetters,
     pub(crate) forwarding: Option<Arc<Forwarding>>,
     pub(crate) history: Option<Arc<HistoryRule>>,
     pub(crate) slow_subscribers: SlowSubscribers,
+    /// A subscriber may be behind by this many times its prefetch, on top of the limit in `slow_subscribers`.
+    pub(crate) pending_prefetches: f64,
+    pub(crate) declared: bool,
     /// For a queue, how long it may be empty and unused; for a durable subscription, without its subscriber.
     pub(crate) remove_after: Option<Duration>,
 }
@@ -111,22 +142,35 @@ impl DeadLetter {
         match self {
             Self::Shared(queue) => Some(queue.clone()),
             // Or each refusal of a dead letter would make a longer name.
-            Self::Prefixed(prefix) if names.name().starts_with(prefix) && names.kind() == Kind::Queue => names.exact(),
-            Self::Prefixed(prefix) => {
+            Self::Individual { prefix, suffix }
+                if names.kind() == Kind::Queue
+                    && names.name().starts_with(prefix)
+                    && names.name().ends_with(suffix) =>
+            {
+                names.exact()
+            }
+            Self::Individual { prefix, suffix } => {
                 let parts = names.name().split('.').map(|part| if matches!(part, "*" | ">") { "ANY" } else { part });
-                Destination::new(Kind::Queue, &format!("{prefix}{}", parts.collect::<Vec<_>>().join("."))).ok()
+                Destination::new(Kind::Queue, &format!("{prefix}{}{suffix}", parts.collect::<Vec<_>>().join("."))).ok()
             }
         }
     }
 }
 
 impl Policies {
+    /// Single destinations, and queues of virtual topics.
+    pub(crate) fn declared(&self) -> impl Iterator<Item = &Pattern> {
+        self.rules.iter().filter(|rule| rule.declares).map(|rule| &rule.pattern)
+    }
+
     /// A durable subscription's hidden queue has the settings of its topic.
     pub(crate) fn of(&self, destination: &Destination) -> Policy {
         let names = Pattern::visible_of(destination);
         let applies =
             |rule: &&Rule| rule.pattern.covers(&names) && (rule.pattern.is_advisory() || !names.is_advisory());
-        let rules = || self.rules.iter().filter(applies);
+        let last = self.rules.iter().position(|rule| !rule.inherits && applies(&rule));
+        let rules = || self.rules[..last.map_or(self.rules.len(), |last| last + 1)].iter().filter(applies);
+        let slow = rules().find(|rule| rule.slow_subscribers.is_some());
         let default = Redelivery::default();
         Policy {
             memory_limit: rules().find_map(|rule| rule.memory_limit),
@@ -139,12 +183,20 @@ impl Policies {
                 backoff: rules().find_map(|rule| rule.redelivery?.backoff).unwrap_or(default.backoff),
             },
             dead_letter: rules()
-                .find_map(|rule| rule.dead_letter.as_ref())
+                .find_map(|rule| rule.dead_letter.queue.as_ref())
                 .and_then(|dead_letter| dead_letter.of(&names))
                 .unwrap_or_else(|| "queue://ActiveMQ.DLQ".parse().expect("a valid name")),
+            kept_letters: KeptLetters {
+                refused: rules().find_map(|rule| rule.dead_letter.refused).unwrap_or(true),
+                expired: rules().find_map(|rule| rule.dead_letter.expired).unwrap_or(true),
+                non_persistent: rules().find_map(|rule| rule.dead_letter.non_persistent).unwrap_or(false),
+                expire_after: rules().find_map(|rule| rule.dead_letter.expire_after).filter(|after| !after.is_zero()),
+            },
             forwarding: rules().find_map(|rule| rule.forwarding.clone()).filter(|rule| !rule.targets.is_empty()),
             history: rules().find_map(|rule| rule.history.clone()).filter(|_| destination.kind() == Kind::Topic),
-            slow_subscribers: rules().find_map(|rule| rule.slow_subscribers).unwrap_or(SlowSubscribers::Wait),
+            slow_subscribers: slow.and_then(|rule| rule.slow_subscribers).unwrap_or(SlowSubscribers::Wait),
+            pending_prefetches: slow.map_or(0.0, |rule| rule.pending_prefetches),
+            declared: rules().any(|rule| rule.declares && rule.pattern.exact().as_ref() == Some(destination)),
             remove_after: rules().find_map(|rule| rule.remove_after),
         }
     }

@@ -153,12 +153,25 @@ fn rule() -> Value {
         [
             ("max", "How often a refused message comes again before it is dead-lettered.", count()),
             ("delay", "The wait before it first comes again.", duration()),
-            ("backoff", "Multiplies the wait each time.", or_variable(json!({ "type": "number", "minimum": 1 }))),
+            ("backoff", "Multiplies the wait each time.", factor()),
         ],
     );
     let target = object(
         &["to"],
         [("to", "A destination.", pattern()), ("selector", "It gets only what this JMS selector matches.", text())],
+    );
+    let fate = || choice(&["keep", "drop"]);
+    let dead_letter = object(
+        &[],
+        [
+            ("queue", "A queue. queue://DLQ.* gives each destination its own.", pattern()),
+            ("prefix", "Gives each destination its own queue, with this before its name.", text()),
+            ("suffix", "Gives each destination its own queue, with this after its name.", text()),
+            ("refused", "Whether a refused message becomes a dead letter. The default is keep.", fate()),
+            ("expired", "Whether an expired message does. The default is keep.", fate()),
+            ("non_persistent", "Whether a non-persistent message does. The default is drop.", fate()),
+            ("expire_after", "How long a dead letter is kept. The default, 0, is for ever.", duration()),
+        ],
     );
     let history = object(
         &[],
@@ -173,12 +186,14 @@ fn rule() -> Value {
         &["match"],
         [
             ("match", "The destinations that the rule is for.", pattern()),
+            ("inherit", "With false, less specific rules add nothing to this one.", flag()),
+            ("declare", "The destination exists from the start, and is never removed.", flag()),
             ("memory_limit", "Beyond it, persistent messages page out, and producers of others wait.", size()),
             ("store_limit", "Beyond it, producers wait.", size()),
             ("send_timeout", "How long they wait before they are refused.", duration()),
             ("prioritized", "Dispatches by priority.", flag()),
             ("redelivery", "What becomes of a refused message.", redelivery),
-            ("dead_letter", "A queue. queue://DLQ.* gives each destination its own.", pattern()),
+            ("dead_letter", "Where dead letters go, and which are kept.", either(pattern(), dead_letter)),
             ("forward_to", "Destinations that get the message instead.", some(either(pattern(), target))),
             ("keep", "With forward_to: the destination gets the message too.", flag()),
             ("history", "The last messages of a topic, for retroactive subscribers.", either(count(), history)),
@@ -188,6 +203,7 @@ fn rule() -> Value {
                 choice(&["wait", "drop", "disconnect"]),
             ),
             ("pending_limit", "How many messages such a subscriber may be behind.", count()),
+            ("pending_prefetches", "Adds this many times the subscriber's prefetch to pending_limit.", factor()),
             ("remove_after", "Removes a queue or a durable subscription that has been unused this long.", duration()),
         ],
     )
@@ -201,6 +217,7 @@ fn user() -> Value {
             ("password", "The password, or its hash from `ferrymq passwd`.", secret()),
             ("subject", "The subject of a client certificate that logs in as this user.", text()),
             ("groups", "The groups that access rules know it by.", some(text())),
+            ("nodes", "The nodes on which it may log in. The default is all.", some(text())),
         ],
     )
 }
@@ -215,8 +232,10 @@ fn logins() -> Value {
             ("bind_dn", "The account that searches.", text()),
             ("bind_password", "Its password.", secret()),
             ("user_base", "Where users are searched for.", text()),
+            ("user_scope", "How deep below user_base. The default is subtree.", choice(&["one", "subtree"])),
             ("user_filter", "The default is (uid={user}).", text()),
             ("group_base", "Where groups are searched for.", text()),
+            ("group_scope", "How deep below group_base. The default is subtree.", choice(&["one", "subtree"])),
             ("group_filter", "The default is (member={dn}).", text()),
             ("group_attribute", "The attribute that names a group. The default is cn.", text()),
             ("timeout", "For each server.", duration()),
@@ -229,6 +248,7 @@ fn logins() -> Value {
             ("subjects_file", "Lines of USER=SUBJECT, for client certificates.", text()),
             ("groups_file", "Lines of GROUP=USER,USER, as in ActiveMQ's groups.properties.", text()),
             ("ldap", "A directory of users and groups.", ldap),
+            ("anonymous_group", "The group of clients that give no name. The default is anonymous.", text()),
         ],
     )
 }
@@ -237,7 +257,8 @@ fn access() -> Value {
     object(
         &["match"],
         [
-            ("match", "The destinations that the rule is for.", pattern()),
+            ("match", "The destinations that the rule is for.", either(pattern(), json!({ "const": "temporary" }))),
+            ("nodes", "The nodes whose clients it is for. The default is all.", some(text())),
             ("read", "The groups that may consume and browse.", some(text())),
             ("write", "The groups that may send.", some(text())),
             ("admin", "The groups that may delete, purge and move.", some(text())),
@@ -292,6 +313,10 @@ fn flag() -> Value {
 
 fn count() -> Value {
     or_variable(json!({ "type": "integer", "minimum": 0 }))
+}
+
+fn factor() -> Value {
+    or_variable(json!({ "type": "number", "minimum": 1 }))
 }
 
 fn choice(words: &[&str]) -> Value {

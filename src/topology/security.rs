@@ -8,6 +8,7 @@ use std::time::Duration;
 use smol_str::SmolStr;
 
 use super::{Address, Subject};
+use crate::identity::NodeName;
 use crate::message::Pattern;
 use crate::password::Secret;
 
@@ -17,6 +18,8 @@ pub(crate) struct SecuritySettings {
     pub(crate) logins: Option<Logins>,
     /// None if everybody may do everything.
     pub(crate) access: Option<Arc<[AccessRule]>>,
+    /// The group of clients that give no name, if it is not the usual one.
+    pub(crate) anonymous_group: Option<SmolStr>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -37,16 +40,22 @@ pub(crate) struct User {
     pub(crate) password: Option<SecretSource>,
     pub(crate) subject: Option<Subject>,
     pub(crate) groups: Vec<SmolStr>,
+    pub(crate) nodes: NodeScope,
 }
 
 /// The groups that have each right. `*` stands for everybody.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct AccessRule {
+    /// One of a temporary kind stands for all temporary destinations.
     pub(crate) pattern: Pattern,
     pub(crate) read: Vec<SmolStr>,
     pub(crate) write: Vec<SmolStr>,
     pub(crate) admin: Vec<SmolStr>,
+    pub(crate) nodes: NodeScope,
 }
+
+/// The nodes on which a user or a rule counts. None is all.
+pub(crate) type NodeScope = Option<Vec<NodeName>>;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct LdapSettings {
@@ -78,6 +87,8 @@ pub(crate) enum LdapTransport {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct LdapSearch {
     pub(crate) base: String,
+    /// Whether it goes deeper than the entries right below `base`.
+    pub(crate) subtree: bool,
     /// May hold `{user}` and `{dn}`.
     pub(crate) filter: String,
     /// Holds the name of what is found.
@@ -119,6 +130,19 @@ pub(crate) enum SecretSource {
 pub(crate) fn check_user_name(name: &str) -> Result<(), &'static str> {
     let valid = (1..=256).contains(&name.len()) && !name.contains(char::is_control);
     if valid { Ok(()) } else { Err("a user's name has 1 to 256 bytes, and no control character") }
+}
+
+impl SecuritySettings {
+    /// Without the users and rules that are for other nodes.
+    pub(crate) fn on(&self, node: &NodeName) -> Self {
+        let counts = |nodes: &NodeScope| nodes.as_ref().is_none_or(|nodes| nodes.contains(node));
+        let mut logins = self.logins.clone();
+        if let Some(logins) = &mut logins {
+            logins.users.retain(|user| counts(&user.nodes));
+        }
+        let own = |rules: &[AccessRule]| rules.iter().filter(|rule| counts(&rule.nodes)).cloned().collect();
+        Self { logins, access: self.access.as_deref().map(own), anonymous_group: self.anonymous_group.clone() }
+    }
 }
 
 impl SecretSource {

@@ -16,6 +16,7 @@ mod queues;
 mod random;
 mod rig;
 mod routing;
+mod rules;
 mod sample;
 mod stores;
 mod topics;

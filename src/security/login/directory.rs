@@ -216,7 +216,8 @@ fn unusable(causes: &[String]) -> String {
 
 async fn search(ldap: &mut Ldap, wanted: &LdapSearch, user: &str, dn: &str) -> Result<Vec<SearchEntry>, LdapError> {
     let filter = fill(&wanted.filter, user, dn);
-    let (entries, _) = ldap.search(&wanted.base, Scope::Subtree, &filter, [&wanted.attribute]).await?.success()?;
+    let scope = if wanted.subtree { Scope::Subtree } else { Scope::OneLevel };
+    let (entries, _) = ldap.search(&wanted.base, scope, &filter, [&wanted.attribute]).await?.success()?;
     Ok(entries.into_iter().map(SearchEntry::construct).collect())
 }
 

@@ -13,7 +13,7 @@ const BLANKS: [char; 3] = [' ', '\t', '\x0c'];
 pub(crate) struct Property {
     pub(crate) key: String,
     pub(crate) value: String,
-    line: usize,
+    pub(crate) line: usize,
 }
 
 /// Hands each property to `take`, whose error is given the property's place.
@@ -30,17 +30,40 @@ pub(crate) fn read_each<E: Display>(
     Ok(())
 }
 
+/// Every line, though its key be repeated.
+pub(crate) fn read_as_java(path: &Path) -> Result<Vec<Property>, SecurityError> {
+    parse_lines(&text_of(&read(path)?)).map_err(|(line, cause)| SecurityError::Line {
+        path: path.to_owned(),
+        line,
+        cause,
+    })
+}
+
 /// An error is a line's number, and what is wrong there.
 pub(crate) fn decode(bytes: &[u8]) -> Result<Vec<Property>, (usize, String)> {
-    // Java reads Latin-1, and editors save Unicode.
-    parse(&decode_text(bytes).unwrap_or_else(|_| bytes.iter().copied().map(char::from).collect()))
+    parse(&text_of(bytes))
+}
+
+/// Java reads Latin-1, and editors save Unicode.
+fn text_of(bytes: &[u8]) -> String {
+    decode_text(bytes).unwrap_or_else(|_| bytes.iter().copied().map(char::from).collect())
 }
 
 /// As `java.util.Properties.load`, except that a repeated key is an error. Errors quote nothing.
 fn parse(text: &str) -> Result<Vec<Property>, (usize, String)> {
+    let (properties, mut first_lines) = (parse_lines(text)?, BTreeMap::new());
+    for Property { key, line, .. } in &properties {
+        if let Some(first) = first_lines.insert(key, line) {
+            return Err((*line, format!("this name is also on line {first}")));
+        }
+    }
+    Ok(properties)
+}
+
+fn parse_lines(text: &str) -> Result<Vec<Property>, (usize, String)> {
     let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
     let mut lines = (1..).zip(text.split(['\n', '\r']).map(|line| line.trim_start_matches(BLANKS)));
-    let (mut properties, mut first_lines) = (Vec::new(), BTreeMap::new());
+    let mut properties = Vec::new();
     while let Some((line, mut part)) = lines.next() {
         if part.is_empty() || part.starts_with(['#', '!']) {
             continue;
@@ -63,9 +86,6 @@ fn parse(text: &str) -> Result<Vec<Property>, (usize, String)> {
         let value = rest.strip_prefix(['=', ':']).unwrap_or(rest).trim_start_matches(BLANKS);
         let (key, value) =
             unescape(key).zip(unescape(value)).ok_or((line, "`\\u` needs four hexadecimal digits".to_owned()))?;
-        if let Some(first) = first_lines.insert(key.clone(), line) {
-            return Err((line, format!("this name is also on line {first}")));
-        }
         properties.push(Property { key, value, line });
     }
     Ok(properties)

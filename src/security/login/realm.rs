@@ -43,7 +43,7 @@ impl RealmSettings {
         let clients = node.listen.iter().chain(&advertised).map(|url| &url.address);
         let hosts = clients.chain(&node.address).chain(&node.admin).map(|address| address.host.as_str());
         Self {
-            security: security.clone(),
+            security: security.on(name),
             anonymous: node.anonymous,
             failed_logins: node.limits.clients.failed_logins,
             host_names: hosts.chain([name.as_str(), "localhost"]).map(str::to_ascii_lowercase).collect(),
@@ -163,7 +163,7 @@ impl Realm {
     pub(super) fn principal(&self, name: Option<SmolStr>, proof: Proof) -> Principal {
         let mut groups = match name.as_ref().filter(|_| self.asks_for_logins()) {
             Some(name) => self.groups.get(name).cloned().unwrap_or_default(),
-            None => Arc::new([ANONYMOUS.into()].into()),
+            None => Arc::new([self.settings.security.anonymous_group.clone().unwrap_or(ANONYMOUS.into())].into()),
         };
         if let Proof::Directory(membership) = &proof {
             Arc::make_mut(&mut groups).extend(membership.groups().unwrap_or_default());

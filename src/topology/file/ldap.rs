@@ -23,11 +23,20 @@ pub(super) struct LdapEntry {
     bind_dn: Option<String>,
     bind_password: Option<SecretEntry>,
     user_base: String,
+    user_scope: Option<Scope>,
     user_filter: Option<Spanned<String>>,
     group_base: Option<String>,
+    group_scope: Option<Spanned<Scope>>,
     group_filter: Option<Spanned<String>>,
     group_attribute: Option<Spanned<String>>,
     timeout: Option<Spanned<Interval>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Scope {
+    One,
+    Subtree,
 }
 
 impl LdapEntry {
@@ -46,7 +55,8 @@ impl LdapEntry {
         if let Some(timeout) = self.timeout.as_ref().filter(|timeout| !TIMEOUTS.contains(&timeout.value.0)) {
             return Err(timeout.error("`timeout` must be from 100ms to 20s"));
         }
-        if let Some(key) = self.group_filter.as_ref().or(self.group_attribute.as_ref())
+        let group_key = self.group_filter.as_ref().or(self.group_attribute.as_ref()).map(|key| key.place);
+        if let Some(key) = group_key.or(self.group_scope.as_ref().map(|key| key.place))
             && self.group_base.is_none()
         {
             return Err(key.error("a search for groups needs `group_base`"));
@@ -56,15 +66,20 @@ impl LdapEntry {
         let user_filter = filter(self.user_filter.as_ref(), "(uid={user})", &["{user}"], place)?;
         let group_filter = filter(self.group_filter.as_ref(), "(member={dn})", &["{dn}", "{user}"], place)?;
         let compared = user_filter.split_once("={user})").and_then(|(before, _)| before.rsplit('(').next());
-        let users =
-            LdapSearch { base: self.user_base, attribute: compared.unwrap_or("uid").into(), filter: user_filter };
+        let users = LdapSearch {
+            base: self.user_base,
+            subtree: self.user_scope != Some(Scope::One),
+            attribute: compared.unwrap_or("uid").into(),
+            filter: user_filter,
+        };
+        let subtree = self.group_scope.is_none_or(|scope| scope.value == Scope::Subtree);
         let attribute = self.group_attribute.map_or_else(|| "cn".to_owned(), |attribute| attribute.value);
         Ok(LdapSettings {
             servers,
             ca: optional_path(&self.ca, folder)?,
             bind,
             users,
-            groups: self.group_base.map(|base| LdapSearch { base, filter: group_filter, attribute }),
+            groups: self.group_base.map(|base| LdapSearch { base, subtree, filter: group_filter, attribute }),
             timeout: self.timeout.map_or(DEFAULT_TIMEOUT, |timeout| timeout.value.0),
         })
     }

@@ -1,6 +1,7 @@
 //! From a file to a checked [`Topology`]. Each module has the keys of one section, and resolves them to settings.
 
 mod database_url;
+mod dead_letters;
 mod forwarding;
 mod journal;
 mod ldap;
@@ -86,7 +87,8 @@ impl File {
             return Err(self.nodes.error("`nodes` needs at least one node"));
         }
         self.defaults.anonymous = self.defaults.anonymous.or(self.anonymous);
-        let security = users::resolve(self.users, self.logins, self.access, folder)?;
+        let names = self.nodes.value.keys().map(|name| name.value.as_str()).collect();
+        let security = users::resolve(self.users, self.logins, self.access, &names, folder)?;
         let mut nodes = nodes::resolve(self.nodes.value, &self.defaults, security.logins.is_some(), folder)?;
         nodes.values_mut().for_each(|node| node.value.store.note_topology_file(path));
         Ok(Topology {

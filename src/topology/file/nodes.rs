@@ -60,6 +60,12 @@ pub(super) fn resolve(
     Ok(nodes)
 }
 
+/// A listener on every interface takes its port on each of them.
+fn overlap(one: &Address, other: &Address) -> bool {
+    let is_one_family = one.host.contains(':') == other.host.contains(':');
+    one.port == other.port && is_one_family && (one.is_unspecified() || other.is_unspecified())
+}
+
 impl NodeEntry {
     fn resolve(&self, defaults: &Self, name: &str, has_logins: bool, folder: &Path) -> Result<NodeSettings, Error> {
         let address = self.address.as_ref().or(defaults.address.as_ref()).map_or(&[][..], |list| &list.0);
@@ -72,11 +78,14 @@ impl NodeEntry {
 
         let clients = listeners.iter().map(|url| (url.place, &url.value.0.address, url.value.0.tls));
         let operators = admin.map(|url| (url.place, &url.value.0.address, url.value.0.tls.then_some(ClientAuth::No)));
-        let (mut taken, mut uses_tls) = (Vec::new(), false);
+        let (mut taken, mut uses_tls) = (Vec::<&Address>::new(), false);
         for (place, address, auth) in clients.chain(operators) {
             let guarded = has_logins || auth == Some(ClientAuth::Need);
             let fault = match (auth, &tls) {
                 _ if taken.contains(&address) => format!("already listens on {address}"),
+                _ if let Some(other) = taken.iter().find(|other| overlap(other, address)) => {
+                    format!("cannot listen on both {other} and {address}")
+                }
                 _ if !address.is_loopback() && !guarded && !anonymous => format!(
                     "would let anyone who reaches {address} in without a login; \
                      add `users`, listen on 127.0.0.1, or allow it with `anonymous: true`"

@@ -6,11 +6,12 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
+use super::dead_letters::{self, DeadLetterEntry};
 use super::forwarding::{self, TargetEntry};
 use super::values::{LIMIT_SIZES, size_within};
 use crate::identity::NodeName;
-use crate::message::{Kind, Pattern};
-use crate::topology::{DeadLetter, HistoryRule, Policies, RedeliveryRule, Rule, SlowSubscribers};
+use crate::message::{Kind, Pattern, VirtualQueue};
+use crate::topology::{HistoryRule, Policies, RedeliveryRule, Rule, SlowSubscribers};
 use crate::yaml::{Error, Interval, OneOrMany, Parsed, ShortOrLong, Size, Spanned};
 
 /// What one topic's history may take if its rule gives no size.
@@ -24,17 +25,20 @@ const PENDING_LIMIT: u64 = 10_000;
 pub(super) struct RuleEntry {
     #[serde(rename = "match")]
     pattern: Spanned<Parsed<Pattern>>,
+    inherit: Option<bool>,
+    declare: Option<Spanned<bool>>,
     memory_limit: Option<Spanned<Size>>,
     store_limit: Option<Spanned<Size>>,
     send_timeout: Option<Interval>,
     prioritized: Option<bool>,
     redelivery: Option<RedeliveryEntry>,
-    dead_letter: Option<Spanned<Parsed<Pattern>>>,
+    dead_letter: Option<DeadLetterEntry>,
     forward_to: Option<OneOrMany<TargetEntry>>,
     keep: Option<Spanned<bool>>,
     history: Option<Spanned<ShortOrLong<u64, HistoryEntry>>>,
     slow_subscribers: Option<Spanned<SlowAction>>,
     pending_limit: Option<Spanned<u64>>,
+    pending_prefetches: Option<Spanned<f64>>,
     remove_after: Option<Interval>,
 }
 
@@ -97,32 +101,33 @@ impl RuleEntry {
         if let Some((key, place)) = history.or(slow).filter(|_| pattern.kind() != Kind::Topic) {
             return Err(place.error(format_args!("`{key}` is for topics, and `{pattern}` is not one")));
         }
+        let declare = self.declare.filter(|declare| declare.value);
+        if let Some(declare) = &declare
+            && pattern.exact().is_none()
+            && VirtualQueue::of(&pattern).is_none()
+        {
+            return Err(declare.error(
+                "`declare` needs one destination, or one group's queues, as in queue://Consumer.GROUP.VirtualTopic.>",
+            ));
+        }
+        let action = self.slow_subscribers.map(|slow| slow.value);
         Ok(Rule {
             pattern,
+            inherits: self.inherit.unwrap_or(true),
+            declares: declare.is_some(),
             memory_limit: size_within("memory_limit", self.memory_limit.as_ref(), LIMIT_SIZES)?,
             store_limit: size_within("store_limit", self.store_limit.as_ref(), LIMIT_SIZES)?,
             send_timeout: self.send_timeout.map(|timeout| timeout.0),
             prioritized: self.prioritized,
             redelivery: self.redelivery.map(RedeliveryEntry::resolve).transpose()?,
-            dead_letter: self.dead_letter.as_ref().map(dead_letter).transpose()?,
+            dead_letter: self.dead_letter.map(dead_letters::resolve).transpose()?.unwrap_or_default(),
             forwarding: forwarding::resolve(self.forward_to, self.keep)?.map(Arc::new),
             history: self.history.map(|history| resolve_history(history.value, is_node)).transpose()?.map(Arc::new),
-            slow_subscribers: slow_subscribers(self.slow_subscribers.map(|slow| slow.value), self.pending_limit)?,
+            slow_subscribers: slow_subscribers(action, self.pending_limit)?,
+            pending_prefetches: pending_prefetches(action, self.pending_prefetches)?,
             remove_after: self.remove_after.map(|idle| idle.0),
         })
     }
-}
-
-fn dead_letter(entry: &Spanned<Parsed<Pattern>>) -> Result<DeadLetter, Error> {
-    let Parsed(pattern) = &entry.value;
-    if pattern.kind() != Kind::Queue {
-        return Err(entry.error("`dead_letter` must be a queue: a topic would drop what nobody subscribes to"));
-    }
-    let literal = |prefix: &&str| Pattern::new(Kind::Queue, prefix).is_ok_and(|prefix| prefix.exact().is_some());
-    let prefixed = pattern.name().strip_suffix('*').filter(literal).map(|prefix| DeadLetter::Prefixed(prefix.into()));
-    pattern.exact().map(DeadLetter::Shared).or(prefixed).ok_or_else(|| {
-        entry.error("`dead_letter` may only end in `.*`, as in queue://DLQ.*, for a queue for each destination")
-    })
 }
 
 fn resolve_history(
@@ -149,6 +154,17 @@ fn slow_subscribers(action: Option<SlowAction>, limit: Option<Spanned<u64>>) -> 
         (Some(SlowAction::Disconnect), _) => Ok(Some(SlowSubscribers::Disconnect(pending))),
         (_, Some(limit)) => Err(limit.error("`pending_limit` needs `slow_subscribers: drop` or `disconnect`")),
         (action, None) => Ok(action.map(|_| SlowSubscribers::Wait)),
+    }
+}
+
+fn pending_prefetches(action: Option<SlowAction>, factor: Option<Spanned<f64>>) -> Result<f64, Error> {
+    match (action, factor) {
+        (_, None) => Ok(0.0),
+        (None | Some(SlowAction::Wait), Some(factor)) => {
+            Err(factor.error("`pending_prefetches` needs `slow_subscribers: drop` or `disconnect`"))
+        }
+        (_, Some(factor)) if factor.value >= 1.0 => Ok(factor.value),
+        (_, Some(factor)) => Err(factor.error("`pending_prefetches` must be at least 1")),
     }
 }
 

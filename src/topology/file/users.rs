@@ -1,6 +1,6 @@
 //! The `users`, `logins` and `access` of a file.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use serde::{Deserialize, Deserializer};
@@ -8,12 +8,17 @@ use smol_str::SmolStr;
 
 use super::ldap::LdapEntry;
 use super::values::{SecretEntry, optional_path, resolve_secret};
-use crate::message::Pattern;
+use crate::identity::NodeName;
+use crate::message::{Kind, Pattern};
 use crate::password::Password;
-use crate::topology::{AccessRule, Logins, SecuritySettings, Subject, User, check_user_name};
+use crate::topology::{AccessRule, Logins, NodeScope, SecuritySettings, Subject, User, check_user_name};
 use crate::yaml::{Error, OneOrMany, Parsed, ShortOrLong, Spanned};
 
 type Groups = Option<OneOrMany<Spanned<String>>>;
+type Nodes = Option<OneOrMany<Spanned<String>>>;
+
+/// The `match` of a rule for all temporary destinations.
+const TEMPORARY: &str = "temporary";
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -22,6 +27,8 @@ pub(super) struct UserEntry {
     password: Option<SecretEntry>,
     subject: Option<Spanned<Parsed<Subject>>>,
     groups: Groups,
+    #[serde(default, deserialize_with = "present")]
+    nodes: Nodes,
 }
 
 #[derive(Default, Deserialize)]
@@ -31,16 +38,19 @@ pub(super) struct LoginsEntry {
     subjects_file: Option<Spanned<String>>,
     groups_file: Option<Spanned<String>>,
     ldap: Option<Spanned<LdapEntry>>,
+    anonymous_group: Option<Spanned<String>>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct AccessEntry {
     #[serde(rename = "match")]
-    pattern: Parsed<Pattern>,
+    pattern: Spanned<String>,
     read: Groups,
     write: Groups,
     admin: Groups,
+    #[serde(default, deserialize_with = "present")]
+    nodes: Nodes,
 }
 
 /// A key with nothing under it still counts, so that commenting out the last user or rule opens nothing.
@@ -52,25 +62,42 @@ pub(super) fn resolve(
     users: Option<Vec<UserEntry>>,
     logins: Option<LoginsEntry>,
     access: Option<Vec<AccessEntry>>,
+    nodes: &BTreeSet<&str>,
     folder: &Path,
 ) -> Result<SecuritySettings, Error> {
     let required = users.is_some() || logins.is_some();
     let (users, logins) = (users.unwrap_or_default(), logins.unwrap_or_default());
+    let anonymous_group = logins.anonymous_group.map(anonymous_group).transpose()?;
     let logins = Logins {
-        users: resolve_users(&users, folder)?,
+        users: resolve_users(&users, nodes, folder)?,
         users_file: optional_path(&logins.users_file, folder)?,
         subjects_file: optional_path(&logins.subjects_file, folder)?,
         groups_file: optional_path(&logins.groups_file, folder)?,
         ldap: logins.ldap.map(|ldap| ldap.value.resolve(ldap.place, folder)).transpose()?,
     };
-    let access = access.map(|rules| rules.into_iter().map(AccessEntry::resolve).collect()).transpose()?;
-    Ok(SecuritySettings { logins: required.then_some(logins), access })
+    let access = access.map(|rules| rules.into_iter().map(|rule| rule.resolve(nodes)).collect()).transpose()?;
+    Ok(SecuritySettings { logins: required.then_some(logins), access, anonymous_group })
 }
 
-fn resolve_users(entries: &[UserEntry], folder: &Path) -> Result<Vec<User>, Error> {
+fn anonymous_group(name: Spanned<String>) -> Result<SmolStr, Error> {
+    match name.value.trim() {
+        group if group.is_empty() || group.contains(',') => Err(name.error("`anonymous_group` names one group")),
+        group => Ok(group.into()),
+    }
+}
+
+fn resolve_nodes(nodes: &Nodes, known: &BTreeSet<&str>) -> Result<NodeScope, Error> {
+    let node = |name: &Spanned<String>| match known.contains(name.value.as_str()) {
+        true => Ok(NodeName::new(&name.value)),
+        false => Err(name.error(format_args!("`{}` is not a node of this topology", name.value))),
+    };
+    nodes.as_ref().map(|nodes| nodes.0.iter().map(node).collect()).transpose()
+}
+
+fn resolve_users(entries: &[UserEntry], known_nodes: &BTreeSet<&str>, folder: &Path) -> Result<Vec<User>, Error> {
     let (mut names, mut subjects) = (BTreeMap::new(), BTreeMap::new());
     let mut users = Vec::new();
-    for UserEntry { name, password, subject, groups } in entries {
+    for UserEntry { name, password, subject, groups, nodes } in entries {
         check_user_name(&name.value).map_err(|cause| name.error(cause))?;
         if let Some(line) = names.insert(&name.value, name.place.line) {
             return Err(name.error(format_args!("the user `{}` is also on line {line}", name.value)));
@@ -91,15 +118,24 @@ fn resolve_users(entries: &[UserEntry], folder: &Path) -> Result<Vec<User>, Erro
             password: resolve_secret(password.as_ref(), folder)?,
             subject: subject.as_ref().map(|subject| subject.value.0.clone()),
             groups: resolve_groups(groups)?,
+            nodes: resolve_nodes(nodes, known_nodes)?,
         });
     }
     Ok(users)
 }
 
 impl AccessEntry {
-    fn resolve(self) -> Result<AccessRule, Error> {
+    fn resolve(self, known_nodes: &BTreeSet<&str>) -> Result<AccessRule, Error> {
+        let pattern = match self.pattern.value.trim() {
+            TEMPORARY if self.admin.is_some() => {
+                return Err(self.pattern.error("a temporary destination has no `admin`: only its owner deletes it"));
+            }
+            TEMPORARY => Pattern::new(Kind::TempQueue, "any"),
+            text => text.parse(),
+        };
         Ok(AccessRule {
-            pattern: self.pattern.0,
+            pattern: pattern.map_err(|cause| self.pattern.error(cause))?,
+            nodes: resolve_nodes(&self.nodes, known_nodes)?,
             read: resolve_groups(&self.read)?,
             write: resolve_groups(&self.write)?,
             admin: resolve_groups(&self.admin)?,

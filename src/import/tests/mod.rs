@@ -3,6 +3,9 @@ use std::time::Duration;
 
 use tempfile::TempDir;
 
+mod fidelity;
+mod guards;
+
 use super::*;
 use crate::topology::{Policy, SlowSubscribers, StoreSettings, SyncPolicy};
 
@@ -144,12 +147,9 @@ fn a_narrow_policy_entry_inherits_nothing_that_it_did_not_in_activemq() {
         (outcome.policy("queue://x"), outcome.policy("queue://bare"), outcome.policy("topic://prices.eu"));
     assert!(any.prioritized && any.dead_letter.name() == "DLQ.x");
     assert!(!bare.prioritized && bare.dead_letter.name() == "ActiveMQ.DLQ");
-    assert_eq!(bare.remove_after, Some(Duration::from_secs(30)));
+    assert_eq!((bare.remove_after, bare.memory_limit), (None, None));
     assert_eq!((prices.history.unwrap().count, prices.slow_subscribers), (1, SlowSubscribers::Drop(9)));
-    outcome.left_out(&[]).notes(
-        "checked",
-        &["queue://bare now inherits `memory_limit`", "queue://plain.> now inherits", "`history` draws"],
-    );
+    outcome.left_out(&[]).notes("checked", &["`history` draws"]);
 }
 
 #[test]
@@ -279,9 +279,9 @@ fn jaas_modules_become_sources_of_logins() {
         };"#;
     let file = broker("a", "<plugins><jaasAuthenticationPlugin configuration='mine'/></plugins>");
     let outcome = try_files(&[("a.xml", &file), ("login.config", config)], &[]).unwrap();
-    outcome.left_out(&["login.config:6:1: `expandRoles`", "login.config:7:1: <Kerberos>"]).has(&[
+    outcome.left_out(&["login.config:6:1: `expandRoles`", "login.config:7:1: <com.example.Kerberos>"]).has(&[
         r#"users_file: "/etc/mq/a;\"b" groups_file: /etc/mq/groups.properties"#,
-        r#"servers: ["ldaps://dir"] user_base: "ou=people" user_filter: "(cn={0})""#,
+        r#"servers: ["ldaps://dir"] user_base: "ou=people" user_scope: one user_filter: "(cn={0})""#,
     ]);
 }
 

@@ -1,0 +1,176 @@
+//! The brokers' logins and rights as the topology's `users`, `logins` and `access`. Each node keeps those of its own
+//! broker, and a guard that cannot be carried over closes the node.
+
+use std::collections::BTreeSet;
+
+use indexmap::IndexMap;
+
+use super::access::{self, Grant, Grants};
+use super::draft::{Entry, Map};
+use super::logins::{self, ANONYMOUS, Logins, User};
+use super::notes::Origin;
+use super::plugins::{self, CLOSED};
+use super::{Broker, jaas};
+
+/// One broker's.
+struct Guarded<'a> {
+    broker: &'a Broker,
+    /// With the place of its plugin. None if the broker asked for no login.
+    logins: Option<(Logins, Origin)>,
+    /// None if whoever got in could do everything.
+    grants: Option<Grants>,
+    is_closed: bool,
+}
+
+pub(super) struct Security<'a>(Vec<Guarded<'a>>);
+
+impl<'a> Guarded<'a> {
+    fn read(broker: &'a Broker) -> Self {
+        let guards = plugins::guards(&broker.element);
+        let logins = guards.authenticator.map(|plugin| match plugin.name.as_str() {
+            "simpleAuthenticationPlugin" => (logins::read_simple(plugin), plugin.origin.clone()),
+            _ => (jaas::read(plugin, broker), plugin.origin.clone()),
+        });
+        let grants = guards.authorizer.map(access::read);
+        let mut is_closed = guards.has_unknown || matches!(grants, Some(None));
+        if let Some(plugin) = guards.authorizer.filter(|_| logins.is_none() && !is_closed) {
+            plugin.leave_out(format_args!("without a plugin that checks logins it refused everybody, {CLOSED}"));
+            is_closed = true;
+        }
+        let mut this = Self { broker, logins, grants: grants.flatten(), is_closed };
+        if is_closed {
+            this.close();
+        }
+        this
+    }
+
+    fn close(&mut self) {
+        self.is_closed = true;
+        self.logins.get_or_insert_with(|| (Logins::default(), self.broker.element.origin.clone())).0.anonymous = None;
+        for (_, origin) in self.grants.take().into_iter().flatten() {
+            origin.left_out("this entry gives no rights, since its node is closed");
+        }
+    }
+}
+
+impl<'a> Security<'a> {
+    pub(super) fn read(brokers: &'a [Broker]) -> Self {
+        let mut this = Self(brokers.iter().map(Guarded::read).collect());
+        // The mesh has one directory, and one group for anonymous clients.
+        let (ldap, group) = (this.ldap(), this.anonymous_group());
+        for guarded in &mut this.0 {
+            let Some((logins, origin)) = &mut guarded.logins else { continue };
+            if logins.anonymous.take_if(|own| Some(&*own) != group.as_ref()).is_some() {
+                origin.left_out("its anonymous clients: an earlier broker had another group for them");
+            }
+            if logins.ldap != ldap {
+                origin.left_out(format_args!("the users of another broker's directory would get in, {CLOSED}"));
+                guarded.close();
+            }
+        }
+        this
+    }
+
+    fn logins(&self) -> impl Iterator<Item = &Logins> {
+        self.0.iter().filter_map(|guarded| Some(&guarded.logins.as_ref()?.0))
+    }
+
+    fn ldap(&self) -> Option<Entry> {
+        self.logins().find_map(|logins| logins.ldap.clone())
+    }
+
+    fn anonymous_group(&self) -> Option<String> {
+        self.logins().find_map(|logins| logins.anonymous.clone())
+    }
+
+    /// Whether the node of the broker at this position lets clients in without a login.
+    pub(super) fn is_anonymous(&self, index: usize) -> bool {
+        let Guarded { broker, logins, .. } = &self.0[index];
+        if let Some((logins, _)) = logins {
+            return logins.anonymous.is_some();
+        }
+        let public = broker.connectors.iter().find(|it| !it.address.is_loopback() && !it.needs_certificate);
+        if let Some(connector) = public {
+            connector.origin.check("as before, anyone who reaches it gets in: `anonymous: true`; consider `users`");
+        }
+        let others_ask = self.logins().next().is_some();
+        if others_ask {
+            let origin = &broker.element.origin;
+            origin.check("it took any login, and now takes the other brokers' users, or clients with no name");
+        }
+        public.is_some() || others_ask
+    }
+
+    /// The keys of the whole mesh.
+    pub(super) fn keys(&self) -> Map {
+        let Some(first) = self.logins().next() else { return Map::default() };
+        let is_alike = |other: &Logins| match first.lacks_file || other.lacks_file {
+            true => other.files == first.files,
+            false => other.users == first.users,
+        };
+        // Every node reads the files, so they serve only where all brokers had the same.
+        let shares_files = !first.files.0.is_empty() && self.logins().all(is_alike);
+        let (ldap, group) = (self.ldap(), self.anonymous_group());
+        let is_open_ended = ldap.is_some() || (shares_files && first.lacks_file);
+        let users = self.logins().flat_map(|logins| logins.users.values());
+        let groups: BTreeSet<_> = users.flat_map(|user| &user.groups).chain(&group).map(String::as_str).collect();
+        let logins = if shares_files { first.files.clone() } else { Map::default() }
+            .with("ldap", ldap)
+            .with("anonymous_group", group.as_ref().filter(|group| *group != ANONYMOUS).map(Entry::text));
+        Map::default()
+            .with("users", if shares_files { Entry::list([]) } else { self.users() })
+            .with("logins", logins.some())
+            .with("access", self.access(|group| is_open_ended || groups.contains(group)))
+    }
+
+    fn users(&self) -> Entry {
+        let mut merged = IndexMap::<&String, (&User, Vec<usize>)>::new();
+        let open: Vec<_> = (0..self.0.len()).filter(|&index| self.0[index].logins.is_none()).collect();
+        for (index, guarded) in self.0.iter().enumerate() {
+            let Some((logins, origin)) = &guarded.logins else { continue };
+            if !logins.files.0.is_empty() {
+                origin.check("the brokers' logins differed, so the users of its files are copied into `users`");
+            }
+            for (name, user) in &logins.users {
+                match merged.entry(name).or_insert_with(|| (user, open.clone())) {
+                    (first, nodes) if *first == user => nodes.push(index),
+                    (first, _) => user.origin.left_out(format_args!(
+                        "the user `{name}`: a name has one password and one list of groups, those of {}",
+                        first.origin
+                    )),
+                }
+            }
+        }
+        Entry::list(merged.into_iter().map(|(name, (user, nodes))| {
+            let entry = Map::default().with("name", Entry::text(name)).and(user.proof.clone());
+            entry.with("groups", Entry::texts(&user.groups)).with("nodes", self.scope(nodes)).entry().at(&user.origin)
+        }))
+    }
+
+    fn access(&self, is_possible: impl Fn(&str) -> bool) -> Option<Entry> {
+        if self.0.iter().all(|guarded| guarded.grants.is_none() && !guarded.is_closed) {
+            let (_, origin) = self.0.iter().find_map(|guarded| guarded.logins.as_ref())?;
+            origin.check("nobody can use the console or the admin API until a rule in `access` gives `admin`");
+            return None;
+        }
+        if self.0.iter().all(|guarded| guarded.is_closed) && self.logins().all(Logins::is_empty) {
+            return Some(Entry::list([]));
+        }
+        let mut merged = IndexMap::<Grant, (Origin, Vec<usize>)>::new();
+        for (index, Guarded { broker, grants, is_closed, .. }) in self.0.iter().enumerate() {
+            let lacking = if *is_closed { access::nothing } else { access::unrestricted };
+            for (grant, origin) in grants.clone().unwrap_or_else(|| lacking(&broker.element.origin)) {
+                merged.entry(grant).or_insert((origin, Vec::new())).1.push(index);
+            }
+        }
+        Some(Entry::list(merged.into_iter().filter_map(|(grant, (origin, nodes))| {
+            Some(grant.rule(&is_possible, &origin)?.with("nodes", self.scope(nodes)).entry().at(&origin))
+        })))
+    }
+
+    /// The names of these brokers, unless they are all.
+    fn scope(&self, brokers: Vec<usize>) -> Option<Entry> {
+        let brokers = BTreeSet::from_iter(brokers);
+        Entry::texts(brokers.iter().map(|&index| &self.0[index].broker.name)).filter(|_| brokers.len() < self.0.len())
+    }
+}

@@ -1,0 +1,16 @@
+//! Reads the keys and users that each node would read at its start, to tell beforehand what would stop it.
+
+use super::login::RealmSettings;
+use super::rotation::Source;
+use crate::env::Env;
+use crate::topology::Topology;
+
+pub(crate) fn unusable_files(topology: &Topology, env: &Env) -> Vec<String> {
+    let mut faults = Vec::new();
+    for (name, node) in &topology.nodes {
+        let logins = RealmSettings::new(&topology.security, name, node).load(env).err();
+        let keys = node.tls.as_ref().and_then(|tls| tls.load(env).err());
+        faults.extend(logins.into_iter().chain(keys).map(|error| format!("node {name}: {error}")));
+    }
+    faults
+}
