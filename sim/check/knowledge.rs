@@ -39,9 +39,13 @@ pub(super) fn had_heard(
     let mut outages = ledger.outages.iter().filter(|outage| outage.node == node && outage.is_on_another_store);
     told(weather, node, session) < time
         && outages.all(|outage| {
+            // A node that was retired hears of what it made from its heir, which may be any neighbour.
+            let is_retired = node == session.node && outage.store == StoreFate::Kept;
+            let path =
+                || if is_retired { weather.routes.whole_mesh() } else { weather.routes.control(session.node, node) };
             outage.span.start > time
                 || (node == session.node && outage.span.end <= session.life.start)
-                || weather.heard(session.node, outage.span.end, node) < time
+                || weather.settled(&path(), outage.span.end, weather.lag) < time
         })
 }
 

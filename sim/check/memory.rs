@@ -129,6 +129,10 @@ fn check_producers(ledger: &Ledger<'_>, findings: &mut Findings) {
             continue;
         };
         let Journey { origin, producer, .. } = *journey;
+        // Another store, or another process's memory, has limits of its own.
+        if ledger.forgot(origin, &rest.span) || (!producer.persistent && ledger.restarted(origin, &rest.span)) {
+            continue;
+        }
         let (limits, policy) = (topology.nodes[origin].limits, topology.policies.of(&journey.destination));
         let [node, destination] = match producer.persistent {
             true if journey.is_queued() => [("limits.store", Some(limits.store)), ("store_limit", policy.store_limit)],

@@ -33,7 +33,10 @@ pub(super) fn check(ledger: &Ledger<'_>, weather: &Weather<'_>, findings: &mut F
             findings.kept(Rule::Order);
         } else {
             let in_doubt = || Excuse::InDoubt.when(may_have_been_in_doubt(ledger, weather, journey, delivery, &hops));
-            let excuse = Excuse::Unconfirmed.when(journey.confirmed.is_none()).or_else(in_doubt);
+            // A store that was away, or is an older copy, brings its messages back behind later ones.
+            let was_away = journey.arrivals().any(|(node, since)| ledger.forgot(node, &(since..delivery.at)));
+            let excuse = Excuse::Unconfirmed.when(journey.confirmed.is_none());
+            let excuse = excuse.or(Excuse::ReplacedStore.when(was_away)).or_else(in_doubt);
             let name = ledger.sessions[delivery.session.0].name();
             let detail =
                 format!("reached {name} after #{}, which was sent later and came the same way", ahead.number());

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::duplicates::{has_two_homes, was_sent_again};
+use super::duplicates::{has_two_homes, was_revived, was_sent_again};
 use super::routes::Path;
 use super::tally::Findings;
 use super::weather::Weather;
@@ -87,7 +87,9 @@ fn redelivery(
         return Some(Timing::Kept);
     }
     // With two copies about, this may be the other.
-    let is_doubled = was_sent_again(ledger, journey, again.at) || again.receipt.count <= refusal.receipt.count;
+    let is_doubled = was_sent_again(ledger, journey, again.at)
+        || was_revived(ledger, journey, again.at)
+        || again.receipt.count <= refusal.receipt.count;
     let excuse = Excuse::Restart
         .when(ledger.restarted(refusal.node, &(refused..again.at)))
         .or(Excuse::TwoHomes.when(has_two_homes(ledger, weather, claim, again.at)))
