@@ -5,6 +5,7 @@
 use std::sync::Arc;
 
 use super::Broker;
+use super::api::Refusal;
 use super::arrival::Arrival;
 use super::demand::{Elsewhere, selects};
 use super::dispatch::QUANTUM;
@@ -182,6 +183,12 @@ impl Broker {
         self.queues.own_limit_reached(destination).map_or(Ok(()), Err)
     }
 
+    /// The disk does count, since it gives the old copy's space back only later.
+    fn require_disk(&self, message: &Message, copies: usize) -> Result<(), String> {
+        let (size, room) = (message.cost() * copies as u64, self.queues.room_for_copies());
+        if message.head.persistent && size > room { Err(Refusal::DiskFull { size, room }.to_string()) } else { Ok(()) }
+    }
+
     fn move_to(&mut self, to: &Destination, message: &Message, elsewhere: &mut impl Elsewhere) -> Result<(), String> {
         let mut moved = message.redirected(to.clone());
         // It may come back to a queue that has seen it, and is no resend then.
@@ -190,6 +197,7 @@ impl Broker {
         self.route(&Outgoing { message: Arc::new(moved), also: Vec::new(), bridged: None }, &mut postings)
             .map_err(|it| it.to_string())?;
         postings.iter().try_for_each(|posting| self.require_room(posting.destination))?;
+        self.require_disk(message, postings.len())?;
         postings.into_iter().for_each(|posting| self.post(posting, elsewhere));
         Ok(())
     }
@@ -202,6 +210,7 @@ impl Broker {
         };
         let destination = self.open_for_client(&queue).map_err(|refusal| refusal.to_string())?;
         self.require_room(destination)?;
+        self.require_disk(&message, 1)?;
         self.arrive(Arrival::new(destination, Arc::new(message)));
         Ok(true)
     }

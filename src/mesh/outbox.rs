@@ -214,8 +214,7 @@ fn release(offer: Offer<'_>, outbox: QueueId, queues: &mut Queues) -> bool {
     let (main, now) = (queues.main(offer.destination), offer.now.moment);
     for _ in 0..QUANTUM {
         let Next::Ready(position) = queues.next(outbox, &Taker::First, offer.now, |_| Verdict::Take) else { break };
-        let entry = queues[outbox].at(position).entry;
-        if entry.stored && entry.cost > queues.room_for_copies() {
+        if !queues.may_move(outbox, position, now) {
             return false;
         }
         let (claim, queued) = queues.take(outbox, position, now);

@@ -74,11 +74,19 @@ impl Queues {
         let seeker = taker.into();
         for _ in 0..BURIALS_PER_SEARCH {
             let may_file = self.bin_bytes < MIN_BIN_BYTES.max(self.limits.memory / 8);
+            let room = self.room_for_copies();
             let Queue { backlog, mortality, .. } = &mut self[id];
             let (before, mut cause) = (backlog.bin_bytes(), None);
             let search = backlog.search(seeker, may_file, |queued| {
                 cause = mortality.cause(queued, now.wall);
-                if cause.is_some() { Verdict::Take } else { judge(queued) }
+                match cause {
+                    None => judge(queued),
+                    Some(cause) if cause.must_wait(queued, room) => {
+                        mortality.sweep_again();
+                        Verdict::Never
+                    }
+                    Some(_) => Verdict::Take,
+                }
             });
             let after = backlog.bin_bytes();
             self.bin_bytes = (self.bin_bytes + after).saturating_sub(before);
@@ -101,10 +109,10 @@ impl Queues {
         self.stored_claims
     }
 
-    /// Claims the first message, unless it is paged out: then the destination is touched when it is not.
+    /// Claims the first message, to move it. If it is paged out or the disk is too full, the destination is touched later.
     pub(crate) fn take_first(&mut self, id: QueueId, now: Now) -> Option<(Claim, Queued)> {
         let Next::Ready(position) = self.next(id, &Taker::First, now, |_| Verdict::Take) else { return None };
-        Some(self.take(id, position, now.moment))
+        self.may_move(id, position, now.moment).then(|| self.take(id, position, now.moment))
     }
 
     /// Claims the message that [`Next::Ready`] names.

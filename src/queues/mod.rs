@@ -8,6 +8,7 @@ mod bins;
 mod claims;
 mod cursors;
 mod dead;
+mod disk;
 mod entry;
 mod insert;
 mod mend;

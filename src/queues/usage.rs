@@ -1,7 +1,5 @@
 //! What messages take of memory and store, and whether there is room for more.
 
-mod disk;
-
 use super::{DestinationId, DestinationState, QueueId, Queues};
 use crate::store::DiskId;
 use crate::topology::Limits;

@@ -39,6 +39,9 @@ impl Broker {
                 self.queues[scheduled].mark_seen(&taker, position);
                 continue;
             }
+            if !self.queues.may_move(scheduled, position, self.now.moment) {
+                return staged;
+            }
             let (claim, queued) = self.queues.take(scheduled, position, self.now.moment);
             self.queues.remove(claim);
             let job = schedule::with_due(queued.message, scheduled_time(position));

@@ -1,8 +1,14 @@
 //! Keeps messages that would not fit the disk from the store: a batch that it refuses holds up all that follow.
 
+use std::time::Duration;
+
 use super::{DestinationId, Queues, Resource};
 use crate::message::{Destination, Kind};
-use crate::store::DiskId;
+use crate::store::{DiskId, Position, QueueId};
+use crate::time::Moment;
+
+/// How often a message that waits to move looks for room again.
+const RETRY: Duration = Duration::from_secs(1);
 
 /// A write of up to this size waits for room in turn. A larger one holds up no smaller, and is refused if it is too large.
 const SMALL_WRITE_BYTES: u64 = 64 << 10;
@@ -29,6 +35,16 @@ impl Queues {
     #[inline]
     pub(crate) fn room_for_copies(&self) -> u64 {
         self.left_of(self.health.room.least()).saturating_sub(self.ledger.unwritten.transfers)
+    }
+
+    /// Whether the disk has room for a message to be stored again. If not, its destination is touched in a while.
+    pub(crate) fn may_move(&mut self, id: QueueId, position: Position, now: Moment) -> bool {
+        let entry = self[id].at(position).entry;
+        let fits = !entry.stored || entry.cost <= self.room_for_copies();
+        if !fits {
+            self.touch_at(self[id].destination, now + RETRY);
+        }
+        fits
     }
 
     /// The room that credit is granted from: on the disk of a destination, or else on the fullest.
