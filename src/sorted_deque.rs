@@ -97,7 +97,11 @@ impl<T: Numbered> SortedDeque<T> {
 
     #[inline]
     pub(crate) fn pop_first_in(&mut self, range: Range<u64>) -> Option<T> {
-        self.remove(self.first_in(range)?.number())
+        match self.line.front().filter(|_| self.ahead.is_empty()).map(T::number) {
+            Some(first) if first >= range.end => None,
+            Some(first) if first >= range.start => self.line.pop_front(),
+            _ => self.remove(self.first_in(range)?.number()),
+        }
     }
 
     fn clear_way_to(&mut self, number: u64) {
@@ -137,11 +141,14 @@ mod tests {
         #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 
         #[test]
-        fn it_behaves_as_a_sorted_set(steps in prop::collection::vec((0..24u64, 0..3u8), 0..80)) {
+        fn it_behaves_as_a_sorted_set(steps in prop::collection::vec((0..24u64, 0..4u8), 0..80)) {
             let (mut deque, mut plain) = (SortedDeque::default(), BTreeSet::new());
             for (number, step) in steps {
                 let number = if step == 2 { plain.last().map_or(0, |last| last + 1) } else { number };
-                if step == 0 {
+                if step == 3 {
+                    let first = plain.range(number..number + 4).next().copied();
+                    prop_assert_eq!(deque.pop_first_in(number..number + 4), first.and_then(|first| plain.take(&first)));
+                } else if step == 0 {
                     prop_assert_eq!(deque.remove(number), plain.take(&number));
                 } else if plain.insert(number) {
                     deque.insert(number);

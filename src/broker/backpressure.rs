@@ -140,7 +140,8 @@ impl Broker {
             audience.call(serial);
         } else if !session.has_window(&self.crowd) {
             session.waiters.join(Scope::Session, destination, serial, listing);
-        } else if self.redeliveries.len() as u64 >= max_held(&self.queues)
+        } else if !self.redeliveries.is_empty()
+            && self.redeliveries.len() as u64 >= max_held(&self.queues)
             && self.queues[attachment.queue].claimed_count() >= CROWDED_HOLD as u64
         {
             // A consumer that refuses everything holds nothing, but its messages wait in memory for their delays.

@@ -51,19 +51,20 @@ impl Broker {
             return Ok(());
         };
         let first = if state.consumers[&id].subscription.mode == AckMode::Cumulative { 0 } else { tag.0 };
-        loop {
+        let mut done = false;
+        while !done {
             let state = self.sessions.get_mut(&session).expect("a command comes from a live session");
             let consumer = state.consumers.get_mut(&id).expect("it was just found");
-            let Some(held) = consumer.held.pop_first_in(first..tag.0 + 1) else {
-                self.backpressure.wake_consumer(session, id, consumer);
-                return Ok(());
-            };
+            let held = consumer.held.pop_first_in(first..tag.0 + 1).expect("it was just found");
+            done = held.tag == tag;
             consumer.outstanding -= 1;
+            self.backpressure.wake_consumer(session, id, consumer);
             match transaction {
                 Some(transaction) => self.stage_settlement(session, transaction, id, held, outcome),
                 None => held.lease.into_iter().for_each(|lease| self.end_lease(session, lease, outcome)),
             }
         }
+        Ok(())
     }
 
     #[inline]

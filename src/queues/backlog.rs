@@ -279,7 +279,8 @@ impl Backlog {
             let gap = self.cursors.gap_from(taker, from);
             let mut resident = self.resident.first_in(gap.clone());
             let paged = self.paged.first_from(gap.start).filter(|position| gap.contains(position));
-            let Some(mut position) = resident.map(Numbered::number).into_iter().chain(paged).min() else {
+            let first = resident.map_or(paged, |queued| Some(queued.number().min(paged.unwrap_or(Position::MAX))));
+            let Some(mut position) = first else {
                 if gap.end == Position::MAX {
                     return Search::Nothing;
                 }
