@@ -135,6 +135,7 @@ impl Broker {
         if self.queues[destination].policy.history.as_ref().is_some_and(|rule| rule.is_kept_on(&self.name)) {
             arrival.onward.push(self.queues.queue(destination, Role::History));
         }
+        planted!(DurablesSkipExpiring if head.expires.is_some() => return);
         let contested = Vec::from_iter(self.durables.contested(&head.destination));
         for collector in self.durables.collectors(&head.destination) {
             let owed = selects(collector.selector.as_ref(), head);
@@ -160,6 +161,7 @@ impl Broker {
     pub(super) fn deal_with_laggards(&mut self, destination: DestinationId) {
         let policy = self.queues[destination].policy.slow_subscribers;
         let (SlowSubscribers::Drop(limit) | SlowSubscribers::Disconnect(limit)) = policy else { return };
+        let limit = if planted!(DropWithinLimit) { limit / 10 } else { limit };
         let mut excess =
             (self.queues[destination].usage.pinned + 1).saturating_sub(self.queues.memory_limit(destination));
         let attachments = self.audiences[&destination].listed(List::Busy);

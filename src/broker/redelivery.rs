@@ -77,6 +77,8 @@ impl Broker {
             } else if (head.persistent || kept.non_persistent) && owed {
                 let why = complaint.map_or_else(|| cause.to_string(), |complaint| format!("{cause}: {complaint}"));
                 let letter = self.dead_letter(&queued.message, &why, &state.name, &state.policy);
+                planted!(DeadLetterTwice if head.destination.kind() == Kind::Topic =>
+                    self.post_dead_letter(origin, Arc::new(letter.clone())));
                 self.post_dead_letter(origin, Arc::new(letter));
                 self.advise_about("MessageDLQd", origin, Some(head));
             } else {
