@@ -71,6 +71,9 @@ fn individual(strategy: &Element, kind: Kind) -> Map {
         let queues = Entry::text(format_args!("queue://{prefix}*"));
         return Map::default().with("dead_letter.queue", queues.at(&strategy.origin));
     }
+    if prefix.is_empty() && suffix.is_empty() {
+        strategy.origin.check("with neither a prefix nor a suffix, its dead letters now go to ActiveMQ.DLQ");
+    }
     let text = |text: &str| (!text.is_empty()).then(|| Entry::text(text).at(&strategy.origin));
     Map::default().with("dead_letter.prefix", text(&prefix)).with("dead_letter.suffix", text(suffix))
 }

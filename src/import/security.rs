@@ -27,10 +27,15 @@ pub(super) struct Security<'a>(Vec<Guarded<'a>>);
 impl<'a> Guarded<'a> {
     fn read(broker: &'a Broker) -> Self {
         let guards = plugins::guards(&broker.element);
-        let logins = guards.authenticator.map(|plugin| match plugin.name.as_str() {
+        let mut logins = guards.authenticator.map(|plugin| match plugin.name.as_str() {
             "simpleAuthenticationPlugin" => (logins::read_simple(plugin), plugin.origin.clone()),
             _ => (jaas::read(plugin, broker), plugin.origin.clone()),
         });
+        if let Some((logins, origin)) = &mut logins
+            && logins.anonymous.take_if(|group| group.is_empty() || group.contains(',')).is_some()
+        {
+            origin.left_out("its anonymous clients: their group needs one name");
+        }
         let grants = guards.authorizer.map(access::read);
         let mut is_closed = guards.has_unknown || matches!(grants, Some(None));
         if let Some(plugin) = guards.authorizer.filter(|_| logins.is_none() && !is_closed) {

@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 import activemq_config
-from client import Client, texts
+from client import Client, Refused, texts
 from mesh import FERRYMQ, HOST, Mesh, free_port
 from pki import ferrymq
 
@@ -160,3 +160,35 @@ def test_the_schema_takes_every_example_and_finds_mistakes(schema):
         schema.validate(topology)
     for node in {"adress": "a:1"}, {"store": {"kind": "disk"}}, {"limits": {"memory": "much"}}, {"anonymous": "ja"}:
         assert not schema.is_valid({"nodes": {"a": node}})
+
+
+def test_import_and_check_name_a_file_that_would_stop_a_node(imported, tmp_path):
+    user = '<authenticationUser username="app" password="ENC(abc)"/>'
+    plugin = f"<simpleAuthenticationPlugin><users>{user}</users></simpleAuthenticationPlugin>"
+    (tmp_path / "a.xml").write_text(f'<broker brokerName="a"><plugins>{plugin}</plugins></broker>')
+    secret = tmp_path / "secrets" / "user-app"
+    complaint = f"node a: cannot read {secret}"
+    assert complaint in imported(tmp_path / "a.xml")[1]
+    assert complaint in ferrymq("check", tmp_path / "mesh.yaml").stdout
+    secret.parent.mkdir()
+    secret.write_text("s3cret")
+    assert "would stop a node" not in ferrymq("check", tmp_path / "mesh.yaml").stdout
+
+
+def test_users_and_rights_hold_only_on_their_nodes():
+    users = [{"name": name, "password": "s3cret", "groups": ["apps"]} for name in ("local", "roaming")]
+    users[0]["nodes"] = ["a"]
+    access = [{"match": "queue://all", "write": ["apps"]}, {"match": "queue://own", "write": ["apps"], "nodes": ["a"]}]
+
+    def may_send(node, user, queue):
+        try:
+            with Client(mesh.nodes[node].stomp, {"login": user, "passcode": "s3cret"}) as client:
+                client.send(f"/queue/{queue}", "hello")
+        except Refused:
+            return False
+        return True
+
+    with Mesh("a b", "", settings={"users": users, "access": access}) as mesh:
+        assert may_send("a", "local", "own") and may_send("b", "roaming", "all")
+        assert not may_send("b", "local", "all")
+        assert not may_send("b", "roaming", "own")
