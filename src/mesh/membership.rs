@@ -62,7 +62,9 @@ impl Mesh {
         let able = able.map(|neighbour| &neighbour.link).filter(|link| !self.atlas.is_draining(&link.peer));
         let chosen = able.filter(|link| wanted.as_ref().is_none_or(|wanted| link.peer == *wanted));
         let barred = |link: &LinkFact| broker.barred_subscription(&self.identity.name, &link.peer);
-        let best = chosen.min_by_key(|link| (barred(link).is_some(), link.filter != Default::default(), link.cost));
+        // What goes over a one-way link cannot come back to the consumers on this side of it.
+        let best = chosen
+            .min_by_key(|link| (barred(link).is_some(), !link.receives, link.filter != Default::default(), link.cost));
         if let Some((link, topics)) = best.and_then(|link| Some((link, barred(link)?))) {
             return Err(RejectionKind::Conflict.because(format_args!(
                 "{} cannot take over the durable subscription to {topics}, which no link lets go there; \
