@@ -58,7 +58,10 @@ pub(super) fn check(ledger: &Ledger<'_>, weather: &Weather<'_>, findings: &mut F
                 Kind::Topic => plan.has_drained(None, hop.at) && ledger.durables_of(destination).next().is_some(),
                 _ => plan.has_drained(Some(hop.from), hop.at),
             };
-            let (fault, excuse) = if !plan.permits(hop.from, hop.to, destination) {
+            // A dead letter travels in another queue, and keeps to the filter of its own.
+            let own = if destination.kind() == Kind::Queue { &journey.destination } else { destination };
+            let is_permitted = [destination, own].iter().all(|name| plan.permits(hop.from, hop.to, name));
+            let (fault, excuse) = if !is_permitted {
                 ("against the link's direction or filter".to_owned(), None)
             } else if hop.flows.is_empty() {
                 ("bound for no node".to_owned(), None)

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::fate::IDLE;
+use super::routes::Path;
 use super::tally::Findings;
 use super::weather::Weather;
 use super::{Excuse, Rule, Violation};
@@ -63,9 +64,12 @@ fn missing<'a>(ledger: &'a Ledger<'a>, weather: &Weather<'_>) -> Vec<(&'a Journe
         let gone = later.next().map_or(ledger.end, |&at| at.min(ledger.end));
         let excuse = |(answer, at): (&Delivery<'_>, Duration)| {
             let overdue = (at + weather.lag + IDLE).min(ledger.end);
-            let path = weather.routes.of(&temporary, answer.node, request.origin);
+            // A reply takes the links whose filters let its request through.
+            let asked = || ledger.copies_of(message).map(|copy| &copy.destination);
+            let path: Path =
+                asked().chain([&temporary]).map(|it| weather.routes.of(it, answer.node, request.origin)).collect();
             Excuse::NoRoute
-                .when(!ledger.plan.connects(answer.node, request.origin, &temporary))
+                .when(!asked().any(|name| ledger.plan.connects(answer.node, request.origin, name)))
                 .or(Excuse::Fault.when(!weather.is_calm(&path, &(request.sent..overdue))))
                 .or(Excuse::NoConsumer.when(overdue > gone))
         };

@@ -94,12 +94,15 @@ impl Broker {
         denied.into_iter().for_each(|(consumer, denial)| self.dismiss(id, consumer, Refusal::Withdrawn(denial)));
     }
 
-    fn user_of(&self, id: SessionId) -> Option<&SmolStr> {
+    pub(super) fn user_of(&self, id: SessionId) -> Option<&SmolStr> {
         self.sessions[&id].pass.as_ref()?.principal.name()
     }
 
     /// Fails if another user has the connection id, here or on another node.
     pub(super) fn check_id(&self, id: SessionId, connection: &SmolStr) -> Result<(), Refusal> {
+        if self.replies.belongs_to_another(connection, self.user_of(id)) {
+            return Err(Denial::Taken.into());
+        }
         Ok(self.access.check_id(connection, self.user_of(id))?)
     }
 

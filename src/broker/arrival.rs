@@ -47,6 +47,7 @@ impl Broker {
         message: Arc<Message>,
         elsewhere: &mut impl Elsewhere,
     ) {
+        self.note_request(&message.head);
         let mut arrival = Arrival::new(destination, message);
         if arrival.message.head.destination.kind() == Kind::Topic {
             self.succession.mark(&mut arrival.message);

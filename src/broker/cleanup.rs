@@ -26,6 +26,7 @@ impl Broker {
         self.audiences.shrink();
         self.waiting.shrink();
         self.tidy_durables(elsewhere);
+        self.tidy_requests();
 
         let now = self.now.moment;
         let subscriptions = self.durables.hidden_queues();

@@ -11,6 +11,7 @@ use crate::identity::NodeName;
 use crate::message::{Destination, Head, Pattern, VirtualQueue};
 use crate::queues::DestinationId;
 use crate::selector::Selector;
+use crate::topology::Filter;
 
 /// What a node tells the others of its consumers. Add new kinds at the end.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -39,6 +40,11 @@ pub(crate) enum Advert {
     Missing {
         home: NodeName,
         interest: StoredInterest,
+    },
+    /// A client of the node has sent a request to `to` that names a temporary destination for its reply.
+    Request {
+        reply_to: Destination,
+        to: Destination,
     },
 }
 
@@ -77,7 +83,12 @@ impl Advert {
     pub(crate) fn is_lasting(&self) -> bool {
         !matches!(
             self,
-            Self::Demand(_) | Self::Owner(_) | Self::Temporary(_) | Self::Login { .. } | Self::Missing { .. }
+            Self::Demand(_)
+                | Self::Owner(_)
+                | Self::Temporary(_)
+                | Self::Login { .. }
+                | Self::Missing { .. }
+                | Self::Request { .. }
         )
     }
 }
@@ -93,6 +104,15 @@ pub(crate) struct Route {
     pub(crate) cost: u64,
     /// The largest body that every node on the way takes.
     pub(crate) message_size: u64,
+    /// Those of the links on the way that have one.
+    pub(crate) filters: Vec<Arc<Filter>>,
+}
+
+impl Route {
+    /// The route suits the message's destination, but a filter may still bar one that it has been in before.
+    pub(crate) fn bars(&self, head: &Head) -> bool {
+        self.filters.iter().any(|filter| !filter.allows_past(head))
+    }
 }
 
 /// The rest of the mesh, as the broker sees it.

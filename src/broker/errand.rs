@@ -11,19 +11,38 @@ use super::demand::{Elsewhere, selects};
 use super::dispatch::QUANTUM;
 use super::redelivery::revive;
 use super::routing::{Outgoing, Postings};
+use crate::identity::NodeName;
 use crate::message::{Destination, Kind, Message, Resend};
 use crate::operations::{Bookmark, Deed, Errand, ErrandReport, MAX_ROWS, MessageView};
 use crate::queues::{DestinationId, Next, Role, Taker, Verdict};
 use crate::store::{Position, QueueId};
+use crate::topology::Topology;
 
 /// The cost of the messages that one answer shows. One message may overshoot it.
 const MAX_SHOWN_BYTES: u64 = 1 << 20;
 
+/// A node that has asked for an errand, and that a filter or a one-way link keeps from some messages.
+pub(crate) struct FarSite {
+    pub(crate) topology: Arc<Topology>,
+    pub(crate) site: NodeName,
+    pub(crate) holder: NodeName,
+}
+
+impl FarSite {
+    fn may_take(&self, queue: &Destination, message: &Message) -> bool {
+        self.topology.carries_message(queue, &message.head, &self.holder, &self.site)
+    }
+
+    /// Whether a retry may return a dead letter to this destination.
+    fn may_fill(&self, queue: &Destination) -> bool {
+        self.topology.carries(queue, &self.site, &self.holder)
+    }
+}
+
 /// An errand under way.
 pub(crate) struct Job {
     errand: Errand,
-    /// Whether a retry may return a dead letter to this destination.
-    may_fill: Box<dyn Fn(&Destination) -> bool + Send>,
+    asker: Option<FarSite>,
     report: ErrandReport,
     /// How many messages it may yet look at, so that a producer cannot keep it going.
     left: Option<u64>,
@@ -32,9 +51,8 @@ pub(crate) struct Job {
 }
 
 impl Job {
-    pub(crate) fn new(errand: Errand, may_fill: impl Fn(&Destination) -> bool + Send + 'static) -> Self {
-        let may_fill = Box::new(may_fill);
-        Self { errand, may_fill, report: ErrandReport::default(), left: None, shown_bytes: 0, at_end: false }
+    pub(crate) fn new(errand: Errand, asker: Option<FarSite>) -> Self {
+        Self { errand, asker, report: ErrandReport::default(), left: None, shown_bytes: 0, at_end: false }
     }
 
     pub(crate) fn only_reads(&self) -> bool {
@@ -70,7 +88,7 @@ impl Broker {
         let queues = self.errand_queues(destination, &job.errand);
         let waiting = queues.iter().map(|&queue| self.queues[queue].waiting_count()).sum();
         let errand = &job.errand;
-        if errand.deed == Deed::Count && errand.selector.is_none() && errand.id.is_none() {
+        if errand.deed == Deed::Count && errand.selector.is_none() && errand.id.is_none() && job.asker.is_none() {
             (job.report.count, job.at_end) = (errand.limit.min(waiting), true);
         }
         job.left.get_or_insert(waiting);
@@ -119,9 +137,10 @@ impl Broker {
             if job.has_enough() || self.queues.ledger.is_congested() {
                 return false;
             }
-            let Job { errand, left, .. } = job;
+            let Job { errand, asker, left, .. } = job;
             let next = self.queues.next(queue, &Taker::Errand, self.now, |queued| {
-                if errand.chooses(&queued.message) {
+                let is_allowed = || asker.as_ref().is_none_or(|it| it.may_take(&errand.destination, &queued.message));
+                if errand.chooses(&queued.message) && is_allowed() {
                     return Verdict::Take;
                 }
                 errand.after.position = queued.entry.position + 1;
@@ -164,7 +183,7 @@ impl Broker {
                 job.report.messages.push(MessageView::new(&message, state, queued.entry.history.deliveries));
             }
             Deed::Move(to) => self.move_to(to, &message, elsewhere)?,
-            Deed::Retry if self.retry(&message, &job.may_fill)? => {}
+            Deed::Retry if self.retry(&message, job.asker.as_ref())? => {}
             Deed::Retry => {
                 job.report.skipped += 1;
                 return Ok(());
@@ -191,6 +210,7 @@ impl Broker {
 
     fn move_to(&mut self, to: &Destination, message: &Message, elsewhere: &mut impl Elsewhere) -> Result<(), String> {
         let mut moved = message.redirected(to.clone());
+        self.note_sources(&mut moved.head, &message.head, [&message.head.destination]);
         // It may come back to a queue that has seen it, and is no resend then.
         moved.head.resend = Resend::Unknown;
         let mut postings = Postings::new();
@@ -203,9 +223,11 @@ impl Broker {
     }
 
     /// False if it is no dead letter, may not go back, or was the copy of a subscriber that has gone.
-    fn retry(&mut self, letter: &Message, may_fill: &dyn Fn(&Destination) -> bool) -> Result<bool, String> {
+    fn retry(&mut self, letter: &Message, asker: Option<&FarSite>) -> Result<bool, String> {
         let exists = |queue: &Destination| queue.kind() == Kind::Queue || self.durables.is_in_force(queue);
-        let Some((queue, message)) = revive(letter).filter(|(queue, _)| exists(queue) && may_fill(queue)) else {
+        let Some((queue, message)) =
+            revive(letter).filter(|(queue, _)| exists(queue) && asker.is_none_or(|it| it.may_fill(queue)))
+        else {
             return Ok(false);
         };
         let destination = self.open_for_client(&queue).map_err(|refusal| refusal.to_string())?;

@@ -31,6 +31,7 @@ mod pull;
 mod ranges;
 mod redelivery;
 mod replay;
+mod replies;
 mod resend;
 mod rivals;
 mod roster;
@@ -62,12 +63,13 @@ pub(crate) use self::demand::{Advert, Demand, Elsewhere, News, Round, Route, Sen
 #[cfg(test)]
 pub(crate) use self::demand::{Durable, DurableKey};
 use self::durable::Durables;
-pub(crate) use self::errand::Job;
+pub(crate) use self::errand::{FarSite, Job};
 use self::holders::Holders;
 pub(crate) use self::inspection::First;
 use self::jobs::Jobs;
 pub(crate) use self::plan::{Peer, Plan, Tenure, Wants};
 use self::producer::Producers;
+use self::replies::Replies;
 use self::resend::Resends;
 pub(crate) use self::rivals::Rivals;
 use self::routing::VirtualQueues;
@@ -91,6 +93,7 @@ pub(crate) struct Broker {
     /// Messages and topic copies that were discarded, in all.
     pub(crate) dropped: u64,
     name: NodeName,
+    topology: Arc<Topology>,
     /// Of the messages that the node sends itself.
     producer: SmolStr,
     last_serial: u64,
@@ -123,6 +126,7 @@ pub(crate) struct Broker {
     branches: Branches,
     durables: Durables,
     temporaries: Temporaries,
+    replies: Replies,
     virtual_queues: VirtualQueues,
     resends: Resends,
     advisories: Advisories,
@@ -146,6 +150,7 @@ impl Broker {
             ignored_acks: 0,
             dropped: 0,
             name: identity.name.clone(),
+            topology: Arc::clone(topology),
             producer: format_smolstr!("ID:{:016x}", identity.run),
             last_serial: 0,
             sessions: IdMap::default(),
@@ -168,6 +173,7 @@ impl Broker {
             branches: Branches::default(),
             durables: Durables::new(Arc::clone(topology)),
             temporaries: Temporaries::default(),
+            replies: Replies::default(),
             virtual_queues: VirtualQueues::default(),
             advisories: Advisories::default(),
             succession: Succession::default(),
@@ -192,6 +198,7 @@ impl Broker {
     pub(crate) fn reconfigure(&mut self, limits: Limits, topology: &Arc<Topology>) {
         let (old, declared) = (self.history_adverts(), self.declared());
         self.queues.reconfigure(limits, topology.is_linked(&self.name), topology.policies.clone());
+        self.topology = Arc::clone(topology);
         self.durables.reconfigure(Arc::clone(topology));
         self.history_adverts().into_iter().for_each(|advert| self.adverts.add(advert));
         old.into_iter().for_each(|advert| self.adverts.remove(advert));
@@ -248,6 +255,7 @@ impl Broker {
             self.match_missing(node, advert);
         }
         self.succession.learn(node, advert, holds);
+        self.replies.learn(advert, holds);
         match advert {
             Advert::Resigned(demand) => self.durables.count_contested(demand, holds),
             Advert::Draining { .. } => self.durables.review_all(),
@@ -258,12 +266,17 @@ impl Broker {
             Advert::Demand(demand) if demand.pattern.is_advisory() => {
                 self.advisories.listeners = self.advisories.listeners.saturating_add_signed(if holds { 1 } else { -1 });
             }
-            Advert::Demand(_) | Advert::Owner(_) | Advert::Adopted(_) | Advert::Missing { .. } => {}
+            Advert::Demand(_)
+            | Advert::Owner(_)
+            | Advert::Adopted(_)
+            | Advert::Missing { .. }
+            | Advert::Request { .. } => {}
         }
     }
 
     /// Does what has been waiting for the end of a turn, before its destinations are looked at.
     pub(crate) fn prepare(&mut self, elsewhere: &mut impl Elsewhere) {
+        self.replies.note_anonymous_owners();
         self.review_succession();
         self.review_durables();
         self.confirm_deletions();

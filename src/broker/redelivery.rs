@@ -145,6 +145,7 @@ impl Broker {
         let head = &mut letter.head;
         let original = std::mem::replace(&mut head.destination, policy.dead_letter.clone());
         head.extras_mut().original_destination = Some(original);
+        self.note_sources(head, &message.head, [&message.head.destination]);
         // Several subscribers may each dead-letter their copy, and those are not resends of one another.
         head.resend = Resend::Unknown;
         if let Some(expires) = head.expires.take() {

@@ -14,7 +14,7 @@ use super::arrival::Arrival;
 use super::demand::{Advert, Elsewhere, selects};
 use super::schedule;
 use crate::ledger::{self, Table};
-use crate::message::{Destination, Kind, Message, Pattern, PatternMap, VirtualQueue};
+use crate::message::{Destination, Head, Kind, Message, Pattern, PatternMap, VirtualQueue};
 use crate::queues::DestinationId;
 use crate::store::{History, Recovered, StoreError};
 use crate::time::Timestamp;
@@ -39,6 +39,15 @@ impl Outgoing {
         let also = self.also.iter().map(|to| size_of::<Destination>() + to.name().len());
         self.message.cost() + also.sum::<usize>() as u64
     }
+}
+
+/// A destination that a send passes.
+pub(super) struct Reached {
+    pub(super) name: Destination,
+    /// It keeps a copy, and does not just forward.
+    keeps: bool,
+    /// The index of the one that led here, unless the producer named this one.
+    from: Option<usize>,
 }
 
 /// One destination's copy.
@@ -104,7 +113,7 @@ impl Broker {
         // For a job too, so that one that could never be sent is refused while its producer can still be told.
         let mut reached = self.reach(message, also)?;
         // A queue that keeps what it forwards has made its copies at the bridge's source, and they come by themselves.
-        if bridged.is_some() && also.is_empty() && reached[0].1 && !VirtualQueue::is_virtual(first) {
+        if bridged.is_some() && also.is_empty() && reached[0].keeps && !VirtualQueue::is_virtual(first) {
             reached.truncate(1);
         }
         let scheduled = schedule::hold(message, self.now.wall)?;
@@ -112,24 +121,44 @@ impl Broker {
         if due.is_some() {
             let mut named = BTreeSet::new();
             let addressed = [first].into_iter().chain(also).filter(|&name| named.insert(name));
-            reached = addressed.map(|name| (name.clone(), true)).collect();
+            reached = addressed.map(|name| Reached { name: name.clone(), keeps: true, from: None }).collect();
             self.check_copies(&message, reached.len())?;
         }
-        for (name, keeps) in reached {
-            let destination = self.open_for_client(&name)?;
-            if keeps {
-                let message = if name == *first { Arc::clone(&message) } else { Arc::new(message.redirected(name)) };
-                postings.push(Posting { destination, message, due, redelivered: send.is_redelivered() });
+        let redelivered = send.is_redelivered();
+        for (index, Reached { name, keeps, .. }) in reached.iter().enumerate() {
+            let destination = self.open_for_client(name)?;
+            if *keeps && name == first {
+                postings.push(Posting { destination, message: Arc::clone(&message), due, redelivered });
+            } else if *keeps {
+                let sources = std::iter::successors(reached[index].from, |&source| reached[source].from);
+                let mut copy = message.redirected(name.clone());
+                self.note_sources(&mut copy.head, &message.head, sources.map(|source| &reached[source].name));
+                postings.push(Posting { destination, message: Arc::new(copy), due, redelivered });
             }
         }
         Ok(())
     }
 
-    /// The destinations that a message passes once it is due, each with whether it keeps a copy. Opens none of them.
-    pub(super) fn reach(&self, message: &Message, also: &[Destination]) -> Result<Vec<(Destination, bool)>, Refusal> {
-        let mut waiting: Vec<_> = also.iter().rev().chain([&message.head.destination]).cloned().collect();
+    /// Has a copy remember what `original` does, and the destinations that it has passed since. Only filters need that.
+    pub(super) fn note_sources<'a>(
+        &self,
+        copy: &mut Head,
+        original: &Head,
+        passed: impl IntoIterator<Item = &'a Destination>,
+    ) {
+        if self.topology.filters().next().is_some() {
+            let mut names = original.former_destinations();
+            names.extend(passed.into_iter().cloned());
+            copy.set_former_destinations(names);
+        }
+    }
+
+    /// The destinations that a message passes once it is due. Opens none of them.
+    pub(super) fn reach(&self, message: &Message, also: &[Destination]) -> Result<Vec<Reached>, Refusal> {
+        let mut waiting: Vec<_> =
+            also.iter().rev().chain([&message.head.destination]).map(|to| (to.clone(), None)).collect();
         let (mut seen, mut reached) = (BTreeSet::new(), Vec::new());
-        while let Some(name) = waiting.pop() {
+        while let Some((name, from)) = waiting.pop() {
             if !seen.insert(name.clone()) {
                 continue;
             }
@@ -141,13 +170,17 @@ impl Broker {
                 None => self.queues.policies().of(&name).forwarding,
             };
             let targets = forwarding.iter().flat_map(|forwarding| forwarding.targets.iter().rev());
-            waiting.extend(targets.filter(|(_, only)| selects(only.as_ref(), &message.head)).map(|(to, _)| to.clone()));
+            waiting.extend(
+                targets
+                    .filter(|(_, only)| selects(only.as_ref(), &message.head))
+                    .map(|(to, _)| (to.clone(), Some(reached.len()))),
+            );
             if VirtualQueue::is_virtual(&name) {
-                waiting.extend(self.virtual_queues.fed_by(&name));
+                waiting.extend(self.virtual_queues.fed_by(&name).map(|queue| (queue, Some(reached.len()))));
             }
-            reached.push((name, forwarding.is_none_or(|forwarding| forwarding.keep)));
+            reached.push(Reached { name, keeps: forwarding.is_none_or(|forwarding| forwarding.keep), from });
         }
-        self.check_copies(message, reached.iter().filter(|(_, keeps)| *keeps).count())?;
+        self.check_copies(message, reached.iter().filter(|it| it.keeps).count())?;
         Ok(reached)
     }
 

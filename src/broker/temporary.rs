@@ -50,6 +50,10 @@ impl Broker {
             }
             names.insert(name.clone(), declared);
             self.report_temporary(name, declared, true);
+            let user = self.user_of(session).cloned();
+            self.replies.note_owner(&connection, user.as_ref());
+            // A client that has failed over still awaits the replies to what it asked on another node.
+            self.inherit_requests(name, name);
         }
         Ok(own)
     }

@@ -10,7 +10,7 @@ use smol_str::SmolStr;
 
 use super::graph::{Graph, Routes, Site};
 use super::records::{Change, Fact, LinkFact};
-use crate::broker::{Advert, Demand, Elsewhere, Peer, Plan, Seniority, StoredInterest, Tenure, Wants};
+use crate::broker::{Advert, Demand, Elsewhere, Peer, Plan, Route, Seniority, StoredInterest, Tenure, Wants};
 use crate::identity::NodeName;
 use crate::message::{Destination, Kind, Pattern, PatternMap};
 use crate::operations::Cause;
@@ -30,6 +30,8 @@ pub(super) struct Atlas {
     uncounted: Vec<(NodeName, Demand, Tenure, bool)>,
     /// The connections that have temporary destinations, and their nodes.
     owners: BTreeMap<SmolStr, BTreeSet<NodeName>>,
+    /// By temporary destination, where the requests that name it were sent, and on which other nodes.
+    requests: BTreeMap<Destination, BTreeSet<(Destination, NodeName)>>,
     live: Graph,
     /// The topology file's links, all taken as up. It tells a subscriber that is cut off from one that is walled off.
     declared: Graph,
@@ -58,6 +60,7 @@ impl Atlas {
             demand: PatternMap::default(),
             uncounted: Vec::new(),
             owners: BTreeMap::new(),
+            requests: BTreeMap::new(),
             live: Graph::default(),
             declared: declared(name, topology),
             declared_nodes: topology.nodes.keys().cloned().collect(),
@@ -90,6 +93,7 @@ impl Atlas {
                 Fact::Link(link) if holds => drop(site.links.insert(link.peer.clone(), link)),
                 Fact::Link(link) => drop(site.links.remove(&link.peer)),
                 Fact::Topology(digest) if holds => site.topology = Some(digest),
+                Fact::ReportsRequests => site.reports_requests = holds,
                 Fact::Forgotten if holds => drop(self.sites.remove(node)),
                 Fact::TakesJobs => site.takes_jobs = holds,
                 Fact::Topology(_) | Fact::Forgotten | Fact::Outbids(_) => {}
@@ -117,6 +121,16 @@ impl Atlas {
                     self.owners.remove(&owner);
                 }
                 self.changed_owners.insert(owner);
+                return;
+            }
+            Advert::Request { reply_to, to } => {
+                self.changed_owners.extend(reply_to.owner().map(SmolStr::new));
+                let request = (to, node.clone());
+                let requests = self.requests.entry(reply_to.clone()).or_default();
+                let _ = if holds { requests.insert(request) } else { requests.remove(&request) };
+                if requests.is_empty() {
+                    self.requests.remove(&reply_to);
+                }
                 return;
             }
             Advert::Durable(_) | Advert::VirtualQueue(_) | Advert::Temporary(_) | Advert::Login { .. } => return,
@@ -251,9 +265,25 @@ impl Atlas {
 
     /// The first hop for a destination's messages to a node, or why there is none.
     pub(super) fn way_to(&mut self, name: &Destination, node: &NodeName) -> Result<NodeName, Cause> {
-        let hop = self.live.routes(name).get(node).map(|route| route.hop.clone());
-        let barred = self.declared_nodes.contains(node) && !self.declared.routes(name).contains_key(node);
+        let hop = self.route_to(name, node).map(|route| route.hop);
+        let is_unasked = name.kind().is_temporary() && self.live.routes(name).contains_key(node);
+        let barred = is_unasked || (self.declared_nodes.contains(node) && self.usual_route(name, node).is_none());
         hop.ok_or(if barred { Cause::Filter } else { Cause::LinkDown })
+    }
+
+    /// A link with a filter carries a reply only if it would let one of the requests through.
+    pub(super) fn route_to(&mut self, name: &Destination, node: &NodeName) -> Option<Route> {
+        if !name.kind().is_temporary() || self.sites.get(node).is_none_or(|site| !site.reports_requests) {
+            return self.live.routes(name).get(node).cloned();
+        }
+        let requests = || self.requests.get(name).into_iter().flatten().filter(|(to, _)| !to.kind().is_temporary());
+        let routes = self.live.routes_where(|filter| filter.is_open() || requests().any(|(to, _)| filter.allows(to)));
+        routes.get(node).cloned()
+    }
+
+    /// The route while every link is up.
+    pub(super) fn usual_route(&mut self, name: &Destination, node: &NodeName) -> Option<Route> {
+        self.declared.routes(name).get(node).cloned()
     }
 
     pub(super) fn live(&self) -> &Graph {
@@ -269,9 +299,9 @@ impl Atlas {
     fn plan(&mut self, name: &Destination) -> Plan {
         self.count_adverts();
         let (live, declared) = (self.live.routes(name), self.declared.routes(name));
-        let owners = name.owner().and_then(|owner| self.owners.get(owner)).into_iter().flatten();
-        let mut peers =
-            Vec::from_iter(owners.filter_map(|node| Some(Peer::unselective(node.clone(), live.get(node)?.clone()))));
+        let owners = name.owner().and_then(|owner| self.owners.get(owner)).cloned().unwrap_or_default();
+        let routed = owners.into_iter().filter_map(|node| Some((self.route_to(name, &node)?, node)));
+        let mut peers = Vec::from_iter(routed.map(|(route, node)| Peer::unselective(node, route)));
         let (withheld, mut nodes) = (self.withheld(name), BTreeMap::<_, SmallVec<_>>::new());
         for ((node, tenure), wants) in self.demand.matching(name).flatten() {
             nodes.entry(node).or_default().push((*tenure, Arc::clone(wants)));

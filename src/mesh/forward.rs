@@ -39,6 +39,9 @@ fn fits(route: &Route, message: &Message) -> bool {
 impl Offer<'_> {
     fn judge(&self, target: &Target, route: &Route, message: &Message) -> Verdict {
         let verdict = self.rivals.judge_remote(target, &message.head);
+        if verdict == Verdict::Take && route.bars(&message.head) {
+            return Verdict::NotNow;
+        }
         // Dead-lettering a dead letter would only bring it back here.
         let may_wait = || {
             let peers = self.remote.peers().iter();

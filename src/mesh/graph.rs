@@ -26,6 +26,8 @@ pub(super) type Routes = BTreeMap<NodeName, Route>;
 pub(super) struct Site {
     pub(super) message_size: u64,
     pub(super) draining: bool,
+    /// It advertises its clients' requests, which a node of the first release does not.
+    pub(super) reports_requests: bool,
     pub(super) takes_jobs: bool,
     pub(super) topology: Option<u64>,
     pub(super) links: BTreeMap<NodeName, LinkFact>,
@@ -56,7 +58,7 @@ pub(super) struct Graph {
     /// In order, with their message sizes.
     nodes: Vec<(NodeName, u64)>,
     edges: Vec<Vec<Edge>>,
-    filters: Vec<Filter>,
+    filters: Vec<Arc<Filter>>,
     tables: BTreeMap<Vec<bool>, Arc<Routes>>,
 }
 
@@ -64,12 +66,12 @@ impl Graph {
     /// A link counts when both of its ends have it.
     pub(super) fn new(origin: &NodeName, sites: &BTreeMap<NodeName, Site>) -> Self {
         let nodes: Vec<_> = sites.iter().map(|(name, site)| (name.clone(), site.message_size)).collect();
-        let mut filters: Vec<Filter> = Vec::new();
+        let mut filters: Vec<Arc<Filter>> = Vec::new();
         let mut edge = |name: &NodeName, near: &LinkFact| {
             let far = sites.get(&near.peer)?.links.get(name)?;
             let filters = [&near.filter, &far.filter].map(|filter| {
-                filters.iter().position(|known| known == filter).unwrap_or_else(|| {
-                    filters.push(filter.clone());
+                filters.iter().position(|known| **known == *filter).unwrap_or_else(|| {
+                    filters.push(Arc::new(filter.clone()));
                     filters.len() - 1
                 })
             });
@@ -114,7 +116,12 @@ impl Graph {
     }
 
     pub(super) fn routes(&mut self, destination: &Destination) -> Arc<Routes> {
-        let allowed = self.allowed(destination);
+        self.routes_where(|filter| filter.allows(destination))
+    }
+
+    /// Over the links whose filters pass the test.
+    pub(super) fn routes_where(&mut self, passes: impl Fn(&Filter) -> bool) -> Arc<Routes> {
+        let allowed = Vec::from_iter(self.filters.iter().map(|filter| passes(filter)));
         if let Some(routes) = self.tables.get(&allowed) {
             return Arc::clone(routes);
         }
@@ -137,18 +144,22 @@ impl Graph {
     fn search_from(&self, start: usize, usable: impl Fn(&Edge) -> bool) -> Routes {
         let mut routes = Routes::new();
         let mut reached = vec![false; self.nodes.len()];
-        let mut frontier = BinaryHeap::from([Reverse((0, None, start, u64::MAX))]);
-        while let Some(Reverse((cost, hop, node, message_size))) = frontier.pop() {
+        let mut frontier = BinaryHeap::from([Reverse((0, None, start, u64::MAX, Vec::new()))]);
+        while let Some(Reverse((cost, hop, node, message_size, passed))) = frontier.pop() {
             if reached.get_mut(node).is_none_or(|reached| std::mem::replace(reached, true)) {
                 continue;
             }
             if let Some(hop) = hop {
                 let (hop, _): &(NodeName, u64) = &self.nodes[hop];
-                routes.insert(self.nodes[node].0.clone(), Route { hop: hop.clone(), cost, message_size });
+                let filters = passed.iter().map(|&index: &usize| Arc::clone(&self.filters[index])).collect();
+                routes.insert(self.nodes[node].0.clone(), Route { hop: hop.clone(), cost, message_size, filters });
             }
             for edge in self.edges[node].iter().filter(|edge| !reached[edge.to] && usable(edge)) {
                 let message_size = message_size.min(self.nodes[edge.to].1);
-                frontier.push(Reverse((cost + edge.cost, hop.or(Some(edge.to)), edge.to, message_size)));
+                let mut passed = passed.clone();
+                passed.extend(edge.filters.into_iter().filter(|&index| !self.filters[index].is_open()));
+                passed.dedup();
+                frontier.push(Reverse((cost + edge.cost, hop.or(Some(edge.to)), edge.to, message_size, passed)));
             }
         }
         routes

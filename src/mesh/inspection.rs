@@ -77,7 +77,9 @@ impl Mesh {
                 true => outbox.is_some_and(|&outbox| !queues[outbox].is_empty()),
                 false => first.is_none_or(|head| selects(target.selector.as_ref(), head)),
             };
-            let way = self.atlas.way_to(name, &target.node);
+            let route = self.atlas.route_to(name, &target.node);
+            let is_barred = route.zip(first).is_some_and(|(route, first)| route.bars(first));
+            let way = if is_barred { Err(Cause::Filter) } else { self.atlas.way_to(name, &target.node) };
             let link = way.as_ref().ok().and_then(|hop| self.usable(hop));
             let starved = link.zip(id).is_some_and(|(link, id)| link.accounts.standing(id, &flow) == Standing::Waiting);
             holding.prospects.push(Prospect {

@@ -1,5 +1,6 @@
 //! Nodes and links that come and go by an operator's word: a reloaded topology, a drain, a node that is forgotten.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::lanes::Fate;
@@ -86,7 +87,8 @@ impl Mesh {
         let lasting = matches!(name.kind(), Kind::Queue | Kind::Subscription);
         let link =
             Some(&self.neighbours.get(heir)?.link).filter(|link| lasting && link.sends && link.filter.allows(name))?;
-        let route = Route { hop: heir.clone(), cost: link.cost.into(), message_size: self.atlas.message_size(heir)? };
+        let (message_size, filters) = (self.atlas.message_size(heir)?, vec![Arc::new(link.filter.clone())]);
+        let route = Route { hop: heir.clone(), cost: link.cost.into(), message_size, filters };
         Some(Peer::unselective(heir.clone(), route))
     }
 

@@ -154,6 +154,7 @@ impl Mesh {
         let neighbours = BTreeMap::from_iter(links.map(|link| (link.peer.clone(), Neighbour::new(link))));
         let mut records = Records::new(identity.clone(), topology.nodes[&identity.name].limits.message_size);
         records.state(&Fact::Topology(topology.digest), true);
+        records.state(&Fact::ReportsRequests, true);
         records.state(&Fact::TakesJobs, true);
         let remembered = records.recover(recovered)?;
         let mut mesh = Self {

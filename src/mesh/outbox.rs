@@ -132,6 +132,10 @@ impl Mesh {
         };
         let queued = queues[leg.outbox].at(position);
         let (cost, stay_until) = (queued.entry.cost, queued.travel.stay_until);
+        if leg.route.bars(&queued.message.head) {
+            self.turn_back(offer, leg, position, queues);
+            return Some(Head::Held);
+        }
         if queued.message.body.len() as u64 > leg.route.message_size {
             queues.bury(leg.outbox, position, Cause::TooLarge { limit: leg.route.message_size }, now.moment);
             queues.touch(id);
@@ -144,6 +148,19 @@ impl Mesh {
         let (target, may_borrow) = (&leg.target, queued.entry.history.moves == 0);
         let purchase = Purchase { id, destination: &queues[id].name, target, cost, spill: leg.spill, may_borrow };
         Some(if link.accounts.afford(purchase, &mut link.output) { Head::Paid { position, cost } } else { Head::Held })
+    }
+
+    /// Deals with a message that a filter on its route bars, for a destination that it has been in before.
+    fn turn_back(&mut self, offer: Offer<'_>, leg: &Leg<'_>, position: Position, queues: &mut Queues) {
+        let Offer { destination: id, now, .. } = offer;
+        let (name, head) = (&queues[id].name, &queues[leg.outbox].at(position).message.head);
+        if name.kind() != Kind::Topic {
+            requeue(offer, leg.outbox, position, queues);
+        } else if self.atlas.usual_route(name, &leg.target.node).is_none_or(|route| route.bars(head)) {
+            queues.bury(leg.outbox, position, Cause::Unwanted, now.moment);
+            queues.touch(id);
+        }
+        // Otherwise only a detour bars the topic's copy, and it waits for the usual route.
     }
 
     fn outbox_state(&mut self, offer: Offer<'_>, outbox: QueueId) -> &mut OutboxState {
@@ -211,16 +228,24 @@ fn discard(offer: Offer<'_>, outbox: QueueId, durable: bool, queues: &mut Queues
 
 /// Moves messages from an outbox to the queue's own, where they can take any way. False if the disk has no room.
 fn release(offer: Offer<'_>, outbox: QueueId, queues: &mut Queues) -> bool {
-    let (main, now) = (queues.main(offer.destination), offer.now.moment);
     for _ in 0..QUANTUM {
         let Next::Ready(position) = queues.next(outbox, &Taker::First, offer.now, |_| Verdict::Take) else { break };
-        if !queues.may_move(outbox, position, now) {
+        if !requeue(offer, outbox, position, queues) {
             return false;
         }
-        let (claim, queued) = queues.take(outbox, position, now);
-        let (history, travel) = come_to_rest(queued.entry.history, now);
-        queues.insert(queued.message, &[main], history, travel, now);
-        queues.remove(claim);
     }
+    true
+}
+
+/// [`release`] for one message.
+fn requeue(offer: Offer<'_>, outbox: QueueId, position: Position, queues: &mut Queues) -> bool {
+    let (main, now) = (queues.main(offer.destination), offer.now.moment);
+    if !queues.may_move(outbox, position, now) {
+        return false;
+    }
+    let (claim, queued) = queues.take(outbox, position, now);
+    let (history, travel) = come_to_rest(queued.entry.history, now);
+    queues.insert(queued.message, &[main], history, travel, now);
+    queues.remove(claim);
     true
 }

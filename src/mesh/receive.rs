@@ -44,7 +44,7 @@ impl Mesh {
         let opening = !inflows.contains_key(&id.1);
         if opening {
             let key = key.filter(|_| inflows.len() < MAX_FLOWS).ok_or(Breach::UnknownFlow)?;
-            if !link.receives || !link.filter.allows(&key.destination) {
+            if !link.receives || !link.filter.allows_name(&key.destination) {
                 return Err(Breach::Barred(key.destination.clone()));
             }
             inflows.insert(id.1, (broker.open(&key.destination), key.target.clone()));

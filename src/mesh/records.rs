@@ -40,6 +40,8 @@ pub(super) enum Fact {
     Forgotten,
     /// The record replaces one that this run of another process wrote in the node's name.
     Outbids(u64),
+    /// The node makes [`Advert::Request`], so a reply for which there is none is unasked for.
+    ReportsRequests,
     /// The node schedules the jobs that a draining node hands over. An older version would deliver them at once.
     TakesJobs,
 }

@@ -1,6 +1,7 @@
 //! The one message model, JMS's. Protocols translate to it at the edge.
 
 mod destination;
+mod former;
 mod pattern;
 mod virtual_queue;
 

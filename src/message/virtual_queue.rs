@@ -29,6 +29,11 @@ impl VirtualQueue {
         Destination::new(Kind::Queue, &format!("Consumer.{group}.{}", topic.name())).ok()
     }
 
+    /// The virtual topic that feeds a queue.
+    pub(crate) fn topic_of(queue: &Destination) -> Option<Destination> {
+        Self::of(&queue.into())?.topics.exact()
+    }
+
     /// Every virtual topic that could feed one of these queues.
     pub(crate) fn topics_behind(queues: &Pattern) -> Pattern {
         let topics = |rest: &str| Pattern::new(Kind::Topic, &format!("{TOPIC_PREFIX}{rest}")).ok();

@@ -3,6 +3,7 @@
 mod address;
 pub(crate) mod analysis;
 mod file;
+mod filter;
 mod model;
 mod origins;
 mod passage;
@@ -19,6 +20,7 @@ mod tests;
 mod url;
 
 pub(crate) use self::address::Address;
+pub(crate) use self::filter::Filter;
 pub(crate) use self::model::*;
 pub(crate) use self::origins::Origins;
 pub(crate) use self::policy::*;

@@ -5,11 +5,9 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
+use super::filter::Filter;
 use super::{Address, ClientUrl, Policies, SecuritySettings, StoreSettings, TlsSettings};
 use crate::identity::NodeName;
-use crate::message::{Destination, Pattern};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Topology {
@@ -135,26 +133,6 @@ impl Link {
     /// Whether a connection that was made for `other` serves this link too.
     pub(crate) fn is_dialled_like(&self, other: &Self) -> bool {
         (&self.from, &self.to, &self.dial) == (&other.from, &other.to, &other.dial)
-    }
-}
-
-/// Which destinations may cross a link.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Filter {
-    /// Empty means all.
-    pub(crate) include: Vec<Pattern>,
-    pub(crate) exclude: Vec<Pattern>,
-}
-
-impl Filter {
-    /// Replies to temporary destinations always pass. A durable subscription's backlog does if all its topics do.
-    pub(crate) fn allows(&self, destination: &Destination) -> bool {
-        destination.kind().is_temporary() || self.allows_all(&Pattern::visible_of(destination))
-    }
-
-    pub(crate) fn allows_all(&self, names: &Pattern) -> bool {
-        let included = self.include.is_empty() || self.include.iter().any(|pattern| pattern.covers(names));
-        included && !self.exclude.iter().any(|pattern| pattern.overlaps(names))
     }
 }
 

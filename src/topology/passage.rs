@@ -4,11 +4,20 @@ use std::collections::BTreeSet;
 
 use super::{Filter, Topology};
 use crate::identity::NodeName;
-use crate::message::{Destination, Pattern};
+use crate::message::{Destination, Head, Pattern};
 
 impl Topology {
     pub(crate) fn carries(&self, name: &Destination, from: &NodeName, to: &NodeName) -> bool {
         self.has_route(from, to, |filter| filter.allows(name))
+    }
+
+    /// [`Self::carries`] for one message of that destination.
+    pub(crate) fn carries_message(&self, name: &Destination, head: &Head, from: &NodeName, to: &NodeName) -> bool {
+        self.has_route(from, to, |filter| filter.allows(name) && filter.allows_past(head))
+    }
+
+    pub(crate) fn filters(&self) -> impl Iterator<Item = &Filter> {
+        self.links.iter().map(|link| &link.filter).filter(|filter| !filter.is_open())
     }
 
     /// For all of `names` by one route. `None` if the file lacks one of the nodes.

@@ -34,7 +34,7 @@ impl Broker {
                 return staged;
             };
             let job = &self.queues[scheduled].at(position).message;
-            let is_allowed = self.reach(job, &[]).is_ok_and(|reached| reached.iter().all(|(name, _)| allows(name)));
+            let is_allowed = self.reach(job, &[]).is_ok_and(|reached| reached.iter().all(|it| allows(&it.name)));
             if !is_allowed || job.body.len() as u64 > message_size {
                 self.queues[scheduled].mark_seen(&taker, position);
                 continue;

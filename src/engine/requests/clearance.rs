@@ -6,7 +6,7 @@
 use std::fmt::Display;
 use std::sync::Arc;
 
-use crate::broker::Job;
+use crate::broker::{FarSite, Job};
 use crate::engine::Engine;
 use crate::engine::desk::Asker;
 use crate::identity::NodeName;
@@ -88,14 +88,17 @@ impl Engine {
         }
     }
 
-    /// Where a dead letter goes back to shows only as the job comes to it.
+    /// Where a message has been before, and where a dead letter goes back to, shows only as the job comes to it.
     pub(super) fn job_for(&self, asker: &Asker, errand: Errand) -> Job {
-        match asker {
-            Asker::Node(site, _) if !self.topology.carries_everything(site, &self.name) => {
-                let (topology, site, own) = (Arc::clone(&self.topology), site.clone(), self.name.clone());
-                Job::new(errand, move |name| topology.carries(name, &site, &own))
+        let (topology, holder) = (&self.topology, &self.name);
+        let asker = match asker {
+            Asker::Node(site, _)
+                if !topology.carries_everything(site, holder) || !topology.carries_everything(holder, site) =>
+            {
+                Some(FarSite { topology: Arc::clone(topology), site: site.clone(), holder: holder.clone() })
             }
-            _ => Job::new(errand, |_| true),
-        }
+            _ => None,
+        };
+        Job::new(errand, asker)
     }
 }

@@ -8,6 +8,7 @@ mod dispatch;
 mod durables;
 mod errands;
 mod explanations;
+mod filters;
 mod limits;
 mod membership;
 mod operator;

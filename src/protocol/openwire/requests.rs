@@ -126,6 +126,10 @@ impl Client {
             None if connection.len() > MAX_ID_BYTES => {
                 return Err(Failure::limit("bytes in a connection's id", MAX_ID_BYTES));
             }
+            // No such connection ever fails over, so whoever asks for its id is after its replies.
+            None if is_given_by_node(&connection) => {
+                return Err(Class::IllegalState.because("ids of this form belong to STOMP and embedded connections"));
+            }
             None => {}
         }
         self.login = Some(Login { connection: connection.clone(), resends: info.fault_tolerant });
@@ -195,4 +199,10 @@ fn destination(info: DestinationInfo) -> Result<Action, Failure> {
         REMOVE => Ok(Action::Delete(destination)),
         operation => Err(Failure::Violation(format!("destination operation {operation} is unknown"))),
     }
+}
+
+fn is_given_by_node(connection: &str) -> bool {
+    connection
+        .strip_prefix("ID:")
+        .is_some_and(|nonce| nonce.len() == 16 && nonce.bytes().all(|it| it.is_ascii_hexdigit()))
 }
