@@ -46,6 +46,7 @@ pub(crate) enum Table {
     Missing = 16,
     StoreAccepted = 17,
     Repeats = 18,
+    RepeatedJobs = 19,
 }
 
 /// Asks for a queue's messages, from a position on.

@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 
 use super::Broker;
 use super::api::{Output, Refusal, SessionId};
+use super::arrival::Arrival;
 use super::demand::Elsewhere;
 use super::needs::{Medium, Needs, Shortage};
 use super::routing::{Outgoing, Postings, cost_of};
@@ -55,7 +56,7 @@ impl Broker {
         let persistent = send.message.head.persistent;
         // A resend is confirmed like the first, once that is safe.
         if self.resends.accept(&send, &mut self.queues.ledger) {
-            self.publish(destination, send.message, elsewhere);
+            self.publish(Arrival::new(destination, send.message), elsewhere);
         }
         if persistent {
             self.note_write(session);

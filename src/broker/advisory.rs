@@ -204,7 +204,7 @@ impl Broker {
                 if !self.queues.admits_to_memory(destination) {
                     self.count_drop(destination);
                 } else if travels {
-                    self.publish(destination, Arc::new(message), elsewhere);
+                    self.publish(Arrival::new(destination, Arc::new(message)), elsewhere);
                 } else {
                     self.arrive(Arrival::new(destination, Arc::new(message)));
                 }

@@ -41,14 +41,9 @@ impl Arrival {
 
 impl Broker {
     /// Takes in a message that starts its life on this node, whatever the limits.
-    pub(super) fn publish(
-        &mut self,
-        destination: DestinationId,
-        message: Arc<Message>,
-        elsewhere: &mut impl Elsewhere,
-    ) {
-        self.note_request(&message.head);
-        let mut arrival = Arrival::new(destination, message);
+    pub(super) fn publish(&mut self, mut arrival: Arrival, elsewhere: &mut impl Elsewhere) {
+        let destination = arrival.destination;
+        self.note_request(&arrival.message.head);
         if arrival.message.head.destination.kind() == Kind::Topic {
             self.succession.mark(&mut arrival.message);
             // Two homes of one subscription may each collect it. The subscriber's node then drops the second by its id.
@@ -79,7 +74,7 @@ impl Broker {
         let state = &mut self.queues[destination];
         (state.last_active, state.arrived) = (now, state.arrived + 1);
         if arrival.by_link && arrival.here && schedule::is_handed_over(&arrival.message.head) {
-            return self.inherit_job(destination, arrival.message);
+            return self.inherit_job(destination, arrival.message, arrival.history);
         }
         let mut ready = SmallVec::new();
         if arrival.here && self.fans_out(&self.queues[destination].name) {

@@ -131,7 +131,8 @@ impl Broker {
         Holding {
             depth: state.usage.depth,
             waiting: self.waiting_rooms(id).into_iter().map(waiting).sum(),
-            scheduled: state.scheduled.map_or(0, waiting),
+            scheduled: state.scheduled.into_iter().chain(state.handover).map(waiting).sum(),
+            dead: state.dead_letters.map_or(0, waiting),
             oldest_seconds: first.filter(|it| it.timestamp.0 > 0).map(|it| self.now.wall.since(it.timestamp).as_secs()),
             blocked,
             limit: (blocked > 0).then(|| self.name_the_limit(id)),

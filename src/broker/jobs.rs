@@ -12,12 +12,12 @@ use super::api::Refusal;
 use super::demand::Elsewhere;
 use super::dispatch::QUANTUM;
 use super::needs::{Medium, Needs, Shortage, Targets};
-use super::routing::{Outgoing, Postings};
+use super::routing::{Outgoing, Posting, Postings};
 use super::schedule;
 use crate::message::Message;
 use crate::printable::Printable;
 use crate::queues::{DestinationId, Next, Resource, Taker, Verdict, scheduled_time};
-use crate::store::{Position, QueueId};
+use crate::store::{History, Position, QueueId};
 use crate::time::{Moment, Timestamp};
 
 /// How often a destination with jobs is looked at, since the wall clock may have been set meanwhile.
@@ -91,8 +91,14 @@ impl Jobs {
 }
 
 impl Broker {
-    pub(super) fn schedule(&mut self, destination: DestinationId, message: Arc<Message>, due: Timestamp) {
-        let position = self.queues.schedule(destination, message, due, self.now.moment);
+    pub(super) fn schedule(
+        &mut self,
+        destination: DestinationId,
+        message: Arc<Message>,
+        due: Timestamp,
+        history: History,
+    ) {
+        let position = self.queues.schedule(destination, message, due, history, self.now.moment);
         self.jobs.held.entry(destination).and_modify(|held| held.untried = held.untried.min(position));
     }
 
@@ -224,12 +230,14 @@ impl Broker {
         }
 
         let (claim, _) = self.queues.take(queue, position, self.now.moment);
+        // It may have fired on another node, or on a later state of this store.
+        let redelivered = claim.entry.history.deliveries > 0;
         self.queues.remove(claim);
         for posting in postings {
-            self.post(posting, elsewhere);
+            self.post(Posting { redelivered, ..posting }, elsewhere);
         }
         if let Some((job, due)) = again {
-            self.schedule(destination, Arc::new(job), due);
+            self.schedule(destination, Arc::new(job), due, History::default());
         }
         Ok(())
     }

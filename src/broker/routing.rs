@@ -14,7 +14,7 @@ use super::arrival::Arrival;
 use super::demand::{Advert, Elsewhere, selects};
 use super::schedule;
 use crate::ledger::{self, Table};
-use crate::message::{Destination, Head, Kind, Message, Pattern, PatternMap, VirtualQueue};
+use crate::message::{Destination, Head, Message, Pattern, PatternMap, VirtualQueue};
 use crate::queues::DestinationId;
 use crate::store::{History, Recovered, StoreError};
 use crate::time::Timestamp;
@@ -57,7 +57,7 @@ pub(super) struct Posting {
     /// If set, the copy waits until then, and is routed only then.
     pub(super) due: Option<Timestamp>,
     /// The broker that a bridge took it from may have delivered it.
-    redelivered: bool,
+    pub(super) redelivered: bool,
 }
 
 pub(super) type Postings = SmallVec<[Posting; 1]>;
@@ -195,13 +195,10 @@ impl Broker {
 
     pub(super) fn post(&mut self, posting: Posting, elsewhere: &mut impl Elsewhere) {
         let Posting { destination, message, due, redelivered } = posting;
+        let history = History { deliveries: redelivered.into(), ..History::default() };
         match due {
-            Some(due) => self.schedule(destination, message, due),
-            None if redelivered && message.head.destination.kind() == Kind::Queue => {
-                let history = History { deliveries: 1, ..History::default() };
-                self.arrive(Arrival { history, ..Arrival::new(destination, message) });
-            }
-            None => self.publish(destination, message, elsewhere),
+            Some(due) => self.schedule(destination, message, due, history),
+            None => self.publish(Arrival { history, ..Arrival::new(destination, message) }, elsewhere),
         }
     }
 

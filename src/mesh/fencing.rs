@@ -212,7 +212,7 @@ impl Mesh {
         self.identity.store = self.fencing.spare_store;
         self.records.replace_store(self.identity.store);
         broker.doubt_store();
-        broker.queues.flag_recovered();
+        broker.queues.flag_recovered(broker.now.wall);
         broker.queues.ledger.put(Table::Identity, &(), &(self.identity.store, self.identity.boot));
         self.fencing.renewal = broker.queues.ledger.for_testimony();
     }

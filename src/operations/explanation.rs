@@ -15,6 +15,9 @@ pub(crate) struct Holding {
     /// The part of `depth` that no consumer or link has taken, and whose time has come.
     pub(crate) waiting: u64,
     pub(crate) scheduled: u64,
+    /// They have died here, and their dead-letter queue has no room for them.
+    #[serde(default)]
+    pub(crate) dead: u64,
     /// The age of the first that waits, by its producer's clock.
     pub(crate) oldest_seconds: Option<u64>,
     pub(crate) in_doubt: Vec<Doubt>,
@@ -129,6 +132,11 @@ impl Holding {
         }
         if let Some(limit) = &self.limit {
             reasons.push((Cause::LimitReached, format!("{limit}, so producers wait")));
+        }
+        if self.dead > 0 {
+            let text =
+                format!("{} have died, and wait because their dead-letter queue is at its store_limit", self.dead);
+            reasons.push((Cause::LimitReached, text));
         }
         if self.scheduled > 0 {
             reasons.push((Cause::Scheduled, format!("{} scheduled for later", self.scheduled)));

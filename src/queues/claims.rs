@@ -131,7 +131,7 @@ impl Queues {
                 true => self.stored_claims += 1,
                 false => self.unspool(id, &mut queued.entry),
             }
-            if self.repeats.is_flagged(id, position) {
+            if self.may_be_repeat(id, position) {
                 queued.entry.history.deliveries = queued.entry.history.deliveries.max(1);
             }
         }

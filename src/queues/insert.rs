@@ -81,6 +81,7 @@ impl Queues {
         destination: DestinationId,
         message: Arc<Message>,
         due: Timestamp,
+        history: History,
         now: Moment,
     ) -> Position {
         let id = self.queue(destination, Role::Scheduled);
@@ -90,7 +91,7 @@ impl Queues {
         while self[id].backlog.holds(position) {
             position += 1;
         }
-        let entry = Entry { position, cost: message.cost(), stored: false, history: History::default() };
+        let entry = Entry { position, cost: message.cost(), stored: false, history };
         if let Some(place) =
             self.place(id, Queued { entry, travel: Travel::default(), message: Arc::clone(&message) }, now)
         {

@@ -4,15 +4,18 @@
 
 use std::collections::BTreeMap;
 
-use super::{Counter, Queues, Role};
+use super::{Counter, Queues, Role, scheduled_time};
 use crate::ledger::{self, Table};
 use crate::store::{Position, QueueId, Recovered, StoreError};
+use crate::time::Timestamp;
 
 #[derive(Default)]
 pub(super) struct Repeats {
     /// By queue, the positions that had been given out when the node started.
     at_start: BTreeMap<QueueId, Counter>,
     flagged: BTreeMap<QueueId, Counter>,
+    /// The scheduled jobs that are due up to this time may have fired already.
+    jobs_until: Option<Timestamp>,
 }
 
 impl Repeats {
@@ -20,13 +23,16 @@ impl Repeats {
     pub(super) fn was_recovered(&self, id: QueueId, position: Position) -> bool {
         self.at_start.get(&id).is_some_and(|given| given.has_given(position))
     }
-
-    pub(super) fn is_flagged(&self, id: QueueId, position: Position) -> bool {
-        self.flagged.get(&id).is_some_and(|given| given.has_given(position))
-    }
 }
 
 impl Queues {
+    #[inline]
+    pub(super) fn may_be_repeat(&self, id: QueueId, position: Position) -> bool {
+        let Repeats { flagged, jobs_until, .. } = &self.repeats;
+        flagged.get(&id).is_some_and(|given| given.has_given(position))
+            || jobs_until.is_some_and(|until| self[id].role == Role::Scheduled && scheduled_time(position) <= until)
+    }
+
     /// The positions that the queue has been given so far. A scheduled job has none: it is placed by its time.
     fn given(&self, id: QueueId) -> Option<Counter> {
         let state = &self[self[id].destination];
@@ -50,12 +56,16 @@ impl Queues {
             }
             self.repeats.flagged.insert(id, given);
         }
+        self.repeats.jobs_until =
+            ledger::recover(&recovered.records, Table::RepeatedJobs)?.pop().map(|((), until)| until);
         self.repeats.at_start = recovered.queues.keys().filter_map(|&id| Some((id, self.given(id)?))).collect();
         Ok(())
     }
 
     /// Flags what the store held when the node started.
-    pub(crate) fn flag_recovered(&mut self) {
+    pub(crate) fn flag_recovered(&mut self, now: Timestamp) {
+        self.repeats.jobs_until = Some(now);
+        self.ledger.put(Table::RepeatedJobs, &(), &now);
         for (id, given) in self.repeats.at_start.clone() {
             self.flag(id, given);
         }

@@ -118,4 +118,5 @@ def test_dead_letters_do_not_fill_the_node_and_none_is_lost(death):
                     consumer.nack(*consumer.take(1))
         mesh.send("a", "/queue/orders", ["x" * 32 * KIB])
         assert depths(mesh)["queue://ActiveMQ.DLQ"] <= 16
+        assert "dead-letter queue is at its store_limit" in Operator(mesh).run("explain", "queue://quotes")
         mesh.consumer("a", "/queue/ActiveMQ.DLQ").take(confirmed, ack=True)

@@ -9,7 +9,7 @@ use crate::broker::dispatch::QUANTUM;
 use crate::broker::{Broker, schedule};
 use crate::message::{Destination, Kind, Message};
 use crate::queues::{DestinationId, Next, Role, Taker, Target, Verdict, scheduled_time};
-use crate::store::QueueId;
+use crate::store::{History, QueueId};
 
 /// The cost of one destination's jobs that may wait for the link. They do not fire meanwhile.
 const MAX_STAGED_BYTES: u64 = 1 << 20;
@@ -60,7 +60,7 @@ impl Broker {
         for _ in 0..QUANTUM {
             let Some((claim, queued)) = self.queues.take_first(staged, self.now) else { return };
             self.queues.remove(claim);
-            self.inherit_job(destination, queued.message);
+            self.inherit_job(destination, queued.message, queued.entry.history);
         }
     }
 
@@ -74,8 +74,8 @@ impl Broker {
     }
 
     /// Schedules a job that was staged, here or on the node that has handed it over.
-    pub(in crate::broker) fn inherit_job(&mut self, destination: DestinationId, job: Arc<Message>) {
+    pub(in crate::broker) fn inherit_job(&mut self, destination: DestinationId, job: Arc<Message>, history: History) {
         let (job, due) = schedule::without_due(job);
-        self.schedule(destination, job, due.unwrap_or(self.now.wall));
+        self.schedule(destination, job, due.unwrap_or(self.now.wall), history);
     }
 }

@@ -43,14 +43,18 @@ fn describe(report: &mut Report, name: &str, explanation: &Explanation) {
 
     let rows = holdings.iter().map(|holding| {
         let in_doubt: u64 = holding.in_doubt.iter().map(|doubt| doubt.count).sum();
-        let taken = holding.depth.saturating_sub(holding.waiting + holding.scheduled + in_doubt);
+        let taken = holding.depth.saturating_sub(holding.waiting + holding.scheduled + holding.dead + in_doubt);
         let some = |count: u64| if count > 0 { count.to_string() } else { String::new() };
         let oldest = holding.oldest_seconds.map(age).unwrap_or_default();
-        let counts = [holding.waiting, taken, in_doubt, holding.scheduled].map(some);
-        let [waiting, taken, in_doubt, scheduled] = counts;
-        [holding.node.clone(), waiting, oldest, taken, in_doubt, scheduled, other(&holding.destination)]
+        let counts = [holding.waiting, taken, in_doubt, holding.scheduled, holding.dead].map(some);
+        let [waiting, taken, in_doubt, scheduled, dead] = counts;
+        [holding.node.clone(), waiting, oldest, taken, in_doubt, scheduled, dead, other(&holding.destination)]
     });
-    report.table("Where they lie", ["NODE", "WAITING", "OLDEST", "UNDER WAY", "IN DOUBT", "SCHEDULED", "FOR"], rows);
+    report.table(
+        "Where they lie",
+        ["NODE", "WAITING", "OLDEST", "UNDER WAY", "IN DOUBT", "SCHEDULED", "DEAD", "FOR"],
+        rows,
+    );
     let rows = consumers.iter().map(|it| [it.node.clone(), it.selector.clone().unwrap_or_default()]);
     report.table("Who wants them", ["NODE", "SELECTOR"], rows);
     report.list("Routes", routes.iter().map(|route| route.join(" > ")));

@@ -159,3 +159,16 @@ fn other_nodes_keep_the_messages_of_a_subscription_that_is_newer_than_the_copy()
     rig.pass(40 * SECOND);
     assert_eq!(rig.read(A, durable(NEWS)), [0]);
 }
+
+#[test]
+fn a_job_in_an_older_copy_is_flagged_if_it_may_have_fired() {
+    let mut rig = Rig::pair("");
+    for (number, delay) in [(0, "1000"), (1, "8000")] {
+        rig.send(A, message(ORDERS, number).with("AMQ_SCHEDULED_DELAY", delay));
+    }
+    let backup = rig.snapshot(A);
+    assert_eq!(flags(&rig.collect(B, to(ORDERS))), [(0, false)]);
+    rig.swap_disk(A, backup);
+    rig.pass(5 * SECOND);
+    assert_eq!(flags(&rig.collect(B, to(ORDERS))), [(0, true), (1, false)]);
+}
