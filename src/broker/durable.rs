@@ -352,7 +352,7 @@ impl Broker {
     /// Drops this node's part if a later generation has ended it, and settles which of two homes stays.
     fn review_own(&mut self, key: &DurableKey) {
         let Some(view) = self.durables.view(key, &self.name) else { return };
-        let Some(own) = &view.entry.own else { return };
+        let Some(own) = &view.entry.own else { return self.follow_subscriber(key) };
         match view.own_home() {
             None if view.homes().any(|home| home.generation >= own.generation) => self.set_own(key, None),
             Some(home) if view.has_ended(home) => self.set_own(key, None),
@@ -365,6 +365,16 @@ impl Broker {
                 }
             }
             _ => {}
+        }
+    }
+
+    /// Makes this node a home, if its subscriber reads from homes that a drain or a new filter has put out of its reach.
+    fn follow_subscriber(&mut self, key: &DurableKey) {
+        let Some(view) = self.durables.view(key, &self.name) else { return };
+        let Some((.., queue)) = &view.entry.consumer else { return };
+        let is_read = |home: &Home<'_>| home.hidden_queue(key) == *queue;
+        if let Some(home) = view.homes().find(is_read).filter(|_| !view.readable_homes().any(|it| is_read(&it))) {
+            self.set_own(key, Some(Own::new(home.generation, Some(home.demand.clone()), self.now.wall)));
         }
     }
 
