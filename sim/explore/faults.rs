@@ -10,27 +10,44 @@ use crate::sim::scenario::{
 };
 use crate::topology::{StoreSettings, Topology};
 
-pub(super) fn draw(dice: &mut Dice, topology: &Topology, busy: Duration, scenario: &mut Scenario) {
+/// Where and when a fault strikes.
+pub(super) struct Aim {
+    pub(super) node: NodeRef,
+    pub(super) at: Duration,
+    pub(super) lasts: Duration,
+}
+
+impl Aim {
+    pub(super) fn fault(&self, effect: Effect) -> Fault {
+        Fault::new(self.at, self.lasts, effect)
+    }
+}
+
+pub(super) fn aim(dice: &mut Dice, topology: &Topology, busy: Duration, scenario: &Scenario) -> Aim {
     let names: Vec<&NodeName> = topology.nodes.keys().collect();
+    let producer = dice.pick(&scenario.producers);
+    let mut consumers = scenario.consumers.iter().filter(|consumer| consumer.from.matches(&producer.to));
+    let node = match (dice.number(1..=3), consumers.next()) {
+        (1, Some(consumer)) => consumer.node.clone(),
+        (1 | 2, _) => producer.node.clone(),
+        _ => (*dice.pick(&names)).clone().into(),
+    };
+    let at = match dice.chance(75) {
+        true => dice.within(producer.start.0, (producer.every.0 * producer.count).clamp(busy / 50, busy)),
+        false => dice.within(Duration::ZERO, busy),
+    };
+    // Too short to be noticed, about as long as that takes, and long enough for demand to lapse.
+    let lasts = dice.pick(&[50..=2_000, 50..=2_000, 2_000..=12_000, 10_000..=20_000, 31_000..=40_000]).clone();
+    Aim { node, at: at.0, lasts: dice.span(lasts).0 }
+}
+
+pub(super) fn draw(dice: &mut Dice, topology: &Topology, busy: Duration, scenario: &mut Scenario) {
     for _ in 0..dice.number(1..=6) {
-        let producer = dice.pick(&scenario.producers);
-        let mut consumers = scenario.consumers.iter().filter(|consumer| consumer.from.matches(&producer.to));
-        let node = match (dice.number(1..=3), consumers.next()) {
-            (1, Some(consumer)) => consumer.node.clone(),
-            (1 | 2, _) => producer.node.clone(),
-            _ => (*dice.pick(&names)).clone().into(),
-        };
-        let at = match dice.chance(75) {
-            true => dice.within(producer.start.0, (producer.every.0 * producer.count).clamp(busy / 50, busy)),
-            false => dice.within(Duration::ZERO, busy),
-        };
-        // Too short to be noticed, about as long as that takes, and long enough for demand to lapse.
-        let lasts = dice.pick(&[50..=2_000, 50..=2_000, 2_000..=12_000, 10_000..=20_000, 31_000..=40_000]).clone();
-        let lasts = dice.span(lasts);
+        let Aim { node, at, lasts } = aim(dice, topology, busy, scenario);
         let linked = topology.links.iter().any(|link| link.from == *node || link.to == *node);
         let faults = match linked && dice.chance(45) {
-            true => vec![Fault::new(at.0, lasts.0, on_network(dice, topology, node))],
-            false => on_node(dice, topology, node, at.0, lasts.0),
+            true => vec![Fault::new(at, lasts, on_network(dice, topology, node))],
+            false => on_node(dice, topology, node, at, lasts),
         };
         scenario.faults.extend(faults.into_iter().map(Into::into));
     }
@@ -52,10 +69,15 @@ fn cut_power_under_backlogs(dice: &mut Dice, scenario: &mut Scenario) {
     }
 }
 
-fn on_network(dice: &mut Dice, topology: &Topology, node: NodeRef) -> Effect {
+/// The node must have one.
+pub(super) fn neighbour(dice: &mut Dice, topology: &Topology, node: &NodeName) -> NodeRef {
     let ends = topology.links.iter().flat_map(|link| [(&link.from, &link.to), (&link.to, &link.from)]);
     let neighbours: Vec<_> = ends.filter(|(near, _)| **near == *node).map(|(_, far)| far.clone()).collect();
-    let peer: NodeRef = dice.pick(&neighbours).clone().into();
+    dice.pick(&neighbours).clone().into()
+}
+
+fn on_network(dice: &mut Dice, topology: &Topology, node: NodeRef) -> Effect {
+    let peer = neighbour(dice, topology, &node);
     match dice.number(1..=9) {
         1 | 2 => Effect::Cut([node, peer]),
         3 => Effect::CutOneWay([node, peer]),

@@ -70,6 +70,7 @@ fn journal(dice: &mut Dice) -> String {
 fn rules(dice: &mut Dice) -> Vec<String> {
     let (count, pending, keep) = (*dice.pick(&[1, 5, 40]), *dice.pick(&[5, 50]), dice.chance(50));
     let (timeout, policy) = (dice.span(200..=3_000), dice.pick(&["drop", "disconnect"]));
+    let absence = dice.pick(&["3s", "20s", "720h"]);
     let targets = r#"["queue://sim.c", {to: "topic://sim.a", selector: "color = 'red'"}]"#;
     let all = [
         r#"match: "queue://sim.urgent", prioritized: true"#.to_owned(),
@@ -79,6 +80,8 @@ fn rules(dice: &mut Dice) -> Vec<String> {
         format!(r#"match: "queue://sim.split", forward_to: {targets}, keep: {keep}"#),
         format!(r#"match: "topic://sim.news", history: {count}"#),
         format!(r#"match: "topic://sim.ticks", slow_subscribers: {policy}, pending_limit: {pending}"#),
+        format!(r#"match: "topic://sim.a", remove_after: {absence}"#),
+        format!(r#"match: "queue://Consumer.A.VirtualTopic.sim", remove_after: {absence}"#),
     ];
     all.into_iter().filter(|_| dice.chance(60)).collect()
 }

@@ -1,10 +1,12 @@
 //! Draws random scenarios, and shrinks those that fail.
 
+mod accidents;
 mod dice;
 mod faults;
 mod features;
 mod graph;
 mod parts;
+mod protocols;
 mod shrink;
 #[cfg(test)]
 mod tests;
@@ -34,7 +36,7 @@ pub(super) enum Subject {
     Graphs(RangeInclusive<u64>),
 }
 
-/// The scenario of this seed. Every fault in it ends.
+/// The scenario of this seed.
 pub(super) fn draw(subject: &Subject, seed: u64) -> (Scenario, Topology) {
     let mut dice = Dice::new(seed);
     let mut scenario = Scenario { seed: Some(seed), ..Scenario::default() };
@@ -57,8 +59,13 @@ pub(super) fn draw(subject: &Subject, seed: u64) -> (Scenario, Topology) {
     scenario.network = network(&mut dice, &topology, bulky).into_iter().map(Into::into).collect();
     parts::draw(&mut dice, &topology, Mood { busy, bulky, featured }, &mut scenario);
     // Some promises hold only while nothing goes wrong.
-    if dice.chance(80) {
+    let is_stormy = dice.chance(80);
+    if is_stormy && dice.chance(85) {
         faults::draw(&mut dice, &topology, busy, &mut scenario);
+    }
+    protocols::draw(&mut dice, &mut scenario);
+    if is_stormy {
+        accidents::draw(&mut dice, &topology, busy, &mut scenario);
     }
     let bytes = scenario.producers.iter().map(|producer| producer.size.0 * u64::from(producer.count)).sum();
     let carrying = Plan::new(scenario.clone(), &topology).crossing_time(bytes).min(5 * DRAIN);

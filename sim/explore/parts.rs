@@ -27,6 +27,9 @@ const VIRTUAL_TOPIC: &str = "topic://VirtualTopic.sim";
 /// Well over what credit lets a consumer draw that takes nothing.
 const BULK_BYTES: u64 = 20 << 20;
 
+/// A queue with a `store_limit` up to this is cheap to fill.
+const SMALL_LIMIT: u64 = 256 << 10;
+
 /// What kind of run it is.
 #[derive(Clone, Copy)]
 pub(super) struct Mood {
@@ -67,6 +70,9 @@ pub(super) fn draw(dice: &mut Dice, topology: &Topology, mood: Mood, scenario: &
         }
         workload.serve_copies(&destination);
     }
+    if mood.featured && workload.dice.chance(30) {
+        beside_a_full_queue(&mut workload, &unused);
+    }
     let Workload { scenario, late_consumers, .. } = workload;
     scenario.consumers.extend(late_consumers.into_iter().map(Into::into));
     (1..).zip(&mut scenario.consumers).for_each(|(number, consumer)| consumer.name = format!("c{number}"));
@@ -80,7 +86,7 @@ fn destinations(topology: &Topology) -> BTreeSet<Destination> {
         Destination::new(pattern.kind(), &parts.collect::<Vec<_>>().join(".")).ok()
     };
     let named = filters.chain(topology.policies.rules.iter().map(|rule| &rule.pattern)).filter_map(example);
-    let named = named.filter(|destination| !destination.is_advisory());
+    let named = named.filter(|destination| !destination.is_advisory() && !destination.name().starts_with("Consumer."));
     let own = ["queue://sim.a", "queue://sim.b", "queue://sim.c", "topic://sim.a", "topic://sim.b"];
     named.chain(own.map(|name| name.parse().expect("a valid name"))).collect()
 }
@@ -138,6 +144,23 @@ fn restless(workload: &mut Workload<'_>, destination: &Destination) {
         last.node = workload.scenario.producers.last().expect("one was just added").node.clone();
     }
     workload.scenario.consumers.push(last.into());
+}
+
+/// One producer's composite sends wait for a full queue, and must not hold up another's to the free one.
+fn beside_a_full_queue(workload: &mut Workload<'_>, unused: &BTreeSet<Destination>) {
+    let policy = |queue: &Destination| workload.topology.policies.of(queue);
+    let queues = || unused.iter().filter(|it| it.kind() == Kind::Queue && policy(it).forwarding.is_none());
+    let full = queues().find_map(|queue| Some((queue, policy(queue).store_limit.filter(|&it| it <= SMALL_LIMIT)?)));
+    let (Some((full, limit)), Some(free)) = (full, queues().find(|it| policy(it).store_limit.is_none())) else {
+        return;
+    };
+    steady(workload, free);
+    let node = workload.scenario.producers.last().expect("one was just added").node.clone();
+    let (size, also) = (Size(workload.largest(full).min(limit / 8)), vec![Parsed(full.clone())]);
+    let composite = Producer { node, size, also, count: 20, every: Span::default(), ..workload.producer(free) };
+    workload.scenario.producers.push(Producer { persistent: true, ..composite }.into());
+    let reliever = Consumer { start: Span(workload.busy), ..workload.consumer(full) };
+    workload.scenario.consumers.push(reliever.into());
 }
 
 /// Megabytes, for a consumer that takes nothing for a long time.

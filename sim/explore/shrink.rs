@@ -1,10 +1,15 @@
 //! Makes a failing scenario smaller, one step at a time, for as long as it still fails.
 
-use crate::sim::scenario::{self, Scenario, Size, Span};
+use std::time::Duration;
+
+use crate::sim::scenario::{self, Protocol, Scenario, Size, Span, Transaction};
 use crate::topology::Topology;
 
 /// Simplifies the `index`th thing of its kind; `None` if there are not that many.
 type Step = fn(&mut Scenario, usize, &Topology) -> Option<()>;
+
+/// Takes the place of a fault without end.
+const LONG_FAULT: Span = Span(Duration::from_secs(40));
 
 /// Those that remove most come first.
 const STEPS: &[Step] = &[
@@ -45,7 +50,17 @@ const STEPS: &[Step] = &[
     |scenario, index, _| scenario.consumers.get_mut(index).map(|it| it.durable = false),
     |scenario, index, _| scenario.consumers.get_mut(index).map(|it| it.exclusive = false),
     |scenario, index, _| scenario.consumers.get_mut(index).map(|it| it.retroactive = false),
+    |scenario, index, _| scenario.producers.get_mut(index).map(|it| one_phase(&mut it.transaction)),
+    |scenario, index, _| scenario.consumers.get_mut(index).map(|it| one_phase(&mut it.transaction)),
+    |scenario, index, _| scenario.consumers.get_mut(index).map(|it| it.batch = None),
+    |scenario, index, _| scenario.consumers.get_mut(index).map(|it| it.prefetch = it.prefetch.max(1)),
+    |scenario, index, _| scenario.producers.get_mut(index).map(|it| it.protocol = Protocol::Stomp),
+    |scenario, index, _| scenario.consumers.get_mut(index).map(|it| it.protocol = Protocol::Stomp),
+    |scenario, index, _| scenario.producers.get_mut(index).map(|it| it.protocol = it.protocol.min(Protocol::Openwire)),
+    |scenario, index, _| scenario.consumers.get_mut(index).map(|it| it.protocol = it.protocol.min(Protocol::Openwire)),
     |scenario, index, _| scenario.faults.get_mut(index).map(|fault| fault.after_disk_calls = None),
+    |scenario, index, _| scenario.faults.get_mut(index).map(|fault| fault.after_packets = None),
+    |scenario, index, _| scenario.faults.get_mut(index).map(|fault| fault.lasts = fault.lasts.or(Some(LONG_FAULT))),
 ];
 
 /// The smallest scenario found within so many `attempts`, each of which is one call of `fails`.
@@ -77,6 +92,12 @@ pub(in crate::sim) fn shrink(
         if smallest == before {
             return smallest;
         }
+    }
+}
+
+fn one_phase(transaction: &mut Option<Transaction>) {
+    if let Some(transaction) = transaction {
+        transaction.xa = false;
     }
 }
 

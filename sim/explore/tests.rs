@@ -18,16 +18,20 @@ fn a_drawn_scenario_is_valid_and_survives_being_written() {
 
 #[test]
 fn every_size_of_graph_and_every_kind_of_fault_is_drawn() {
-    let (mut sizes, mut text) = (BTreeSet::new(), String::new());
+    let (mut sizes, mut text, mut endless) = (BTreeSet::new(), String::new(), 0);
     for seed in 0..300 {
         let (scenario, topology) = draw(&GRAPHS, seed);
         sizes.insert(topology.nodes.len());
         text += &scenario.to_yaml();
+        endless += scenario.faults.iter().filter(|fault| fault.lasts.is_none()).count();
     }
+    assert!(endless > 0);
     assert_eq!(sizes, (1..=12).collect());
     let faults =
         "cut cut_one_way partition flap degrade crash after_disk_calls kill stop wipe slow_disk full_disk skew";
-    for key in faults.split(' ').chain(["duplicate", "reorder", "bandwidth", "stalls", "moves", "exclude"]) {
+    let accidents = "cut_clients standby restore missing_store twin join retire namesake after_packets remove_after";
+    let others = "duplicate reorder bandwidth stalls moves exclude";
+    for key in [faults, accidents, others].iter().flat_map(|keys| keys.split(' ')) {
         assert!(text.contains(&format!(" {key}: ")), "{key}");
     }
 }
@@ -36,7 +40,7 @@ fn every_size_of_graph_and_every_kind_of_fault_is_drawn() {
 fn every_feature_is_drawn_and_can_be_shrunk_away() {
     let drawn: Vec<_> = (0..300).map(|seed| draw(&GRAPHS, seed)).collect();
     let features: BTreeSet<_> = drawn.iter().flat_map(|(scenario, topology)| scenario.features(topology)).collect();
-    assert_eq!(features.len(), 19, "{features:?}");
+    assert_eq!(features.len(), 24, "{features:?}");
     // These come with a client's destination, or are all that it does.
     let inherent = BTreeSet::from(["browsing", "forward_to", "send_timeout", "slow_subscribers", "virtual_topics"]);
     for (large, topology) in drawn.iter().take(60) {
