@@ -37,3 +37,19 @@ fn each_fault_is_caught_in_its_scenario() {
     });
     assert_eq!(missed.collect::<Vec<_>>(), []);
 }
+
+/// If a change to what `explore` draws moves these situations, find new seeds with `--plant FAULT --fail-fast`.
+#[test]
+fn explore_draws_situations_in_which_faults_are_caught() {
+    for (fault, first_seed, rule) in [
+        ("tick-closes-links", "1", "links"),
+        ("dead-letter-twice", "54", "G2"),
+        ("local-subscriber-delays-copies", "77", "G3"),
+    ] {
+        let explore = ["explore", "--random", "2", "--seed", first_seed, "--runs", "40", "--fail-fast", "--jobs", "1"];
+        let reports =
+            simulate(&[&explore[..], &["--plant", fault, "--json", "--shrink", "0"]].concat()).exits(1).reports();
+        let last = reports.last().unwrap();
+        assert!(breaks(last, rule), "{fault}: {last}");
+    }
+}
