@@ -373,8 +373,9 @@ impl Broker {
         let Some(view) = self.durables.view(key, &self.name) else { return };
         let Some((.., queue)) = &view.entry.consumer else { return };
         let is_read = |home: &Home<'_>| home.hidden_queue(key) == *queue;
-        if let Some(home) = view.homes().find(is_read).filter(|_| !view.readable_homes().any(|it| is_read(&it))) {
-            self.set_own(key, Some(Own::new(home.generation, Some(home.demand.clone()), self.now.wall)));
+        let home = view.homes().find(is_read).filter(|_| !view.readable_homes().any(|it| is_read(&it)));
+        if let Some(own) = home.map(|home| Own::new(home.generation, Some(home.demand.clone()), self.now.wall)) {
+            self.set_own(key, Some(own));
         }
     }
 
