@@ -3,6 +3,7 @@
 //! Acknowledgements never come here, so they always pass.
 
 use std::mem;
+use std::time::Duration;
 
 use smallvec::SmallVec;
 
@@ -17,6 +18,9 @@ use crate::message::Kind;
 use crate::printable::Printable;
 use crate::queues::{DestinationId, DestinationState, Resource};
 use crate::time::Moment;
+
+/// How often a commit that frees room is checked for whether only it can still make any.
+const EXEMPTION_CHECK: Duration = Duration::from_millis(500);
 
 /// The copies that a send or a commit makes.
 #[derive(Default)]
@@ -84,7 +88,7 @@ impl Broker {
                 {
                     self.advise_full(shortage.destination);
                 }
-                let state = self.in_line(shortage, &request);
+                let state = self.in_line(shortage, &request, &needs);
                 self.make_wait(request, needs, &[], state, elsewhere);
             }
         }
@@ -140,10 +144,11 @@ impl Broker {
         }
     }
 
-    fn in_line(&self, shortage: Shortage, request: &Request) -> State {
+    fn in_line(&self, shortage: Shortage, request: &Request, needs: &Needs) -> State {
         let (session, name) = (request.session.0, Printable(&self.queues[shortage.destination].name));
         tracing::debug!("session {session} waits to send to {name}, for {:?}", shortage.resource);
-        State::InLine(shortage.resource, self.send_deadline(shortage, request.since))
+        let recheck = needs.may_be_exempted().then(|| self.now.moment + EXEMPTION_CHECK);
+        State::InLine(shortage.resource, self.send_deadline(shortage, request.since).into_iter().chain(recheck).min())
     }
 
     /// While many sends wait, the connection of a further one is held. While too many do, it is refused.
@@ -259,7 +264,7 @@ impl Broker {
                     if let Some(resource) = woken_by.filter(|&resource| resource != shortage.resource) {
                         self.waiting.reserve(&mut waiter, resource);
                     }
-                    let state = self.in_line(shortage, &waiter.request);
+                    let state = self.in_line(shortage, &waiter.request, &waiter.needs);
                     self.waiting.put(waiter, state);
                     continue;
                 }

@@ -251,8 +251,8 @@ impl Broker {
 
     /// Hears what another node has begun or ceased to advertise. It is acted on in [`Self::prepare`].
     pub(crate) fn learn(&mut self, node: &NodeName, advert: &Advert, holds: bool) {
-        if holds {
-            self.match_missing(node, advert);
+        if holds && !self.match_missing(node, advert) {
+            return;
         }
         self.succession.learn(node, advert, holds);
         self.replies.learn(advert, holds);

@@ -99,10 +99,24 @@ impl Needs {
         self.targets
     }
 
+    /// Whether a limit may cease to apply to it while that has no more room, so that nothing would wake it.
+    pub(super) fn may_be_exempted(&self) -> bool {
+        self.offset.is_some()
+    }
+
     fn is_offset(&self, Shortage { resource, destination }: Shortage, broker: &Broker) -> bool {
         self.offset.as_deref().filter(|_| !matches!(resource, Resource::Disk(..))).is_some_and(|offset| {
             let pays = || offset.covers_copies || (offset.covers_sends && !broker.can_drain(destination));
-            offset.settles_from.contains(&destination) || (resource.destination().is_none() && pays())
+            // The dead letters that fill a destination wait for the room that this commit makes.
+            let state = &broker.queues[destination];
+            let takes_letters = || {
+                let is_waiting = state.dead_letters.is_some_and(|queue| !broker.queues[queue].is_empty());
+                is_waiting
+                    && broker.queues.find(&state.policy.dead_letter).is_some_and(|id| offset.settles_from.contains(&id))
+            };
+            offset.settles_from.contains(&destination)
+                || (resource == Resource::DestinationStore(destination) && takes_letters())
+                || (resource.destination().is_none() && pays())
         })
     }
 }

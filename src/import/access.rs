@@ -1,6 +1,7 @@
 //! A broker's `authorizationPlugin`: rules of the topology's `access`.
 
 use super::draft::{Entry, Map};
+use super::filters::common;
 use super::logins::groups;
 use super::notes::{Origin, Weight};
 use super::plugins::CLOSED;
@@ -53,7 +54,7 @@ pub(super) fn read(plugin: &Element) -> Option<Grants> {
         plugin.leave_out(format_args!("its map cannot be read in full, {CLOSED}"));
         return None;
     }
-    let mut grants = Grants::new();
+    let (mut grants, mut implied) = (Grants::new(), Grants::new());
     let listed = map.find("authorizationEntries").into_iter().flat_map(|all| all.all("authorizationEntry"));
     let listed = listed.map(|entry| (entry, entry.patterns().iter().map(ToString::to_string).collect()));
     // Unlike a policy map's, it adds to every other entry.
@@ -74,6 +75,9 @@ pub(super) fn read(plugin: &Element) -> Option<Grants> {
                      making a destination needs only `read` or `write`",
                 );
             }
+            if let Some(queues) = virtual_queues_in(&pattern).filter(|_| !read.is_empty()) {
+                implied.push((Grant(queues, [read.clone(), Vec::new(), Vec::new()]), entry.origin.clone()));
+            }
             grants.push((Grant(pattern, [read, write, admin]), entry.origin.clone()));
         }
     }
@@ -88,7 +92,14 @@ pub(super) fn read(plugin: &Element) -> Option<Grants> {
         owners.dedup();
         grants.push((Grant(TEMPORARY.to_owned(), [owners, write, Vec::new()]), entry.origin.clone()));
     }
+    grants.append(&mut implied);
     Some(grants)
+}
+
+/// ActiveMQ lets a queue's readers read a virtual topic's copies. A node does so only by a rule that spells them out.
+fn virtual_queues_in(pattern: &str) -> Option<String> {
+    let (pattern, all) = (pattern.parse().ok()?, "queue://Consumer.*.VirtualTopic.>".parse().ok()?);
+    common(&pattern, &all).filter(|queues| *queues != pattern).map(|queues| queues.to_string())
 }
 
 fn rights(entry: &Element) -> [Vec<String>; 3] {

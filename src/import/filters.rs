@@ -100,7 +100,7 @@ fn sorted(patterns: impl IntoIterator<Item = Pattern>) -> Vec<Pattern> {
 }
 
 /// The names that match both.
-fn common(one: &Pattern, other: &Pattern) -> Option<Pattern> {
+pub(super) fn common(one: &Pattern, other: &Pattern) -> Option<Pattern> {
     let (mut own, mut others, mut parts) = (one.name().split('.'), other.name().split('.'), Vec::new());
     loop {
         match (own.next(), others.next()) {

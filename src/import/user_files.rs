@@ -63,9 +63,19 @@ impl Files {
         let mut is_usable = true;
         let mut memberships = BTreeMap::<String, Vec<String>>::new();
         let groups = if self.groups.exists() { self.lines(&self.groups, &mut is_usable) } else { Vec::new() };
-        for Property { key, value, .. } in groups {
-            for user in value.split(',') {
-                memberships.entry(user.trim().to_owned()).or_default().push(key.clone());
+        let file = Rc::from(self.groups.display().to_string());
+        for Property { key, value, line } in groups {
+            for user in value.split(',').filter(|user| !user.trim().is_empty()) {
+                if user == user.trim() {
+                    memberships.entry(user.to_owned()).or_default().push(key.clone());
+                    continue;
+                }
+                // A node trims the name, and would give the user rights that it did not have.
+                is_usable = false;
+                self.origin.elsewhere(&file, line as u32).left_out(format_args!(
+                    "`{}` in the group `{key}`: ActiveMQ takes the blank beside it for part of the name",
+                    user.trim()
+                ));
             }
         }
         let file = Rc::from(self.users.display().to_string());

@@ -45,6 +45,9 @@ pub(super) struct Fencing {
     /// The neighbours that have yet to confirm the store, and the destinations that wait for them.
     unheard: BTreeSet<NodeName>,
     held: BTreeSet<DestinationId>,
+    /// Covers the first write. The links start once that is done, and the wait counts from then.
+    first_write: Ticket,
+    held_until: Option<Moment>,
     /// Refused connections, each with when it is closed and the frames that it has yet to send.
     lingering: Vec<(ConnectionId, Moment, Vec<Frame>)>,
     /// The processes that are being refused as a second one of their name: node, run, first and last refusal.
@@ -60,6 +63,8 @@ impl Fencing {
             renewal: Ticket::default(),
             held: stored.map(|(id, _)| id).collect(),
             unheard: neighbours,
+            first_write: queues.ledger.latest(),
+            held_until: None,
             lingering: Vec::new(),
             contenders: Vec::new(),
             is_duplicate: false,
@@ -80,10 +85,13 @@ impl Fencing {
     }
 
     pub(super) fn deadline(&self) -> Option<Moment> {
-        (!self.held.is_empty()).then(|| Moment::default() + START_CHECK)
+        self.held_until.filter(|_| !self.held.is_empty())
     }
 
     pub(super) fn end_start_check(&mut self, queues: &mut Queues, now: Moment) {
+        if queues.ledger.is_done(self.first_write) {
+            self.held_until.get_or_insert(now + START_CHECK);
+        }
         if self.deadline().is_some_and(|deadline| self.unheard.is_empty() || now >= deadline) {
             for destination in std::mem::take(&mut self.held) {
                 queues.touch(destination);
@@ -220,15 +228,9 @@ impl Mesh {
     pub(super) fn note_progress(&mut self, id: ConnectionId, progress: u64, ledger: &mut Ledger) {
         let connection = &self.connections[&id];
         let Some(epoch) = connection.epoch else { return };
-        let peer = connection.peer();
-        let is_new = self.sightings.of(peer).first().is_none_or(|latest| latest.epoch.store != epoch.store);
-        self.sightings.note(peer, epoch, progress);
-        if is_new {
-            // Marks are kept for a store that may come back, for as long as it is remembered.
-            let seen = self.sightings.of(peer);
-            let is_remembered = |store| seen.iter().any(|sighting| sighting.epoch.store == store);
-            for (_, ended) in self.ended.extract_if(.., |_, it| it.peer == *peer && !it.store.is_none_or(is_remembered))
-            {
+        // Marks are kept for a store that may come back, for as long as it is remembered.
+        if let Some(forgotten) = self.sightings.note(connection.peer(), epoch, progress) {
+            for (_, ended) in self.ended.extract_if(.., |_, ended| ended.store == Some(forgotten)) {
                 ended.forget(ledger);
             }
         }

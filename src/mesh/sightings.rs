@@ -33,13 +33,15 @@ impl Sightings {
         self.neighbours.get(peer).map_or(&[], Vec::as_slice)
     }
 
-    pub(super) fn note(&mut self, peer: &NodeName, epoch: Epoch, progress: u64) {
+    /// Returns the store that is forgotten to make room, if there is one.
+    pub(super) fn note(&mut self, peer: &NodeName, epoch: Epoch, progress: u64) -> Option<StoreId> {
         let sightings = self.neighbours.entry(peer.clone()).or_default();
         self.is_due |= sightings.first().is_none_or(|latest| latest.epoch != epoch);
         sightings.retain(|sighting| sighting.epoch.store != epoch.store);
         sightings.insert(0, Sighting { epoch, progress, overruled: false });
-        sightings.truncate(KEPT_STORES);
         self.unwritten.insert(peer.clone());
+        let is_full = sightings.len() > KEPT_STORES;
+        sightings.pop_if(|_| is_full).map(|sighting| sighting.epoch.store)
     }
 
     /// Notes that custody was settled without the word of one of the peer's stores, or with `None` of any of them.

@@ -89,6 +89,8 @@ pub(super) struct Backlog {
     cursors: Cursors,
     /// Only once there are selectors, or a message has been turned down.
     bins: Option<Box<Bins>>,
+    /// A message has ceased to be reserved since the last [`Self::take_released`].
+    has_released: bool,
     /// Set while a page is being read, to what was paged out since: the page's copy of those may be stale.
     loading: Option<Positions>,
     /// The cost of the resident messages that the store has too.
@@ -340,6 +342,7 @@ impl Backlog {
         // Takers have gone past it unseen, on the word that another has the right to it.
         if matches!(bins.remove(position), Some(Bin::Away(_) | Bin::Reserved(_))) {
             self.cursors.unpass(position);
+            self.has_released = true;
         }
         bins.uncover(position);
     }
@@ -356,6 +359,10 @@ impl Backlog {
             Circle::All => self.count > self.filed_count(),
             Circle::Bin(bin) => self.bins.as_ref().is_some_and(|bins| bins.first_in(bin, 0..Position::MAX).is_some()),
         }
+    }
+
+    pub(super) fn take_released(&mut self) -> bool {
+        std::mem::take(&mut self.has_released)
     }
 
     /// Whether to ask more of this circle's takers now. They are asked again when a page comes.

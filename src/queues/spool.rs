@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use super::{Cause, Entry, Queued, Queues, Resource};
+use super::{Cause, DestinationId, Entry, Queued, Queues, Resource};
 use crate::store::{Op, Place, Position, QueueId};
 use crate::time::Moment;
 
@@ -24,14 +24,14 @@ impl Queues {
         if pinned == 0 || (pinned < kept && self.usage.pinned < self.limits.memory / 4) {
             return;
         }
+        // Before the queue is searched, or each message that fills the memory would repeat that.
+        if !self.may_spool(destination, 0, now) {
+            return;
+        }
         for position in self[id].backlog.unstored() {
             let cost = self[id].at(position).entry.cost;
-            if !self.has_room(Resource::WriteBatch, cost) {
-                return self.touch_at(destination, now + BUSY_RETRY);
-            }
-            let limits = [Resource::DestinationStore(destination), self.node_store(cost)];
-            if limits.into_iter().any(|limit| !self.has_room(limit, cost)) || cost > self.room_for_copies() {
-                return self.touch_at(destination, now + FULL_RETRY);
+            if !self.may_spool(destination, cost, now) {
+                return;
             }
             let (claim, Queued { entry, message, .. }) = self.take(id, position, now);
             self.remove(claim);
@@ -41,6 +41,17 @@ impl Queues {
             let places = smallvec::smallvec![Place { queue: id, position }];
             self.ledger.push(Op::Add { message, history: entry.history, places });
         }
+    }
+
+    /// If not, the destination is looked at again later.
+    fn may_spool(&mut self, destination: DestinationId, cost: u64, now: Moment) -> bool {
+        let limits = [Resource::DestinationStore(destination), self.node_store(cost)];
+        let is_full = limits.into_iter().any(|limit| !self.has_room(limit, cost)) || cost >= self.room_for_copies();
+        let is_busy = !self.has_room(Resource::WriteBatch, cost);
+        if is_full || is_busy {
+            self.touch_at(destination, now + if is_full { FULL_RETRY } else { BUSY_RETRY });
+        }
+        !is_full && !is_busy
     }
 
     /// Makes a spooled message that is being taken an ordinary non-persistent one again.

@@ -136,6 +136,10 @@ impl<T: Ord + Clone> Turns<T> {
     /// Whose turn it is. `queue` is the one that the takers share.
     #[inline]
     pub(crate) fn next<S: Takers<Id = T>>(&mut self, mut queue: Option<&mut Queue>, takers: &S) -> Option<Turn<T>> {
+        // The takers that have been asked in this look may have passed a message over that is now free.
+        if queue.as_mut().is_some_and(|queue| queue.backlog.take_released()) {
+            self.lapped = SmallSet::default();
+        }
         while let Some(bin) = queue.as_mut().and_then(|queue| queue.backlog.pop_news(S::SIDE)) {
             if self.lapped.insert(bin) {
                 self.enter_rank(Circle::Bin(bin), 0, takers);

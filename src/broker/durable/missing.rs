@@ -79,16 +79,24 @@ impl Broker {
         self.adverts.add(Advert::Missing { home, interest });
     }
 
-    /// Call before acting on an advert that `node` has begun to make.
-    pub(in crate::broker) fn match_missing(&mut self, node: &NodeName, advert: &Advert) {
+    /// Call before acting on an advert that `node` has begun to make. False if it is outdated, and is to be ignored.
+    pub(in crate::broker) fn match_missing(&mut self, node: &NodeName, advert: &Advert) -> bool {
         match advert {
-            Advert::Durable(durable) => self.release_missing_durable(node, &durable.key),
+            Advert::Durable(durable) => {
+                // An older copy of the store has the subscription as it was before its subscriber changed it.
+                let held = self.durables.missing.durables.get(&(node.clone(), durable.key.clone()));
+                if held.is_some_and(|held| held.generation > durable.generation && held.demand != durable.demand) {
+                    return false;
+                }
+                self.release_missing_durable(node, &durable.key);
+            }
             Advert::VirtualQueue(queue) => self.release_missing_queue(node, queue),
             Advert::Missing { home, interest } if *home == self.name => {
                 self.durables.missing.reported.push(interest.clone());
             }
             _ => {}
         }
+        true
     }
 
     pub(super) fn release_missing_durable(&mut self, home: &NodeName, key: &DurableKey) {
@@ -133,7 +141,9 @@ impl Broker {
                 StoredInterest::Durable(Durable { key, generation, demand: Some(demand) }) => {
                     let home = Home { node: &self.name, generation, demand: &demand };
                     let view = self.durables.view(&key, &self.name);
-                    if view.is_none_or(|view| view.entry.own.is_none() && !view.has_ended(home)) {
+                    let is_outdated = |own: &Own| own.generation < generation && own.demand.as_ref() != Some(&demand);
+                    if view.is_none_or(|view| view.entry.own.as_ref().is_none_or(is_outdated) && !view.has_ended(home))
+                    {
                         let own = Own::new(generation, Some(demand), self.now.wall).with_provisional(provisional);
                         self.set_own(&key, Some(own));
                         self.durables.changed.push(key);

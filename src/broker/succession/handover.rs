@@ -45,7 +45,7 @@ impl Broker {
             let (claim, queued) = self.queues.take(scheduled, position, self.now.moment);
             self.queues.remove(claim);
             let job = schedule::with_due(queued.message, scheduled_time(position));
-            self.queues.insert(job, &[staged], Default::default(), Default::default(), self.now.moment);
+            self.queues.insert(job, &[staged], queued.entry.history, Default::default(), self.now.moment);
         }
         self.queues.touch(destination);
         staged

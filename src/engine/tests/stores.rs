@@ -172,3 +172,16 @@ fn a_job_in_an_older_copy_is_flagged_if_it_may_have_fired() {
     rig.pass(5 * SECOND);
     assert_eq!(flags(&rig.collect(B, to(ORDERS))), [(0, true), (1, false)]);
 }
+
+#[test]
+fn an_older_copy_does_not_end_a_subscription_that_was_changed_since() {
+    let mut rig = Rig::pair("");
+    rig.read(A, durable("topic://old"));
+    let backup = rig.snapshot(A);
+    rig.read(A, durable(NEWS));
+    rig.stop(A);
+    rig.send(B, message(NEWS, 0));
+    rig.swap_disk(A, backup);
+    rig.pass(40 * SECOND);
+    assert_eq!(rig.read(A, durable(NEWS)), [0]);
+}

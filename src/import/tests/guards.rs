@@ -64,7 +64,10 @@ fn only_the_last_authenticator_counts_in_whichever_list_it_is() {
     let (first, last) = (simple(&[("old", "apps")]), simple(&[("new", "apps")]));
     let all = rights("<authorizationEntry queue='>' read='apps'/>", "");
     for inside in [plugins(&[&first, &last, &all]) + &plugins(&[]), plugins(&[&first]) + &plugins(&[&last, &all])] {
-        assert_eq!(one(&inside).on("a"), (vec!["new".into()], vec!["queue://>".into()]));
+        assert_eq!(
+            one(&inside).on("a"),
+            (vec!["new".into()], vec!["queue://>".into(), "queue://Consumer.*.VirtualTopic.>".into()])
+        );
     }
 }
 

@@ -24,6 +24,8 @@ pub(in crate::security) struct RealmSettings {
     failed_logins: u32,
     /// Every name that the topology gives the node's machine.
     host_names: BTreeSet<String>,
+    /// Also of the users that only other nodes take: a shared truststore must not make their certificates CAs here.
+    all_subjects: Vec<Subject>,
 }
 
 pub(crate) struct Realm {
@@ -44,6 +46,7 @@ impl RealmSettings {
         let hosts = clients.chain(&node.address).chain(&node.admin).map(|address| address.host.as_str());
         Self {
             security: security.on(name),
+            all_subjects: security.logins.iter().flat_map(|it| &it.users).filter_map(|it| it.subject.clone()).collect(),
             anonymous: node.anonymous,
             failed_logins: node.limits.clients.failed_logins,
             host_names: hosts.chain([name.as_str(), "localhost"]).map(str::to_ascii_lowercase).collect(),
@@ -139,7 +142,7 @@ impl Realm {
     }
 
     pub(in crate::security) fn subjects(&self) -> impl Iterator<Item = &Subject> {
-        self.subjects.keys()
+        self.subjects.keys().chain(&self.settings.all_subjects)
     }
 
     #[cfg(feature = "ldap")]

@@ -60,10 +60,13 @@ pub(super) fn resolve(
     Ok(nodes)
 }
 
-/// A listener on every interface takes its port on each of them.
+/// A listener on every interface takes its port on each of them, and `[::]` on those of IPv4 too.
 fn overlap(one: &Address, other: &Address) -> bool {
-    let is_one_family = one.host.contains(':') == other.host.contains(':');
-    one.port == other.port && is_one_family && (one.is_unspecified() || other.is_unspecified())
+    let covers = |one: &Address, other: &Address| {
+        (one.is_unspecified() && (one.host.contains(':') || !other.host.contains(':')))
+            || (one.host == "localhost" && other.host == "127.0.0.1")
+    };
+    one.port == other.port && (covers(one, other) || covers(other, one))
 }
 
 impl NodeEntry {
