@@ -78,6 +78,8 @@ impl From<ConnectionError> for Fault {
                 TransportErrorCode::APPLICATION_ERROR | TransportErrorCode::CONNECTION_REFUSED => Self::Unwanted,
                 code => Self::Reported(text(&close.reason, &code)),
             },
+            // quinn's word for a first packet that does not decrypt, as a late repeat of an old handshake's may not.
+            ConnectionError::TransportError(error) if error.reason == "authentication failed" => Self::Unwanted,
             ConnectionError::TransportError(error) => Self::Found(text(error.reason.as_bytes(), &error.code)),
             ConnectionError::Reset => Self::Restarted,
             ConnectionError::TimedOut => Self::NoAnswer,

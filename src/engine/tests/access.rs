@@ -99,7 +99,8 @@ async fn a_connection_id_serves_one_user_in_the_whole_mesh() {
     let failed_over = rig.log_in(B, "boss", Some(boss)).await.unwrap();
     [boss, failed_over].into_iter().for_each(|client| rig.hang_up(client));
     rig.pass(SECOND);
-    rig.log_in(B, "shop", Some(boss)).await.unwrap();
+    // A reply may still come.
+    assert_denied(rig.log_in(B, "shop", Some(boss)).await);
 }
 
 #[test]

@@ -210,6 +210,7 @@ fn an_absent_subscriber_keeps_non_persistent_messages_beyond_the_memory_until_a_
         assert_eq!(numbers(&all), range(0..100));
         assert_eq!(all.iter().filter(|it| it.message.head.persistent).count(), 10);
     }
+    rig.pass(SECOND);
     rig.send_all(A, 0..100, mixed);
     rig.crash(A);
     rig.send_all(A, 101..131, |number| message(NEWS, number).sized(KIB).fleeting());

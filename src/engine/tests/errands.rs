@@ -176,7 +176,8 @@ fn a_retry_through_another_node_fills_no_queue_that_a_filter_keeps_that_node_fro
         rig.hang_up(consumer.client);
     }
     let report: ErrandReport = rig.request(A, B, Request::Errand(errand(DLQ, Deed::Retry))).unwrap();
-    assert_eq!([report.count, report.skipped, rig.depth(B, ORDERS), rig.depth(B, "queue://open")], [1, 1, 0, 1]);
+    assert_eq!([report.count, report.skipped, rig.depth(B, ORDERS), rig.depth(B, "queue://open")], [1, 0, 0, 1]);
+    assert_eq!(rig.depth(B, DLQ), 1);
 }
 
 #[test]
