@@ -124,7 +124,8 @@ const CHECKERS: [Checker; 12] = [
 pub(super) fn outstanding(ledger: &Ledger<'_>, sweeping: bool) -> Outstanding {
     let weather = Weather::new(ledger);
     let usage = Usage::new(ledger, &weather);
-    if !sweeping && !(copies::are_complete(ledger, &weather, &usage) && replies::are_complete(ledger, &weather)) {
+    let are_complete = || copies::are_complete(ledger, &weather, &usage) && replies::are_complete(ledger, &weather);
+    if !sweeping && !are_complete() {
         return Outstanding::Owed;
     }
     fate::outstanding(ledger, &weather, sweeping).max(durable::outstanding(ledger, &weather, sweeping))

@@ -104,12 +104,10 @@ fn too_large(limit: usize) -> Failure {
     Class::Jms.because(format_args!("the body exceeds the message_size of {limit} bytes"))
 }
 
+type Inflater<'a> = Take<ZlibDecoder<&'a [u8]>>;
+
 /// Stops a little beyond the limit. Also returns the length that a bytes message states.
-fn decoder(
-    kind: BodyKind,
-    mut compressed: &[u8],
-    limit: usize,
-) -> Result<(Take<ZlibDecoder<&[u8]>>, Option<usize>), Malformed> {
+fn decoder(kind: BodyKind, mut compressed: &[u8], limit: usize) -> Result<(Inflater<'_>, Option<usize>), Malformed> {
     let (mut most, mut stated) = (limit.saturating_add(LENGTH_BYTES + 1), None);
     if kind == BodyKind::Bytes {
         // The client compresses its whole buffer, so the length says where the body ends.
