@@ -104,7 +104,7 @@ def tap(port):
         yield listener.getsockname()[1], streams
 
 
-def test_tight_encoding_and_the_cache_each_shorten_both_directions(java, single):
+def test_tight_encoding_and_the_cache_each_shorten_both_directions(java):
     formats = {
         "v12-tight-cached": "wireFormat.version=12",
         "v12-loose-cached": "wireFormat.tightEncodingEnabled=false",
@@ -114,8 +114,9 @@ def test_tight_encoding_and_the_cache_each_shorten_both_directions(java, single)
     }
     sizes = {}
     for label, options in formats.items():
-        with tap(single.nodes["a"].openwire) as (port, streams):
-            java.run("Steps.converse", single, name="sample", tap=port, options=options)
+        # A node of its own, since other cases' temporary destinations would add advisories.
+        with Mesh() as mesh, tap(mesh.nodes["a"].openwire) as (port, streams):
+            java.run("Steps.converse", mesh, name="sample", tap=port, options=options)
         sizes[label] = [len(stream) for stream in streams[0]]
         if os.environ.get("RECORD"):
             for kind, (said, _) in zip(("jms", "xa"), streams, strict=True):

@@ -159,7 +159,8 @@ pub(super) fn act(
 
     let (bar, mut count, mut skipped) = (progress_bar("Working"), 0, 0);
     bar.set_length(total);
-    for (node, agreed) in counts.into_iter().filter(|(_, agreed)| *agreed > 0 || whole) {
+    // A node that is named is asked even for no message, so that it can refuse what a filter bars.
+    for (node, agreed) in counts.into_iter().filter(|(_, agreed)| *agreed > 0 || whole || choice.node.is_some()) {
         let mut has_more = false;
         // No more than was agreed to, whatever has come since.
         count += calls.finish(&node, Some(agreed), None, |report| {
