@@ -70,7 +70,18 @@ pub(super) fn check(ledger: &Ledger<'_>, weather: &Weather<'_>, findings: &mut F
             } else if let Some(node) = hop.targets().find(|node| !reached.contains(node)) {
                 (format!("bound for {node}, which does not lie beyond that link"), Excuse::Fault.when(!is_calm()))
             } else if destination.kind() == Kind::Topic && crossed_before(journey, hop) {
-                let excuse = Excuse::Fault.when(!is_calm()).or_else(|| Excuse::SlowConsumer.when(!kept_pace()));
+                // A copy stays behind while its target has no subscriber, and follows if one comes back.
+                let lately = journey.sent.saturating_sub(weather.lag)..hop.at;
+                let mut sessions = ledger.sessions_of(destination).chain(ledger.durables_of(destination));
+                let has_returned = sessions.any(|session| {
+                    let has_left =
+                        |earlier: &Session<'_>| earlier.node == session.node && lately.contains(&earlier.life.end);
+                    hop.is_for(session.node)
+                        && lately.contains(&session.life.start)
+                        && ledger.sessions.iter().any(has_left)
+                });
+                let excuse = Excuse::Fault.when(!is_calm()).or(Excuse::ConsumersChanged.when(has_returned));
+                let excuse = excuse.or_else(|| Excuse::SlowConsumer.when(!kept_pace()));
                 ("for the second time, though its subscribers kept pace".to_owned(), excuse)
             } else {
                 findings.kept(Rule::OnlyOnDemand);
