@@ -211,14 +211,14 @@ pub(super) fn founders<'a>(
     founders
 }
 
-/// The nodes of [`founders`].
+/// The nodes of [`founders`], [`with_heirs`]: a drain that is cancelled leaves two homes.
 pub(super) fn homes<'a>(
     ledger: &'a Ledger<'a>,
     weather: &Weather<'_>,
     index: usize,
     time: Duration,
 ) -> BTreeSet<&'a NodeName> {
-    founders(ledger, weather, index, time).into_iter().map(|session| session.node).collect()
+    with_heirs(ledger, &founders(ledger, weather, index, time))
 }
 
 /// The sessions' nodes, and the neighbours of each that was drained: any of those may be its heir.

@@ -62,9 +62,12 @@ fn restore(dice: &mut Dice, _: &Topology, _: &Scenario, aim: Aim) -> Option<Faul
 }
 
 /// Behind a filter or a one-way link, an heir cannot serve every consumer that the node did.
-fn retire(_: &mut Dice, topology: &Topology, _: &Scenario, aim: Aim) -> Option<Fault> {
+/// The checkers do not follow a scheduled job to the heir.
+fn retire(_: &mut Dice, topology: &Topology, scenario: &Scenario, aim: Aim) -> Option<Fault> {
     let is_open = topology.links.iter().all(|link| link.duplex && link.filter == Default::default());
-    is_open.then(|| aim.fault(Effect::Retire(aim.node.clone())))
+    let mut schedulers = scenario.producers.iter().filter(|producer| producer.schedule.is_some());
+    let has_jobs = schedulers.any(|it| *it.node == *aim.node || it.moves.iter().any(|change| *change.to == *aim.node));
+    (is_open && !has_jobs).then(|| aim.fault(Effect::Retire(aim.node.clone())))
 }
 
 /// A durable subscriber moves to a node that is cut off from its home.
