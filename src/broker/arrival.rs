@@ -143,7 +143,8 @@ impl Broker {
                 let topics = Pattern::subscribed_by(&self.queues[collector.hidden].name);
                 demand.selector == collector.selector && topics.as_ref() == Some(&demand.pattern)
             };
-            if !collector.resigned && !contested.iter().any(is_own) {
+            let may_be_shared = contested.iter().any(is_own) || (arrival.by_link && collector.is_younger_than(head));
+            if !collector.resigned && !may_be_shared {
                 arrival.onward.push(queue);
             } else if !collector.resigned || arrival.by_link {
                 // The other home may have been sent a copy too, and the subscriber may read the two on different nodes.
