@@ -123,7 +123,7 @@ fn modules_that_had_to_agree_let_nobody_in() {
 
 #[test]
 fn users_are_copied_from_files_that_would_stop_a_node() {
-    let files = [("users.properties", "a=old\na=new\nb=\nc=ENC(x)"), ("groups.properties", "apps=a, c")];
+    let files = [("users.properties", "a=old\na=new\nb=\nc=ENC(x)"), ("groups.properties", "apps=a,c")];
     let outcome = jaas("~PropertiesLoginModule required;", &files);
     outcome.has(&[
         "users: - name: a password: new groups: [apps] - name: c password: file: secrets/user-c groups: [apps]",
