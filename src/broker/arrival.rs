@@ -143,7 +143,8 @@ impl Broker {
                 let topics = Pattern::subscribed_by(&self.queues[collector.hidden].name);
                 demand.selector == collector.selector && topics.as_ref() == Some(&demand.pattern)
             };
-            let may_be_shared = contested.iter().any(is_own) || (arrival.by_link && collector.is_younger_than(head));
+            let may_be_shared =
+                contested.iter().any(is_own) || (arrival.by_link && collector.is_younger_than(head, self.now.wall));
             if !collector.resigned && !may_be_shared {
                 arrival.onward.push(queue);
             } else if !collector.resigned || arrival.by_link {

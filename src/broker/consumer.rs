@@ -79,7 +79,7 @@ impl Broker {
         let weight = subscription.weight();
         self.crowd.check_interest(weight)?;
         self.check_virtual_queues(&subscription.patterns)?;
-        let durable = self.resume_durable(session, id, &mut subscription, elsewhere)?;
+        let durable = self.resume_durable(session, id, &mut subscription)?;
         for name in subscription.patterns.iter().filter_map(Pattern::exact) {
             if name.kind().is_temporary() && !self.own_temporary(session, &name, false)? {
                 return Err(Refusal::NotOwner(name));

@@ -47,14 +47,14 @@ pub(super) struct Collector {
     pub(super) selector: Option<Selector>,
     /// Another node is its home now, so it takes only what was already on its way here.
     pub(super) resigned: bool,
-    made_apart: Option<Timestamp>,
+    made: Option<Timestamp>,
 }
 
 impl Collector {
-    /// Whether the message was sent before this home was made in a partition. It may then be a copy for a home that
-    /// this node has not heard of yet.
-    pub(super) fn is_younger_than(&self, head: &Head) -> bool {
-        self.made_apart.is_some_and(|made| head.timestamp.0 > 0 && head.timestamp < made)
+    /// Whether the home is new and the message older. It may then be a copy for a home that this node has not heard of.
+    /// A producer's slow clock makes messages look older too, so this ends with the aftermath.
+    pub(super) fn is_younger_than(&self, head: &Head, now: Timestamp) -> bool {
+        self.made.is_some_and(|made| head.timestamp.0 > 0 && head.timestamp < made && now.since(made) < AFTERMATH)
     }
 }
 
@@ -167,7 +167,6 @@ impl Broker {
         session: SessionId,
         id: ConsumerId,
         subscription: &mut Subscription,
-        elsewhere: &impl Elsewhere,
     ) -> Result<Option<DurableKey>, Refusal> {
         let Some(name) = &subscription.durable else { return Ok(None) };
         let key = self.durable_key(session, name)?;
@@ -189,8 +188,7 @@ impl Broker {
         };
         let hidden = Home { node: &self.name, generation, demand: &demand }.hidden_queue(&key);
         if known.is_none() {
-            self.durables.entries.entry(key.clone()).or_default().made_apart =
-                (!elsewhere.is_whole()).then_some(self.now.wall);
+            self.durables.entries.entry(key.clone()).or_default().made = Some(self.now.wall);
             self.set_own(&key, Some(Own::new(generation, Some(demand), self.now.wall)));
         }
         self.confirm_provisional(&key);
@@ -289,7 +287,7 @@ impl Broker {
     fn install_own(&mut self, key: &DurableKey, own: Option<Own>) {
         let entry = self.durables.entries.entry(key.clone()).or_default();
         entry.calm_since = self.now.moment;
-        let made_apart = entry.made_apart;
+        let made = entry.made;
         let old = std::mem::replace(&mut entry.own, own.clone());
         match own.as_ref().is_some_and(Own::is_provisional) {
             true => self.durables.provisional.insert(key.clone()),
@@ -302,8 +300,7 @@ impl Broker {
         {
             let Some(demand) = demand else { continue };
             let hidden = self.open(&Home { node: &self.name, generation, demand: &demand }.hidden_queue(key));
-            let collector =
-                Collector { hidden, inherited_from, selector: demand.selector.clone(), resigned, made_apart };
+            let collector = Collector { hidden, inherited_from, selector: demand.selector.clone(), resigned, made };
             self.durables.collecting.edit(&demand.pattern, |queues| match holds {
                 true => drop(queues.insert(hidden, collector.clone())),
                 false => drop(queues.remove(&hidden)),

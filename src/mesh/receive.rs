@@ -242,8 +242,12 @@ fn belongs(named: &Destination, flow: &Destination) -> bool {
 /// That is fair to both, and keeps it behind its predecessors if those have come to rest here.
 fn joins_main(queues: &Queues, destination: DestinationId, target: &Target) -> bool {
     let state = &queues[destination];
-    state.main.is_some_and(|main| !queues[main].is_unused())
-        && state.outboxes.get(target).is_none_or(|&outbox| queues[outbox].is_unused())
+    let Some(main) = state.main.map(|main| &queues[main]) else { return false };
+    match state.outboxes.get(target).map(|&outbox| &queues[outbox]).filter(|outbox| !outbox.is_unused()) {
+        // An outbox keeps its transfers in flight when those that waited behind them come to rest.
+        Some(outbox) => outbox.waiting_count() == 0 && main.waiting_count() > 0,
+        None => !main.is_unused(),
+    }
 }
 
 fn local_downstream(intake: &mut Intake, destination: DestinationId, broker: &mut Broker) -> Downstream {

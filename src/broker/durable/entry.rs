@@ -59,8 +59,8 @@ pub(super) struct Entry {
     pub(super) own: Option<Own>,
     /// When `own` last changed, or the mesh was last split.
     pub(super) calm_since: Moment,
-    /// When a subscriber made `own`, if the mesh was split then.
-    pub(super) made_apart: Option<Timestamp>,
+    /// When a subscriber made `own`, if that was since this node started.
+    pub(super) made: Option<Timestamp>,
     pub(super) remote: BTreeMap<NodeName, Durable>,
     /// The hidden queues of the generations in force, as of the last review.
     pub(super) hidden: SmallVec<[Destination; 1]>,
