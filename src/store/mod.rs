@@ -161,6 +161,7 @@ pub(crate) enum StoreError {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Claim {
     /// It is a tool, which must be able to get messages out of a database that no node would start on.
+    #[cfg_attr(not(any(feature = "postgres", feature = "mysql")), expect(dead_code, reason = "for SQL stores"))]
     Tool,
     /// It has seen no master.
     First,
