@@ -1,4 +1,4 @@
-//! A map for the ids that the node itself gives out.
+//! A map for the ids that the node itself gives out, where those are too sparse for a slab.
 //!
 //! No client chooses the keys, so a fast hash is safe. The order of iteration depends only on the insertions and
 //! removals, which keeps a simulation reproducible.

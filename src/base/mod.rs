@@ -10,6 +10,7 @@ pub(crate) mod password;
 pub(crate) mod planted;
 pub(crate) mod printable;
 pub(crate) mod shrink;
+pub(crate) mod slab;
 pub(crate) mod small_set;
 pub(crate) mod sorted_deque;
 pub(crate) mod time;

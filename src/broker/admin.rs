@@ -18,7 +18,7 @@ use crate::operations::{Rejection, RejectionKind};
 use crate::queues::Subqueues;
 
 /// Stands for the operator where a client is expected. Clients' keys start at 1.
-const OPERATOR: ClientKey = ClientKey(0);
+const OPERATOR: ClientKey = ClientKey::NONE;
 
 impl From<Error> for Rejection {
     fn from(error: Error) -> Self {

@@ -69,7 +69,7 @@ impl Broker {
             match work {
                 IngressWork::Commit(transaction) => self.roll_back(cx, queues, transaction),
                 IngressWork::Send(_) => {
-                    tracing::debug!(client = client.0, "dropped a blocked send whose connection has ended");
+                    tracing::debug!(client = %client.0, "dropped a blocked send whose connection has ended");
                     cx.counters.dropped += 1;
                 }
             }
@@ -154,7 +154,7 @@ impl Broker {
 
     /// Closes a client as if it had disconnected, so that all that it has sent is still confirmed.
     pub(super) fn disconnect(&mut self, cx: &mut Context, queues: &mut Subqueues, client: ClientKey) {
-        tracing::debug!(client = client.0, "disconnected a client, because the node is draining");
+        tracing::debug!(client = %client.0, "disconnected a client, because the node is draining");
         self.log_out(cx, queues, client);
         self.clients.begin_closing(client, None);
         self.clients.push_output(client, Output::Closing);
@@ -163,7 +163,7 @@ impl Broker {
 
     /// Closes a client whose socket may still look alive: it has reconnected on another, or may no longer log in.
     fn close_at_once(&mut self, cx: &mut Context, queues: &mut Subqueues, client: ClientKey) {
-        tracing::debug!(client = client.0, "closed a client that was replaced, or whose login was revoked");
+        tracing::debug!(client = %client.0, "closed a client that was replaced, or whose login was revoked");
         self.log_out(cx, queues, client);
         self.clients.close(client);
         self.after_command(cx, client);
@@ -539,7 +539,7 @@ impl Broker {
 
     /// Ends a consumer against its client's will, and tells the client why.
     pub(super) fn end_consumer(&mut self, cx: &mut Context, queues: &mut Subqueues, key: ConsumerKey, cause: Error) {
-        tracing::debug!(client = key.client.0, id = key.id.0, ?cause, "ended a consumer");
+        tracing::debug!(client = %key.client.0, id = key.id.0, ?cause, "ended a consumer");
         self.unsubscribe(cx, queues, key);
         self.clients.push_output(key.client, Output::ConsumerEnded(key.id, Box::new(cause)));
         self.after_command(cx, key.client);

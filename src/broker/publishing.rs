@@ -72,7 +72,7 @@ impl Broker {
         if let Some(destination) = queues.find(name) {
             return Ok(destination);
         }
-        self.quotas(cx).allow_destination(queues.destinations().len())?;
+        self.quotas(cx).allow_destination(queues.destination_count())?;
         Ok(self.open(cx, queues, name))
     }
 

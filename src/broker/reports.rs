@@ -36,7 +36,7 @@ pub(crate) struct Reports<'a> {
 
 impl Reports<'_> {
     pub(crate) fn connection_count(&self) -> u64 {
-        self.clients.iter().len() as u64
+        self.clients.count() as u64
     }
 
     pub(crate) fn blocked_count(&self) -> u64 {

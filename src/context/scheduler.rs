@@ -3,12 +3,18 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::mem;
 
-use crate::base::id_map::IdMap;
+use crate::base::slab::{Slab, SlabId, SlabKey};
 use crate::base::time::Monotonic;
 
 /// Names a destination for as long as this node has it open. Never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct DestinationId(pub(crate) u64);
+pub(crate) struct DestinationId(pub(crate) SlabId);
+
+impl SlabKey for DestinationId {
+    fn id(self) -> SlabId {
+        self.0
+    }
+}
 
 #[derive(Default)]
 struct Slot {
@@ -20,7 +26,7 @@ struct Slot {
 #[derive(Default)]
 pub(crate) struct Scheduler {
     /// One for each open destination.
-    slots: IdMap<DestinationId, Slot>,
+    slots: Slab<DestinationId, Slot>,
     /// This and `timers` may name destinations that have been closed since. Those entries are skipped.
     ready: VecDeque<DestinationId>,
     timers: BTreeSet<(Monotonic, DestinationId)>,
@@ -44,7 +50,7 @@ impl Scheduler {
     }
 
     pub(crate) fn wake_all(&mut self) {
-        for (&id, slot) in self.slots.iter_mut() {
+        for (id, slot) in self.slots.iter_mut() {
             if !mem::replace(&mut slot.ready, true) {
                 self.ready.push_back(id);
             }
@@ -106,7 +112,7 @@ impl Scheduler {
     pub(crate) fn check(&self) {
         let listed = self.ready.iter().filter(|id| self.slots.contains_key(*id)).count();
         assert_eq!(listed, self.slots.values().filter(|slot| slot.ready).count(), "ready destinations");
-        for (&id, slot) in self.slots.iter() {
+        for (id, slot) in self.slots.iter() {
             assert!(slot.timer.is_none_or(|due| self.timers.contains(&(due, id))), "{id:?} has lost its timer");
         }
     }
@@ -116,7 +122,8 @@ impl Scheduler {
 mod tests {
     use super::*;
 
-    const IDS: [DestinationId; 3] = [DestinationId(1), DestinationId(2), DestinationId(3)];
+    const IDS: [DestinationId; 3] =
+        [DestinationId(SlabId::at(1)), DestinationId(SlabId::at(2)), DestinationId(SlabId::at(3))];
 
     fn scheduler() -> Scheduler {
         let mut scheduler = Scheduler::default();

@@ -4,6 +4,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use crate::base::identity::NodeName;
+use crate::base::slab::SlabId;
 use crate::base::time::{Monotonic, Now, Timestamp};
 use crate::broker::api::{AckMode, Action, ClientKey, Command, ConsumerId, Output, SendOptions, Subscription};
 use crate::engine::{Effect, Engine, Entropy, Event};
@@ -14,7 +15,7 @@ use crate::message::{Head, Message, MessageId};
 use crate::store::{self, Store};
 use crate::topology::Topology;
 
-const CLIENT: ClientKey = ClientKey(1);
+const CLIENT: ClientKey = ClientKey(SlabId::at(0));
 const CONNECTION: ConnectionId = ConnectionId(1);
 const START: u64 = 1_700_000_000_000;
 

@@ -6,17 +6,16 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use rustc_hash::FxHashMap;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, Sleep};
 
 use super::admin_channel::AdminChannel;
+use super::client_table::ClientTable;
 use super::engine_store::EngineStore;
 use super::host::Host;
 use super::role::{RolePublisher, RoleWatch};
 use crate::base::identity::Epoch;
 use crate::base::time::{Monotonic, Now, millis};
-use crate::broker::api::{ClientKey, Output};
 use crate::engine::{Effect, Engine, Event, Requester};
 use crate::env::Env;
 use crate::link::LinkEvent;
@@ -47,7 +46,7 @@ pub(super) struct Driver {
     link_events: mpsc::Receiver<LinkEvent>,
     admin: AdminChannel,
     role_publisher: RolePublisher,
-    clients: FxHashMap<ClientKey, mpsc::UnboundedSender<Vec<Output>>>,
+    clients: ClientTable,
     connections: BTreeMap<ConnectionId, mpsc::UnboundedSender<Vec<Frame>>>,
     /// The engine has work left from its last turn.
     unfinished: bool,
@@ -76,7 +75,7 @@ impl Driver {
             link_events,
             admin,
             role_publisher,
-            clients: FxHashMap::default(),
+            clients: ClientTable::default(),
             connections: BTreeMap::new(),
             unfinished: true,
         };
@@ -168,7 +167,7 @@ impl Driver {
                 self.engine.apply(Event::LinkDown(connection), now);
             }
             if role == NodeRole::SteppedDown {
-                for client in std::mem::take(&mut self.clients).into_keys() {
+                for client in self.clients.remove_all() {
                     self.engine.apply(Event::ClientEnded(client), now);
                 }
             }
@@ -191,34 +190,26 @@ impl Driver {
 
     fn apply_client_event(&mut self, event: ClientEvent, now: Now) {
         let event = match event {
-            ClientEvent::Opened { client, outputs } => {
-                self.clients.insert(client, outputs);
-                Event::ClientOpened(client)
+            ClientEvent::Opened { client, outputs } => Some(Event::ClientOpened(self.clients.add(client, outputs))),
+            ClientEvent::LoggedIn { client, principal, address } => {
+                self.clients.key(client).map(|key| Event::LoggedIn(key, principal, address))
             }
-            // Ignore a client that the node dropped when it stepped down.
-            ClientEvent::LoggedIn { client, .. }
-            | ClientEvent::Commands { client, .. }
-            | ClientEvent::Ended { client }
-                if !self.clients.contains_key(&client) =>
-            {
-                return;
+            ClientEvent::Commands { client, commands } => {
+                self.clients.key(client).map(|key| Event::Commands(key, commands))
             }
-            ClientEvent::LoggedIn { client, principal, address } => Event::LoggedIn(client, principal, address),
-            ClientEvent::Realm(realm) => Event::Realm(realm),
+            ClientEvent::Ended { client } => self.clients.remove(client).map(Event::ClientEnded),
+            ClientEvent::Realm(realm) => Some(Event::Realm(realm)),
             ClientEvent::Inflated(reservation) => return drop(reservation),
-            ClientEvent::Commands { client, commands } => Event::Commands(client, commands),
-            ClientEvent::Ended { client } => {
-                self.clients.remove(&client);
-                Event::ClientEnded(client)
-            }
         };
-        self.engine.apply(event, now);
+        if let Some(event) = event {
+            self.engine.apply(event, now);
+        }
     }
 
     fn end_turn(&mut self, now: Now) {
         // A send fails only if the receiving task has ended, and then its closing event is already queued.
         let due = self.engine.end_turn(now, |effect| match effect {
-            Effect::Client(client, outputs) => drop(self.clients.get(&client).map(|channel| channel.send(outputs))),
+            Effect::Client(client, outputs) => self.clients.send(client, outputs),
             Effect::Link(LinkEffect::Send(id, frames)) => drop(self.connections.get(&id).map(|link| link.send(frames))),
             Effect::Link(LinkEffect::Close(id)) => drop(self.connections.remove(&id)),
             Effect::Store(request) => self.store.submit(request),

@@ -1,6 +1,7 @@
 //! One running node, or one of its replicas: its engine, wired to its store, its links and its ports.
 
 mod admin_channel;
+mod client_table;
 mod config;
 mod driver;
 mod engine_store;

@@ -10,13 +10,13 @@ use tokio::time::{Instant, sleep_until, timeout};
 use super::adapter::ProtocolAdapter;
 use super::client_identity::ClientIdentity;
 use super::connection::{CLOSE_TIMEOUT, Connection, LOGIN_TIMEOUT};
-use super::event::ClientEvent;
+use super::event::{ClientEvent, ClientNumber};
 use super::frame_memory::Grant;
 use super::inflation::Inflation;
 use super::read_buffer::ReadBuffer;
 use super::services::{Next, Services};
 use crate::base::panics::contain_future;
-use crate::broker::api::{ClientKey, Command, Output};
+use crate::broker::api::{Command, Output};
 use crate::env::{Env, Stream};
 
 pub(super) struct Accepted {
@@ -27,7 +27,7 @@ pub(super) struct Accepted {
     pub(super) grant: Grant,
     pub(super) inflation: Inflation,
     pub(super) services: Services,
-    pub(super) client: ClientKey,
+    pub(super) client: ClientNumber,
     pub(super) login_deadline: Instant,
     pub(super) is_websocket: bool,
 }
@@ -69,7 +69,7 @@ struct Socket {
 async fn serve(
     connection: &mut Connection<impl ProtocolAdapter>,
     socket: &mut Socket,
-    client: ClientKey,
+    client: ClientNumber,
     mut outputs: mpsc::UnboundedReceiver<Vec<Output>>,
     env: &Env,
     events: &mpsc::Sender<ClientEvent>,
@@ -139,7 +139,7 @@ async fn serve(
 /// Sends the node all waiting commands. Returns `None` if the node has stopped.
 async fn forward(
     connection: &mut Connection<impl ProtocolAdapter>,
-    client: ClientKey,
+    client: ClientNumber,
     events: &mpsc::Sender<ClientEvent>,
 ) -> Option<()> {
     if !connection.commands.is_empty() {
@@ -155,7 +155,7 @@ async fn forward(
 async fn log_in(
     connection: &mut Connection<impl ProtocolAdapter>,
     connect: Command,
-    client: ClientKey,
+    client: ClientNumber,
     events: &mpsc::Sender<ClientEvent>,
 ) -> Option<()> {
     // Forward earlier commands first, so that the broker authorizes them under the previous login.

@@ -10,8 +10,8 @@ use smol_str::{SmolStr, format_smolstr};
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 
-use super::event::ClientEvent;
-use crate::broker::api::{self, Action, ClientKey, Command, Delivery, Output, RequestId, Tag};
+use super::event::{ClientEvent, ClientNumber};
+use crate::broker::api::{self, Action, Command, Delivery, Output, RequestId, Tag};
 use crate::env::Env;
 use crate::security::Principal;
 
@@ -39,7 +39,7 @@ pub(crate) struct Connector {
 }
 
 pub(crate) struct LocalClient {
-    id: ClientKey,
+    id: ClientNumber,
     /// Unique in the mesh.
     pub(crate) connection: SmolStr,
     events: mpsc::Sender<ClientEvent>,
@@ -79,7 +79,7 @@ impl Connector {
         client_id: Option<SmolStr>,
         login: Option<(Arc<Principal>, SocketAddr)>,
     ) -> Result<LocalClient, Error> {
-        let id = ClientKey(self.next.fetch_add(1, Ordering::Relaxed));
+        let id = ClientNumber(self.next.fetch_add(1, Ordering::Relaxed));
         let connection = format_smolstr!("ID:{:016x}", u64::from_be_bytes(self.env.random()));
         let (sender, outputs) = mpsc::unbounded_channel();
         self.events.send(ClientEvent::Opened { client: id, outputs: sender }).await.map_err(|_| Error::Stopped)?;

@@ -24,7 +24,7 @@ mod tests;
 mod websocket;
 mod write_buffer;
 
-pub(crate) use self::event::ClientEvent;
+pub(crate) use self::event::{ClientEvent, ClientNumber};
 pub(crate) use self::http::HttpClients;
 pub(crate) use self::node_info::NodeInfo;
 pub(crate) use self::openwire::bridge::{Bridge, ConnectionPair, Endpoint, Interruption, Route, Side};

@@ -14,7 +14,7 @@ use tracing::{Instrument, debug, debug_span, warn};
 use super::client_identity::ClientIdentity;
 use super::connection::LOGIN_TIMEOUT;
 use super::driver::{self, Accepted};
-use super::event::ClientEvent;
+use super::event::{ClientEvent, ClientNumber};
 use super::frame_memory::{Grant, Pool};
 use super::inflation::Inflation;
 use super::node_info::NodeInfo;
@@ -25,7 +25,6 @@ use super::websocket::{self, Rejection};
 use super::{openwire, stomp};
 use crate::admin::AdminHandle;
 use crate::base::panics::contain_future;
-use crate::broker::api::ClientKey;
 use crate::env::{Env, Listener, Stream};
 use crate::security::{AuditEvent, Peer, SecurityState};
 use crate::topology::{ClientUrl, Limits, Origins};
@@ -141,7 +140,7 @@ impl Server {
         let (mut read_buffer, is_websocket) = (ReadBuffer::default(), websocket.is_some());
         match timeout_at(login_deadline, detect(&mut stream, &mut read_buffer)).await {
             Ok(Some(protocol)) => {
-                let client = ClientKey(self.next_client.fetch_add(1, Ordering::Relaxed));
+                let client = ClientNumber(self.next_client.fetch_add(1, Ordering::Relaxed));
                 let nonce = u64::from_be_bytes(self.env.random());
                 let accepted = Accepted {
                     stream,

@@ -5,6 +5,7 @@ use std::hash::BuildHasher;
 
 use rustc_hash::FxBuildHasher;
 
+use crate::base::slab::SlabId;
 use crate::context::DestinationId;
 use crate::message::{Destination, Kind, Pattern};
 
@@ -34,7 +35,7 @@ impl Names {
 
     /// The destinations that have the pattern's rarest part. `None` if it has only wildcards.
     pub(super) fn candidates(&self, pattern: &Pattern) -> Option<impl Iterator<Item = DestinationId>> {
-        let having = |part| self.0.range((part, DestinationId(0))..=(part, DestinationId(u64::MAX)));
+        let having = |part| self.0.range((part, DestinationId(SlabId::MIN))..=(part, DestinationId(SlabId::MAX)));
         let mut lists: Vec<_> = literal_parts(pattern.kind(), pattern.name()).map(|it| (it, having(it))).collect();
         // Advance all lists together, so that the long lists are read no further than the shortest.
         while !lists.is_empty() {
@@ -55,9 +56,9 @@ mod tests {
         let mut names = Names::default();
         let name = |number| format!("topic://device.{number}.state").parse().unwrap();
         for number in 0..100 {
-            names.insert(&name(number), DestinationId(number));
+            names.insert(&name(number), DestinationId(SlabId::at(number)));
         }
-        names.remove(&name(8), DestinationId(8));
+        names.remove(&name(8), DestinationId(SlabId::at(8)));
         let count = |pattern: &str| names.candidates(&pattern.parse().unwrap()).map(Iterator::count);
         let patterns = ["topic://device.7.>", "topic://*.7.state", "topic://*.8.*", "topic://device.>", "topic://*.>"];
         assert_eq!(patterns.map(count), [Some(1), Some(1), Some(0), Some(99), None]);

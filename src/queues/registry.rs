@@ -16,6 +16,7 @@ use super::subqueue::{Declared, Role, Subqueue};
 use crate::base::id_map::IdMap;
 use crate::base::printable::Printable;
 use crate::base::shrink::shrink;
+use crate::base::slab::{IdPool, Slab, SlabId};
 use crate::context::writes::{self, Table, WriteBatcher};
 use crate::context::{Context, DestinationId};
 use crate::message::{Destination, Pattern};
@@ -33,14 +34,14 @@ pub(super) struct SubqueueRecord {
 
 #[derive(Default)]
 pub(super) struct Registry {
-    destinations: IdMap<DestinationId, Box<DestinationState>>,
+    destinations: Slab<DestinationId, DestinationState>,
+    destination_ids: IdPool,
     subqueues: IdMap<SubqueueId, Subqueue>,
     /// Its hash has a random key, since clients choose the names. Iterating over it would not be reproducible.
     by_name: HashMap<Destination, DestinationId>,
     names: Names,
     /// The temporary destinations, by owner.
     temporaries: BTreeSet<(SmolStr, DestinationId)>,
-    last_destination: u64,
     next_subqueue: u64,
     /// The sum over all destinations, and what [`Self::pin`] has added.
     usage: Usage,
@@ -85,8 +86,12 @@ impl Registry {
         self.destinations.contains_key(&id)
     }
 
-    pub(super) fn destinations(&self) -> impl ExactSizeIterator<Item = (DestinationId, &DestinationState)> {
-        self.destinations.iter().map(|(&id, state)| (id, &**state))
+    pub(super) fn destinations(&self) -> impl Iterator<Item = (DestinationId, &DestinationState)> {
+        self.destinations.iter()
+    }
+
+    pub(super) fn destination_count(&self) -> usize {
+        self.destinations.len()
     }
 
     pub(super) fn matching(&self, pattern: &Pattern) -> Vec<DestinationId> {
@@ -96,12 +101,12 @@ impl Registry {
         let matches = |id: &DestinationId| pattern.draws(&self[*id].name);
         match self.names.candidates(pattern) {
             Some(candidates) => candidates.filter(matches).collect(),
-            None => self.destinations.keys().copied().filter(matches).collect(),
+            None => self.destinations.keys().filter(matches).collect(),
         }
     }
 
     pub(super) fn owned_by(&self, owner: &SmolStr) -> Vec<DestinationId> {
-        let all = (owner.clone(), DestinationId(0))..=(owner.clone(), DestinationId(u64::MAX));
+        let all = (owner.clone(), DestinationId(SlabId::MIN))..=(owner.clone(), DestinationId(SlabId::MAX));
         self.temporaries.range(all).map(|&(_, id)| id).collect()
     }
 
@@ -109,11 +114,10 @@ impl Registry {
         if let Some(id) = self.find(name) {
             return id;
         }
-        self.last_destination += 1;
-        let id = DestinationId(self.last_destination);
+        let id = DestinationId(self.destination_ids.take());
         self.by_name.insert(name.clone(), id);
         self.names.insert(name, id);
-        self.destinations.insert(id, Box::new(DestinationState::new(name.clone(), cx.policies().of(name))));
+        self.destinations.insert(id, DestinationState::new(name.clone(), cx.policies().of(name)));
         self.temporaries.extend(name.owner().map(|owner| (owner.into(), id)));
         cx.scheduler.register(id);
         tracing::debug!("opened {}", Printable(name));
@@ -129,6 +133,7 @@ impl Registry {
             self.temporaries.remove(&(owner.into(), id));
         }
         cx.scheduler.unregister(id);
+        self.destination_ids.release(id.0);
         tracing::debug!("closed {}", Printable(&state.name));
     }
 
@@ -158,7 +163,7 @@ impl Registry {
     /// A subqueue and its destination.
     pub(super) fn with_destination(&mut self, id: SubqueueId) -> (&Subqueue, &mut DestinationState) {
         let queue = &self.subqueues[&id];
-        (queue, &mut self.destinations[&queue.destination])
+        (queue, self.destinations.get_mut(&queue.destination).expect("the destination is open"))
     }
 
     /// The name of a subqueue's destination, fit for a log.

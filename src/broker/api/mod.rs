@@ -20,10 +20,22 @@ pub(crate) use self::output::{Delivery, Hints, Output, Reply};
 pub(crate) use self::settlement::{CountedRange, Deliveries, Outcome, RangeEnd, Settlement};
 pub(crate) use self::subscription::{AckMode, Credit, Subscription};
 pub(crate) use self::transaction::{BranchStep, MAX_OPEN_TRANSACTIONS, TransactionId, TransactionOp, XaOp, Xid};
+use crate::base::slab::{SlabId, SlabKey};
 
 /// One client connection. Never reused while the node runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct ClientKey(pub(crate) u64);
+pub(crate) struct ClientKey(pub(crate) SlabId);
+
+impl ClientKey {
+    /// Stands in where work belongs to no client.
+    pub(crate) const NONE: Self = Self(SlabId::MAX);
+}
+
+impl SlabKey for ClientKey {
+    fn id(self) -> SlabId {
+        self.0
+    }
+}
 
 /// One subscription. Its connection numbers them from 1, and reuses no number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

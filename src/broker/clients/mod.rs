@@ -19,7 +19,7 @@ use self::output::OutputQueue;
 use self::producers::Producers;
 use super::advisories::{Advisories, Advisory};
 use super::api::{ClientKey, ConsumerId, Error, Output, Reply, RequestId};
-use crate::base::id_map::IdMap;
+use crate::base::slab::Slab;
 use crate::context::Context;
 use crate::demand::{Advert, AdvertEpoch};
 use crate::message::Destination;
@@ -85,7 +85,7 @@ pub(super) struct ClientState {
 
 #[derive(Default)]
 pub(super) struct Clients {
-    states: IdMap<ClientKey, ClientState>,
+    states: Slab<ClientKey, ClientState>,
     by_client_id: BTreeMap<SmolStr, ClientKey>,
     connection_ids: ConnectionIds,
     producers: Producers,
@@ -168,8 +168,12 @@ impl Clients {
         self.states.get(&client)
     }
 
-    pub(super) fn iter(&self) -> impl ExactSizeIterator<Item = (ClientKey, &ClientState)> {
-        self.states.iter().map(|(&client, state)| (client, state))
+    pub(super) fn iter(&self) -> impl Iterator<Item = (ClientKey, &ClientState)> {
+        self.states.iter()
+    }
+
+    pub(super) fn count(&self) -> usize {
+        self.states.len()
     }
 
     pub(super) fn producers(&self) -> &Producers {
@@ -315,7 +319,7 @@ impl Clients {
         match result {
             Ok(()) => state.confirm(cx, pending.request, None),
             Err(error) => {
-                tracing::debug!(client = pending.client.0, ?error, "refused a command");
+                tracing::debug!(client = %pending.client.0, ?error, "refused a command");
                 let after = cx.writes.flush_soon(state.written);
                 state.output.push_answer(Output::Refused(pending.request, Box::new(error)), after, None);
             }
@@ -348,7 +352,7 @@ impl Clients {
     /// Tells a connection to stop reading until none of its work is blocked.
     pub(super) fn pause(&mut self, client: ClientKey) {
         if !mem::replace(&mut self.state_mut(client).paused, true) {
-            tracing::debug!(client = client.0, "paused a connection: too many sends are blocked");
+            tracing::debug!(client = %client.0, "paused a connection: too many sends are blocked");
             self.push_output(client, Output::Pause(true));
         }
     }
@@ -368,7 +372,7 @@ impl Clients {
     pub(super) fn after_command(&mut self, cx: &mut Context, client: ClientKey, is_blocked: bool, is_flushed: bool) {
         let Some(state) = self.states.get_mut(&client) else { return };
         if !is_blocked && mem::take(&mut state.paused) {
-            tracing::debug!(client = client.0, "resumed a connection");
+            tracing::debug!(client = %client.0, "resumed a connection");
             state.output.push(Output::Pause(false), BatchId::default());
         }
         if !is_blocked

@@ -7,7 +7,7 @@ use super::consumer::Consumer;
 use super::consumer_set::ConsumerSet;
 use super::receiver::Receiver;
 use super::wait_list::{BindingKey, Limit, Membership, WaitList};
-use crate::base::id_map::IdMap;
+use crate::base::slab::Slab;
 use crate::base::time::Monotonic;
 use crate::broker::api::{ClientKey, ConsumerId};
 use crate::broker::clients::ConsumerKey;
@@ -123,8 +123,8 @@ impl Backpressure {
         &mut self,
         cx: &mut Context,
         queues: &Subqueues,
-        receivers: &mut IdMap<ClientKey, Receiver>,
-        sets: &mut IdMap<DestinationId, ConsumerSet>,
+        receivers: &mut Slab<ClientKey, Receiver>,
+        sets: &mut Slab<DestinationId, ConsumerSet>,
     ) {
         let mut waking = mem::take(&mut self.waking);
         waking.retain_mut(|Waking { client, consumer, batch }| {
@@ -161,7 +161,7 @@ impl Backpressure {
         }
     }
 
-    pub(super) fn check(&self, receivers: &IdMap<ClientKey, Receiver>) {
+    pub(super) fn check(&self, receivers: &Slab<ClientKey, Receiver>) {
         let unflushed: u64 = receivers.values().map(Receiver::unflushed_cost).sum();
         assert_eq!(self.unflushed_cost, unflushed, "the node's unflushed cost");
         let consumers = receivers.values().flat_map(|receiver| receiver.consumers.values());
@@ -171,7 +171,7 @@ impl Backpressure {
 
 fn wake(
     cx: &mut Context,
-    sets: &mut IdMap<DestinationId, ConsumerSet>,
+    sets: &mut Slab<DestinationId, ConsumerSet>,
     list: &mut WaitList,
     limit: Limit,
     count: usize,

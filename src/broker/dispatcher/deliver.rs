@@ -78,7 +78,7 @@ impl Dispatcher {
     /// Returns false if this node's subscribers have already had the message.
     fn count_topic_arrival(&mut self, cx: &mut Context, queues: &Subqueues, arrival: &Arrival) -> bool {
         let head = &arrival.message.head;
-        self.sets.entry(arrival.destination).or_default().arrived_cost += arrival.message.cost();
+        self.sets.get_or_default(arrival.destination).arrived_cost += arrival.message.cost();
         let key = DedupKey::of_message(&queues[arrival.destination].name, head);
         key.is_none_or(|key| self.leases.deduplicator.consume(key, head.persistent, &mut cx.writes))
     }
@@ -146,7 +146,7 @@ impl Dispatcher {
         remote: &Plan,
         has_inflows: bool,
     ) {
-        let set = self.sets.entry(destination).or_default();
+        let set = self.sets.get_or_default(destination);
         (set.wanted_elsewhere, set.has_inflows) = (!remote.is_empty(), has_inflows);
         if mem::take(&mut queues[destination].copy_returned) {
             set.mark_idle_ready();

@@ -119,7 +119,7 @@ impl Dispatcher {
         // Only a queue has a flow for each selector.
         let only = Some(selector).filter(|_| !fans_out && !state.name.kind().is_temporary());
         let starved = self.has_starved(cx, queues, destinations, destination, only);
-        let set = self.sets.entry(destination).or_default();
+        let set = self.sets.get_or_default(destination);
         let totals = only.map_or(set.totals(), |selector| set.totals_for(selector));
         let drained = if fans_out { set.most_delivered() } else { totals.delivered_cost };
         let mut demand = LocalDemand { present: totals.consumers > 0, starved, drained };

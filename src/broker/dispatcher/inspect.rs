@@ -119,7 +119,7 @@ impl Dispatcher {
     }
 
     fn all_consumers(&self) -> impl Iterator<Item = (ConsumerKey, &Consumer)> {
-        self.receivers.keys().flat_map(|&client| self.consumers_of(client))
+        self.receivers.keys().flat_map(|client| self.consumers_of(client))
     }
 
     /// The advisories for all existing consumers, for a subscriber that has just arrived.
@@ -236,10 +236,7 @@ impl Dispatcher {
     }
 
     pub(crate) fn check(&self, queues: &Subqueues, clients: &Clients) {
-        assert!(
-            self.receivers.keys().copied().eq(clients.iter().map(|(client, _)| client)),
-            "the dispatcher's clients"
-        );
+        assert!(self.receivers.keys().eq(clients.iter().map(|(client, _)| client)), "the dispatcher's clients");
         self.backpressure.check(&self.receivers);
         for receiver in self.receivers.values() {
             receiver.check();
@@ -252,7 +249,7 @@ impl Dispatcher {
             }
         }
         assert_eq!((self.weight, self.binding_count), (weight, bindings), "what consumers count against the quotas");
-        for (&destination, set) in self.sets.iter() {
+        for (destination, set) in self.sets.iter() {
             assert!(queues.is_open(destination), "a consumer set outlived its destination");
             set.check();
             for binding in set.bindings().filter(|binding| binding.state == State::Busy) {

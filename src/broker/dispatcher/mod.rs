@@ -45,7 +45,7 @@ use self::wait_list::{BindingKey, Membership};
 use super::api::{ClientKey, Error, Tag};
 use super::clients::{Clients, ConsumerKey};
 use super::dedup::DeliveryDeduplicator;
-use crate::base::id_map::IdMap;
+use crate::base::slab::Slab;
 use crate::base::time::Monotonic;
 use crate::context::{Context, DestinationId};
 use crate::demand::LocalConsumers;
@@ -64,8 +64,8 @@ pub(super) struct AbandonedQueue {
 }
 
 pub(super) struct Dispatcher {
-    receivers: IdMap<ClientKey, Receiver>,
-    sets: IdMap<DestinationId, ConsumerSet>,
+    receivers: Slab<ClientKey, Receiver>,
+    sets: Slab<DestinationId, ConsumerSet>,
     /// The consumers by pattern, without browsers. A destination that is opened later gets bindings for these.
     subscribers: PatternMap<BTreeSet<ConsumerKey>>,
     /// The serials of durable subscribers by their topic patterns, which advisories count.
@@ -84,8 +84,8 @@ pub(super) struct Dispatcher {
 impl Dispatcher {
     pub(super) fn recover(cx: &Context, recovered: &Recovered) -> Result<Self, StoreError> {
         Ok(Self {
-            receivers: IdMap::default(),
-            sets: IdMap::default(),
+            receivers: Slab::default(),
+            sets: Slab::default(),
             subscribers: PatternMap::default(),
             durable_subscribers: PatternMap::default(),
             backpressure: Backpressure::default(),
@@ -135,7 +135,7 @@ impl Dispatcher {
 
     /// The local consumers of a destination, for the rule that decides who owns a message.
     pub(super) fn local_consumers(&mut self, destination: DestinationId) -> &dyn LocalConsumers {
-        self.sets.entry(destination).or_default()
+        self.sets.get_or_default(destination)
     }
 
     /// Fails if the client may not have another consumer.
@@ -150,7 +150,7 @@ impl Dispatcher {
     pub(super) fn add_consumer(&mut self, cx: &Context, key: ConsumerKey, mut consumer: Consumer) {
         self.last_serial += 1;
         (consumer.serial, consumer.last_progress) = (self.last_serial, cx.now.monotonic);
-        tracing::debug!(client = key.client.0, id = key.id.0, consumer = consumer.serial, "added a consumer");
+        tracing::debug!(client = %key.client.0, id = key.id.0, consumer = consumer.serial, "added a consumer");
         self.weight += consumer.weight;
         for hidden in consumer.patterns().iter().filter(|_| consumer.durable.is_some()) {
             self.durable_subscribers.edit(&hidden.visible(), |serials| serials.insert(consumer.serial));
@@ -207,7 +207,7 @@ impl Dispatcher {
         let is_topic = name.kind().is_any_topic();
         let no_local = subscription.no_local && (is_topic || name.kind() == Kind::Subscription);
         let queue = queues.queue(destination, if is_topic { Role::Subscriber } else { Role::Main });
-        let set = self.sets.entry(destination).or_default();
+        let set = self.sets.get_or_default(destination);
         set.attach(ConsumerBinding {
             consumer: key,
             serial: consumer.serial,

@@ -20,7 +20,7 @@ use crate::queues::{Claim, Subqueues};
 
 fn ignore(cx: &mut Context, client: ClientKey, count: u64) {
     if count > 0 {
-        tracing::debug!(client = client.0, count, "ignored acknowledgements of unknown deliveries");
+        tracing::debug!(client = %client.0, count, "ignored acknowledgements of unknown deliveries");
         cx.counters.ignored_acks += count;
     }
 }

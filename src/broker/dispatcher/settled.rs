@@ -30,7 +30,7 @@ impl SettledDelivery {
     pub(super) fn recovered(lease: Lease, outcome: Outcome) -> Self {
         let id = MessageId { producer: "".into(), sequence: 0 };
         let delivery = Unacked { tag: Tag(0), id, lease: Some(lease), state: ReceiveState::Seen };
-        Self { consumer: ConsumerKey { client: ClientKey(0), id: ConsumerId::UNKNOWN }, delivery, outcome }
+        Self { consumer: ConsumerKey { client: ClientKey::NONE, id: ConsumerId::UNKNOWN }, delivery, outcome }
     }
 
     pub(crate) fn outcome(&self) -> Outcome {

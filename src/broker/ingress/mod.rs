@@ -72,7 +72,7 @@ fn wait_for(room: Room<'_>, shortage: Shortage, submission: &Submission, needs: 
     } else if is_overdue(room, shortage, submission.since) {
         return Err(Error::Full(name.clone()));
     }
-    tracing::debug!(client = submission.answer.client.0, ?resource, "blocked a send to {}", Printable(name));
+    tracing::debug!(client = %submission.answer.client.0, ?resource, "blocked a send to {}", Printable(name));
     let recheck = needs.may_become_exempt().then(|| room.cx.now.monotonic + EXEMPTION_CHECK);
     Ok(State::InLine(resource, send_deadline(room, shortage, submission.since).into_iter().chain(recheck).min()))
 }
@@ -121,7 +121,7 @@ impl Ingress {
         };
         let (ahead, stored) = (self.waiters.ahead_of(&submission, &needs), needs.stored());
         let state = if !ahead.is_empty() {
-            tracing::debug!(client = submission.answer.client.0, "blocked a send behind the client's earlier work");
+            tracing::debug!(client = %submission.answer.client.0, "blocked a send behind the client's earlier work");
             Ok(State::Behind(ahead.len()))
         } else {
             let blocks = |shortage| self.blocks(room, shortage, stored, WaiterId::LAST, submission.since);
@@ -215,7 +215,7 @@ impl Ingress {
 
     fn decide(&mut self, Retry { waiter, woken_by }: Retry, result: Result<RoutedWork, Error>) -> Decided {
         let submission = self.waiters.finish(*waiter);
-        tracing::debug!(client = submission.answer.client.0, ?woken_by, admitted = result.is_ok(), "woke a send");
+        tracing::debug!(client = %submission.answer.client.0, ?woken_by, admitted = result.is_ok(), "woke a send");
         Decided { submission, result }
     }
 

@@ -112,7 +112,7 @@ impl Transactions {
 
     pub(super) fn mark_rollback_only(&mut self, client: ClientKey, id: TransactionId) {
         if let Ok(transaction) = self.get_mut(client, id) {
-            tracing::debug!(client = client.0, transaction = id.0, "a transaction can now only be rolled back");
+            tracing::debug!(client = %client.0, transaction = id.0, "a transaction can now only be rolled back");
             transaction.rollback_only = true;
         }
     }

@@ -25,8 +25,8 @@ impl Rig {
         let principal = guard(&format!("{USERS}{RULES}")).log_in(&peer(), &Login::new(user, "x")).await.unwrap();
         let client = Client(self.clients.len());
         self.clients.push(ClientState::on(node));
-        self.apply(node, Event::ClientOpened(ClientKey(client.0 as u64)));
-        self.apply(node, Event::LoggedIn(ClientKey(client.0 as u64), principal, ([127, 0, 0, 1], 1).into()));
+        self.apply(node, Event::ClientOpened(client.key()));
+        self.apply(node, Event::LoggedIn(client.key(), principal, ([127, 0, 0, 1], 1).into()));
         let connection = like.unwrap_or(client).connection();
         self.ask(client, Action::connect(connection, Some("app".into()))).map(|()| client)
     }

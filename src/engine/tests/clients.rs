@@ -7,6 +7,7 @@ use std::sync::Arc;
 use smol_str::{SmolStr, format_smolstr};
 
 use super::{Rig, SECOND};
+use crate::base::slab::SlabId;
 use crate::base::time::Timestamp;
 use crate::broker::api::*;
 use crate::engine::Event;
@@ -17,6 +18,12 @@ pub(super) const DLQ: &str = "queue://ActiveMQ.DLQ";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Client(pub(super) usize);
+
+impl Client {
+    pub(super) fn key(self) -> ClientKey {
+        ClientKey(SlabId::at(self.0 as u32))
+    }
+}
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Consumer {
@@ -133,24 +140,24 @@ impl Rig {
     pub(super) fn connect_as(&mut self, node: usize, client_id: Option<&str>) -> Client {
         let client = Client(self.clients.len());
         self.clients.push(ClientState::on(node));
-        self.apply(node, Event::ClientOpened(ClientKey(client.0 as u64)));
+        self.apply(node, Event::ClientOpened(client.key()));
         self.post(client, Action::connect(client.connection(), client_id.map(SmolStr::new)));
         client
     }
 
     pub(super) fn hang_up(&mut self, client: Client) {
         if std::mem::take(&mut self.clients[client.0].live) {
-            self.apply(self.clients[client.0].node, Event::ClientEnded(ClientKey(client.0 as u64)));
+            self.apply(self.clients[client.0].node, Event::ClientEnded(client.key()));
         }
     }
 
     fn command(&mut self, client: Client, command: Command) {
         let ClientState { node, live: true, .. } = self.clients[client.0] else { return };
-        self.apply(node, Event::Commands(ClientKey(client.0 as u64), vec![command]));
+        self.apply(node, Event::Commands(client.key(), vec![command]));
     }
 
     pub(super) fn handle_outputs(&mut self, session: ClientKey, outputs: Vec<Output>) {
-        let (client, mut last) = (Client(session.0 as usize), None);
+        let (client, mut last) = (Client(session.0.index()), None);
         let state = &mut self.clients[client.0];
         for output in outputs {
             match output {

@@ -118,8 +118,9 @@ impl Decoder {
         while let Some(offset) = memchr3(b'\n', 0, b'\\', &allowed[self.scanned..]) {
             let (start, end) = (self.line_ends.last().map_or(0, |&end| end as usize + 1), self.scanned + offset);
             let line = &input[start..end];
+            let first_line = self.line_ends.first().map_or(end, |&end| end as usize);
             if input[end] == 0 {
-                return verb(input).and(Err(FrameError::NulInHead));
+                return verb(&input[..first_line]).and(Err(FrameError::NulInHead));
             }
             self.scanned = end + 1;
             if input[end] == b'\\' {
@@ -127,7 +128,7 @@ impl Decoder {
                 continue;
             }
             if matches!(line, b"" | b"\r") {
-                return Ok(Some(Head { verb: verb(input)?, body_start: end + 1 }));
+                return Ok(Some(Head { verb: verb(&input[..first_line])?, body_start: end + 1 }));
             }
             if self.line_ends.len() > bounds.headers {
                 return Err(FrameError::TooManyHeaders(bounds.headers));
@@ -184,8 +185,8 @@ impl Decoder {
     }
 }
 
-fn verb(frame: &[u8]) -> Result<Verb, FrameError> {
-    let line = frame.split(|byte| matches!(byte, b'\n' | 0)).next().unwrap_or_default().trim_ascii();
+fn verb(line: &[u8]) -> Result<Verb, FrameError> {
+    let line = line.trim_ascii();
     Verb::parse(line).ok_or_else(|| FrameError::UnknownCommand(Excerpt::of(line)))
 }
 

@@ -43,27 +43,24 @@ pub(crate) enum Verb {
 }
 
 impl Verb {
-    /// The most frequent first.
-    const ALL: [Self; 14] = [
-        Self::Send,
-        Self::Ack,
-        Self::Message,
-        Self::Receipt,
-        Self::Nack,
-        Self::Begin,
-        Self::Commit,
-        Self::Abort,
-        Self::Subscribe,
-        Self::Unsubscribe,
-        Self::Connect,
-        Self::Connected,
-        Self::Disconnect,
-        Self::Error,
-    ];
-
     pub(super) fn parse(line: &[u8]) -> Option<Self> {
-        let alias = || (line == b"STOMP").then_some(Self::Connect);
-        Self::ALL.into_iter().find(|verb| verb.name().as_bytes() == line).or_else(alias)
+        Some(match line {
+            b"CONNECT" | b"STOMP" => Self::Connect,
+            b"SEND" => Self::Send,
+            b"SUBSCRIBE" => Self::Subscribe,
+            b"UNSUBSCRIBE" => Self::Unsubscribe,
+            b"ACK" => Self::Ack,
+            b"NACK" => Self::Nack,
+            b"BEGIN" => Self::Begin,
+            b"COMMIT" => Self::Commit,
+            b"ABORT" => Self::Abort,
+            b"DISCONNECT" => Self::Disconnect,
+            b"CONNECTED" => Self::Connected,
+            b"MESSAGE" => Self::Message,
+            b"RECEIPT" => Self::Receipt,
+            b"ERROR" => Self::Error,
+            _ => return None,
+        })
     }
 
     pub(super) fn name(self) -> &'static str {

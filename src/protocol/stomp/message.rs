@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use memchr::{memchr, memchr2};
+use memchr::memchr;
 use smol_str::SmolStr;
 
 use super::encode::{FrameWriter, Recent};
@@ -27,8 +27,8 @@ const MAX_PRODUCER_BYTES: usize = 256;
 pub(super) struct Producer {
     id: SmolStr,
     sent: u64,
-    /// Cached, since most producers use one destination.
-    last_destination: Option<Destination>,
+    /// The last `destination` header that named one destination, and that destination. Most producers keep to one.
+    last_destination: Option<(SmolStr, Destination)>,
 }
 
 impl Producer {
@@ -48,10 +48,10 @@ impl Producer {
         now: Timestamp,
     ) -> Result<(Arc<Message>, Vec<Destination>), StompError> {
         let names = required(send, "destination")?;
-        let (first, rest) = names.split_at(memchr2(b',', b'?', names.as_bytes()).unwrap_or(names.len()));
-        let destination = self.destination(first)?;
-        let others = rest.strip_prefix(',').map(names::without_options);
-        let also = others.map_or(Ok(Vec::new()), |others| self.other_parts(others))?;
+        let (destination, also) = match &self.last_destination {
+            Some((header, destination)) if header == names => (destination.clone(), Vec::new()),
+            _ => self.destinations(names)?,
+        };
         self.sent += 1;
         let mut head = Head::new(MessageId { producer: self.id.clone(), sequence: self.sent }, destination, now);
         head.body_kind = body_kind(send)?;
@@ -75,24 +75,20 @@ impl Producer {
         Ok((Arc::new(message), also))
     }
 
-    fn other_parts(&mut self, names: &str) -> Result<Vec<Destination>, StompError> {
-        let parts: Vec<_> =
-            names.split(',').take(MAX_PARTS).map(|part| self.destination(part)).collect::<Result<_, _>>()?;
-        if parts.len() == MAX_PARTS {
-            return Err(StompError::Limit { what: "parts in a composite destination", limit: MAX_PARTS });
+    /// The first part of a `destination` header, and the others.
+    fn destinations(&mut self, header: &str) -> Result<(Destination, Vec<Destination>), StompError> {
+        let mut parts = names::without_options(header).split(',').map(|part| {
+            let (kind, name) = names::split(part, &self.id);
+            services::destination(kind, &name).map_err(|cause| StompError::Destination(Excerpt::of(part), cause))
+        });
+        let first = parts.next().expect("splitting gives at least one part")?;
+        let others: Vec<_> = parts.take(MAX_PARTS).collect::<Result<_, _>>()?;
+        match others.len() {
+            0 => self.last_destination = Some((header.into(), first.clone())),
+            MAX_PARTS => return Err(StompError::Limit { what: "parts in a composite destination", limit: MAX_PARTS }),
+            _ => {}
         }
-        Ok(parts)
-    }
-
-    #[inline]
-    fn destination(&mut self, text: &str) -> Result<Destination, StompError> {
-        let (kind, name) = names::split(text, &self.id);
-        if let Some(last) = self.last_destination.as_ref().filter(|last| last.kind() == kind && last.name() == name) {
-            return Ok(last.clone());
-        }
-        let destination =
-            services::destination(kind, &name).map_err(|cause| StompError::Destination(Excerpt::of(text), cause))?;
-        Ok(self.last_destination.insert(destination).clone())
+        Ok((first, others))
     }
 }
 
@@ -176,6 +172,7 @@ fn can_be_header(property: &str) -> bool {
 /// The headers that most messages share with the one before.
 #[derive(Default)]
 pub(super) struct RecentHeaders {
+    destination: Recent<Destination>,
     producer: Recent<SmolStr>,
     terms: Recent<(Timestamp, Option<Timestamp>, u8, bool)>,
 }
@@ -188,7 +185,9 @@ pub(super) fn write_message(
     recent: &mut RecentHeaders,
 ) {
     let Message { head, body } = message;
-    write_destination(&mut frame, "destination", &head.destination, connection);
+    frame.repeat(&mut recent.destination, &head.destination, |frame, destination| {
+        write_destination(frame, "destination", destination, connection);
+    });
     frame.repeat(&mut recent.producer, &head.id.producer, |frame, producer| {
         frame.name("message-id").text(producer).text(":");
     });

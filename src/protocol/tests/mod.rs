@@ -164,7 +164,7 @@ const FIRST: ConsumerId = ConsumerId(1);
 
 struct Broker {
     node: Node,
-    client: ClientKey,
+    client: super::ClientNumber,
     outputs: mpsc::UnboundedSender<Vec<Output>>,
     commands: VecDeque<Command>,
     ended: bool,

@@ -82,8 +82,12 @@ impl Subqueues {
         self.registry.is_open(id)
     }
 
-    pub(crate) fn destinations(&self) -> impl ExactSizeIterator<Item = (DestinationId, &DestinationState)> {
+    pub(crate) fn destinations(&self) -> impl Iterator<Item = (DestinationId, &DestinationState)> {
         self.registry.destinations()
+    }
+
+    pub(crate) fn destination_count(&self) -> usize {
+        self.registry.destination_count()
     }
 
     /// The open destinations that a consumer of this pattern takes from.
