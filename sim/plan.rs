@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::machines;
 use super::scenario::{Conditions, Producer, Scenario, Span};
 use crate::base::identity::NodeName;
-use crate::message::{Destination, VirtualQueue};
+use crate::message::Destination;
 use crate::topology::{Link, StoreSettings, Topology};
 
 /// The one-way latency, if the scenario sets none.
@@ -78,9 +78,10 @@ impl Plan {
                 }
             }
             let consumers = self.scenario.consumers.iter().filter(|consumer| !consumer.browse);
-            let groups =
-                consumers.filter_map(|it| VirtualQueue::of(&it.from)).filter(|it| it.topics.matches(&destination));
-            let fed = groups.filter_map(|queue| VirtualQueue::fed(&queue.group, &destination));
+            let groups = consumers
+                .filter_map(|it| self.topology.policies.virtual_queue(&it.from))
+                .filter(|it| it.topics.matches(&destination));
+            let fed = groups.filter_map(|queue| queue.fed_by(&destination));
             waiting.extend(fed.map(|queue| ResolvedDestination { destination: queue.clone(), through: Some(queue) }));
             if forwarding.is_none_or(|forwarding| forwarding.keep) {
                 resolved.push(ResolvedDestination { destination, through });

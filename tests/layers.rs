@@ -43,7 +43,7 @@ const BROKER: Layers = &[
     "advisories quotas schedule",
     "clients",
     "destinations",
-    "fanout",
+    "bridges fanout",
     "dead_letters dedup",
     "dispatcher",
     "transactions",

@@ -155,8 +155,8 @@ impl<'a> Usage<'a> {
             for Stay { node, span, place } in stays {
                 let is_stored = journey.producer.persistent && place != Place::Subscriber;
                 let is_pinned = !is_stored || self.run.plan.is_volatile(node);
-                // A durable subscription spools to the store what it does not keep in memory.
-                let is_stored = is_stored || matches!(place, Place::Durable(_));
+                // A queue or a durable subscription spools to the store what it does not keep in memory.
+                let is_stored = is_stored || place != Place::Subscriber;
                 let own = match place {
                     Place::Durable(index) => Account::Durable(index),
                     Place::Queue | Place::Subscriber => Account::Destination(journey.destination.clone()),

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::rng::Rng;
 use crate::base::identity::NodeName;
 use crate::base::time::millis;
-use crate::message::{Destination, Pattern, VirtualQueue};
+use crate::message::{Destination, Kind, Pattern, VirtualNaming};
 use crate::sim::scenario::{Consumer, Move, NodeRef, Parsed, Producer, Scenario, Size, Span};
 use crate::topology::Topology;
 
@@ -23,8 +23,11 @@ impl Workload<'_> {
     pub(super) fn serve_copies(&mut self, destination: &Destination) {
         let forwarding = self.topology.policies.of(destination).forwarding;
         let mut targets: Vec<_> = forwarding.iter().flat_map(|it| &it.targets).map(|(to, _)| to.clone()).collect();
-        if VirtualQueue::is_virtual(destination) {
-            targets.extend(["A", "A", "B"].into_iter().filter_map(|group| VirtualQueue::fed(group, destination)));
+        if let Some(VirtualNaming { prefix, postfix, .. }) = self.topology.policies.namings_of(destination).next() {
+            let name = |group| format!("{}{}{postfix}", prefix.replace('*', group), destination.name());
+            targets.extend(
+                ["A", "A", "B"].into_iter().filter_map(|group| Destination::new(Kind::Queue, &name(group)).ok()),
+            );
         }
         for target in targets.iter().filter(|target| !target.is_advisory()) {
             let mut consumer = self.consumer(target);

@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 
 use super::{Protocol, Scenario, Transaction};
-use crate::message::VirtualQueue;
 use crate::topology::{SlowSubscribers, Topology};
 
 fn protocol_features(protocol: Protocol, transaction: Option<Transaction>) -> [(&'static str, bool); 3] {
@@ -47,7 +46,7 @@ impl Scenario {
                 ("retroactive", consumer.retroactive),
                 ("selectors", consumer.selector.is_some()),
                 ("transactions", consumer.transaction.is_some()),
-                ("virtual_topics", VirtualQueue::of(&consumer.from).is_some()),
+                ("virtual_topics", topology.policies.virtual_queue(&consumer.from).is_some()),
             ]);
         }
         features.into_iter().filter_map(|(name, used)| used.then_some(name)).collect()

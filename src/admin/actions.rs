@@ -10,7 +10,7 @@ use super::input::{Body, Caller, NamedNode, NodeFilter, Relayed, Reply, require_
 use super::responses::Reloaded;
 use crate::base::identity::NodeName;
 use crate::operations::status::Status;
-use crate::operations::{Done, DoubtSettled, DrainStarted, Forgotten, Request, StoreAccepted};
+use crate::operations::{Done, DoubtSettled, DrainStarted, Forgotten, RejectionKind, Request, StoreAccepted};
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -63,6 +63,13 @@ pub(super) struct ForgetRequest {
     node: String,
     /// The node that takes over its durable subscriptions. The default is the node that is asked.
     heir: Option<String>,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct NamedBroker {
+    /// Its name in the topology, or its own.
+    broker: String,
 }
 
 /// Checks that the caller administers the mesh, and passes the request to `node`, or else to this node.
@@ -142,6 +149,25 @@ pub(super) async fn forget(
     Body(ForgetRequest { node, heir }): Body<ForgetRequest>,
 ) -> Relayed {
     execute(&handle, &caller, heir.as_deref(), Request::Forget(NodeName::new(&node))).await
+}
+
+/// Deletes what the nodes keep for an ActiveMQ broker that is gone for good. Fails if a node is out of reach.
+#[utoipa::path(
+    post, path = "/brokers/forget", operation_id = "forgetBroker", request_body = NamedBroker,
+    responses((status = OK, body = Forgotten))
+)]
+pub(super) async fn forget_broker(
+    State(handle): State<AdminHandle>,
+    caller: Caller,
+    Body(NamedBroker { broker }): Body<NamedBroker>,
+) -> Reply<Forgotten> {
+    require_mesh_admin(&caller)?;
+    let gathered = handle.ask_all::<Forgotten>(None, Request::ForgetBroker(broker.into())).await?;
+    if let Some(missing) = gathered.missing.first() {
+        let cause = format_args!("node {} has not answered, and may still keep messages for it", missing.node);
+        return Err(RejectionKind::Unavailable.because(cause).into());
+    }
+    Ok(Json(Forgotten { subscriptions: gathered.answers.iter().map(|(_, it)| it.subscriptions).sum() }))
 }
 
 /// Accepts a node's present store as its right one. The node takes up the durable subscriptions of its earlier stores.

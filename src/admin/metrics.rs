@@ -119,6 +119,14 @@ impl Snapshot {
             .counter("link_sent", "Messages sent to the peer.", |it| it.sent)?
             .counter("link_received", "Messages received from the peer.", |it| it.received)?
             .counter("link_duplicates", "Transfers in doubt that the peer turned out to have.", |it| it.duplicates)?;
+        Group::new(encoder, &self.status.brokers, |it| {
+            vec![("broker", &it.name), ("connector", it.connector.as_deref().unwrap_or_default())]
+        })
+        .gauge("broker_link_up", "1 while the link to the ActiveMQ broker is up.", |it| {
+            u64::from(it.state == LinkState::Up)
+        })?
+        .counter("broker_link_sent", "Messages given to the bridge since it connected.", |it| it.sent)?
+        .counter("broker_link_received", "Messages received since the bridge connected.", |it| it.received)?;
         let others = self.status.nodes.iter().filter(|other| other.name != self.status.node);
         let others = Group::new(encoder, others, |it| vec![("peer", &it.name)]);
         others.gauge("node_reachable", "1 if any route leads to the other node.", |it| u64::from(it.reachable))?;

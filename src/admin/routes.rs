@@ -64,6 +64,7 @@ fn api() -> OpenApiRouter<AdminHandle> {
         .routes(routes!(actions::drain))
         .routes(routes!(actions::resume))
         .routes(routes!(actions::forget))
+        .routes(routes!(actions::forget_broker))
         .routes(routes!(actions::accept_store))
         .routes(routes!(actions::reload))
         .routes(routes!(backup::backup))

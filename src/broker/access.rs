@@ -38,6 +38,10 @@ pub(super) fn authorize(
         Action::Manage(Management::AddProducer(_, names)) => {
             names.iter().try_for_each(|name| principal.require(Right::Write, &name.into()))
         }
+        // A bridge learns of every consumer, as an ActiveMQ broker does from these.
+        Action::Manage(Management::BecomeBridge(_)) => {
+            principal.require(Right::Read, &"topic://ActiveMQ.Advisory.Consumer.>".parse().expect("a valid pattern"))
+        }
         Action::Subscribe(_, subscription) => {
             may_read(principal, &subscription.patterns)?;
             subscription.durable.as_ref().map_or(Ok(()), may_replace)

@@ -12,13 +12,10 @@ use super::needs::Room;
 use super::scan::{FarSite, Progress, Relocated, Relocation, RunningScan};
 use crate::base::identity::NodeName;
 use crate::context::{Context, DestinationId};
-use crate::demand::{Arrival, DurableKey, RemoteView};
+use crate::demand::{Arrival, BridgeName, DurableKey, RemoteView};
 use crate::message::{Destination, Kind, Message, MessageId, Resend};
 use crate::operations::{Rejection, RejectionKind};
 use crate::queues::Subqueues;
-
-/// Stands for the operator where a client is expected. Clients' keys start at 1.
-const OPERATOR: ClientKey = ClientKey::NONE;
 
 impl From<Error> for Rejection {
     fn from(error: Error) -> Self {
@@ -114,7 +111,7 @@ impl Broker {
             return Err(RejectionKind::NotFound.because(format_args!("no branch {xid} is prepared here")));
         };
         let step = if commit { BranchStep::Commit } else { BranchStep::Rollback };
-        Ok(self.decide_prepared(cx, queues, OPERATOR, &xid, step, remote)?)
+        Ok(self.decide_prepared(cx, queues, ClientKey::NONE, &xid, step, remote)?)
     }
 
     /// Fails with the present heir if the node already drains to another.
@@ -142,6 +139,20 @@ impl Broker {
         let (count, opened) = self.destinations.inherit(cx, queues, node);
         self.attach_opened(cx, queues, opened);
         Ok(count as u64)
+    }
+
+    /// Deletes what this node keeps for the absent bridges to an ActiveMQ broker. Returns the number of their durable
+    /// subscriptions.
+    pub(crate) fn forget_broker(&mut self, cx: &mut Context, queues: &mut Subqueues, broker: &str) -> u64 {
+        let is_absent = |name: BridgeName| self.bridges.is_absent(cx, &name, broker);
+        let keys = self.destinations.durables().at_home().map(|(key, ..)| key.clone());
+        let keys = Vec::from_iter(keys.filter(|key| BridgeName::from_client_id(&key.client_id).is_some_and(is_absent)));
+        self.bridges.forget(cx, self.destinations.adverts_mut(), broker);
+        for key in &keys {
+            self.destinations.delete_durable(cx, queues, key);
+            self.review_durable(cx, queues, key);
+        }
+        keys.len() as u64
     }
 
     /// Takes up the durable subscriptions of this node's earlier stores. Returns how many it knows of now.

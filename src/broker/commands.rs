@@ -18,8 +18,8 @@ use super::ingress::{Decided, IngressWork, RoutedWork, Submission};
 use super::transactions::{BranchProgress, Transaction};
 use super::{Broker, access, quotas};
 use crate::context::Context;
-use crate::demand::{LocalView, RemoteView};
-use crate::message::{Destination, Kind, Message, Pattern, TEMPORARY_ADVISORIES, VirtualQueue};
+use crate::demand::{BridgeName, LocalView, RemoteView};
+use crate::message::{Destination, Kind, Message, Pattern, TEMPORARY_ADVISORIES, VISITED_BROKERS};
 use crate::queues::{DiscardCause, Subqueues};
 use crate::security::{Denial, Principal, Realm};
 
@@ -40,11 +40,11 @@ enum Answered {
 }
 
 /// Whether a subscriber would miss the messages that are sent before other nodes know of it.
-fn must_be_announced(subscription: &Subscription) -> bool {
+fn must_be_announced(cx: &Context, subscription: &Subscription) -> bool {
     // Every Java connection starts by subscribing to these, and must not wait for the mesh. Most of their events reach
     // this node as adverts anyway.
     let mut patterns = subscription.patterns.iter().filter(|pattern| !TEMPORARY_ADVISORIES.contains(&pattern.name()));
-    patterns.any(|pattern| pattern.kind() == Kind::Topic || VirtualQueue::of(pattern).is_some())
+    patterns.any(|pattern| pattern.kind() == Kind::Topic || cx.policies().virtual_queue(pattern).is_some())
 }
 
 /// Connections.
@@ -132,7 +132,9 @@ impl Broker {
         takes_over: bool,
     ) -> Result<(), Error> {
         self.clients.verify_connection_id(client, &connection)?;
-        if let Some(client_id) = &client_id
+        if let Some(reserved) = client_id.as_ref().filter(|client_id| BridgeName::is_client_id(client_id)) {
+            return Err(Error::ReservedClientId(reserved.clone()));
+        } else if let Some(client_id) = &client_id
             && let Some(earlier) = self.clients.replaced_by(client, &connection, client_id, takes_over)?
         {
             self.close_at_once(cx, queues, earlier);
@@ -149,6 +151,7 @@ impl Broker {
         self.clients.producers_mut().remove_all(&mut self.advisories, client);
         self.transactions.remove_client(cx, queues, &mut self.dispatcher, client);
         self.destinations.remove_temporaries_of(cx, queues, &mut self.advisories, self.clients[client].connection());
+        self.bridges.disconnect(cx, queues, (&mut self.clients, &mut self.destinations, &mut self.advisories), client);
         self.clients.release_ids(&mut self.advisories, client);
     }
 
@@ -162,7 +165,7 @@ impl Broker {
     }
 
     /// Closes a client whose socket may still look alive: it has reconnected on another, or may no longer log in.
-    fn close_at_once(&mut self, cx: &mut Context, queues: &mut Subqueues, client: ClientKey) {
+    pub(super) fn close_at_once(&mut self, cx: &mut Context, queues: &mut Subqueues, client: ClientKey) {
         tracing::debug!(client = %client.0, "closed a client that was replaced, or whose login was revoked");
         self.log_out(cx, queues, client);
         self.clients.close(client);
@@ -264,11 +267,17 @@ impl Broker {
         cx: &mut Context,
         queues: &mut Subqueues,
         client: ClientKey,
-        message: Arc<Message>,
+        mut message: Arc<Message>,
         options: SendOptions,
         remote: &mut impl RemoteView,
     ) -> Result<Answered, Error> {
-        let SendOptions { also, transaction, declared_temporaries, unattended, bridged } = options;
+        let SendOptions { also, transaction, declared_temporaries, unattended, bridged, subscription } = options;
+        if message.head.property(VISITED_BROKERS).is_some() {
+            match self.clients[client].bridge() {
+                Some(_) => self.bridges.count_received(client),
+                None => Arc::make_mut(&mut message).head.properties.retain(|(name, _)| name != VISITED_BROKERS),
+            }
+        }
         let (head, fails_too) = (&message.head, transaction.filter(|_| unattended));
         if let Err(denial) = self.clients.authorize_send(client, &head.destination, &also) {
             return Err(self.fail_send(client, fails_too, denial.into()));
@@ -283,7 +292,10 @@ impl Broker {
             return Err(Error::Deleted(head.destination.clone()));
         }
 
-        let publish = Publish { message, also, bridged };
+        let publish = match subscription {
+            None => Publish { message, also, bridged, subscription: None },
+            Some(key) => Publish::for_subscription(cx, self.destinations.durables(), &key, message, bridged)?,
+        };
         let Some(transaction) = transaction else {
             let left = self.publish_at_once(cx, queues, client, publish, remote);
             return Ok(left.map_or(Answered::Now, |publish| Answered::WhenAdmitted(IngressWork::Send(publish))));
@@ -320,6 +332,16 @@ impl Broker {
                 self.destinations.unsubscribe_durable(cx, queues, durable, remote)?;
                 self.clients.note_write(cx, client);
                 return Ok(Answered::WhenAnnounced);
+            }
+            Management::BecomeBridge(settings) => {
+                if let Some(earlier) = self.bridges.admit(cx, &self.clients, client, &settings, remote)? {
+                    self.close_at_once(cx, queues, earlier);
+                }
+                self.clients.become_bridge(client, Arc::clone(&settings));
+                self.bridges.connect(cx, &mut self.destinations, client, settings);
+            }
+            Management::Advertise(fact, holds) => {
+                self.bridges.advertise(cx, self.destinations.adverts_mut(), client, *fact, holds)?;
             }
         }
         Ok(Answered::Now)
@@ -365,7 +387,8 @@ impl Broker {
         Ok(is_own)
     }
 
-    /// Like [`Self::own_temporary`], but fails if the destination is another connection's.
+    /// Like [`Self::own_temporary`], but fails if the destination is another connection's. A bridge owns those of its
+    /// broker's connections.
     fn require_temporary(
         &mut self,
         cx: &mut Context,
@@ -374,7 +397,11 @@ impl Broker {
         name: &Destination,
         creation: Creation,
     ) -> Result<(), Error> {
-        if self.own_temporary(cx, queues, client, name, creation)? {
+        if self.clients[client].bridge().is_some() {
+            self.open_for_client(cx, queues, name)?;
+            let parts = (&mut self.clients, &mut self.destinations, &mut self.advisories);
+            self.bridges.hold_temporary(cx, parts, client, name)
+        } else if self.own_temporary(cx, queues, client, name, creation)? {
             Ok(())
         } else {
             Err(Error::NotOwner(name.clone()))
@@ -388,7 +415,11 @@ impl Broker {
         client: ClientKey,
         name: Destination,
     ) -> Result<Answered, Error> {
-        if name.kind().is_temporary() {
+        if name.kind().is_temporary() && self.clients[client].bridge().is_some() {
+            let parts = (&mut self.clients, &mut self.destinations, &mut self.advisories);
+            self.bridges.release_temporary(cx, queues, parts, client, &name);
+            return Ok(Answered::Now);
+        } else if name.kind().is_temporary() {
             if name.owner() != Some(self.clients[client].connection()) {
                 return Err(Error::NotOwner(name));
             }
@@ -415,7 +446,7 @@ impl Broker {
         mut subscription: Subscription,
         remote: &mut impl RemoteView,
     ) -> Result<Answered, Error> {
-        let completion = match must_be_announced(&subscription) {
+        let completion = match must_be_announced(cx, &subscription) {
             true if subscription.patterns.iter().any(Pattern::is_advisory) => Answered::WhenAnnouncedFirst,
             true => Answered::WhenAnnounced,
             false => Answered::Now,
@@ -442,7 +473,7 @@ impl Broker {
         self.destinations.adverts_mut().extend(consumer.adverts());
         self.dispatcher.add_consumer(cx, key, consumer);
         for pattern in &patterns {
-            if let Some(queue) = VirtualQueue::of(pattern).filter(|_| !is_browser) {
+            if let Some(queue) = cx.policies().virtual_queue(pattern).filter(|_| !is_browser) {
                 let opened = self.destinations.keep_virtual_queue(cx, queues, queue);
                 self.attach_opened(cx, queues, opened);
                 self.clients.note_write(cx, client);
@@ -480,7 +511,7 @@ impl Broker {
         quotas.allow_weight(weight)?;
         // A virtual topic's queue outlives its consumer, and one with a wildcard opens no destination. So these queues
         // are counted separately, against the limit on destinations.
-        if virtual_queues.is_any_new(&subscription.patterns) {
+        if virtual_queues.is_any_new(cx.policies(), &subscription.patterns) {
             quotas.allow_destination(virtual_queues.local_count())?;
         }
         Ok(())

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::api::Xid;
 use super::fanout::Publish;
 use crate::context::writes::{self, Table, WriteBatcher};
-use crate::message::{DUPLICATE_ID, Destination, Head, Resend, USER_ID, Value};
+use crate::message::{DUPLICATE_ID, Destination, Head, Resend, USER_ID, VISITED_BROKERS, Value};
 use crate::store::{Recovered, StoreError};
 
 /// A producer's sequence numbers are remembered in blocks of this many, one bit each. They may come in any order, since
@@ -34,6 +34,10 @@ impl DedupKey {
     fn new(destination: &Destination, head: &Head, sequence: u64) -> Option<Self> {
         let name = match (head.resend, head.property(USER_ID)) {
             (Resend::Unknown, _) => return None,
+            // A topic's message may enter by several bridges, which need not have the same user.
+            (Resend::ById, _) if head.property(VISITED_BROKERS).is_some() => {
+                return Some(Self::hash(5, &(destination, &head.id.producer, sequence)));
+            }
             (Resend::ById, Some(user)) => format!("{user}\n{}", head.id.producer),
             // An anonymous client must not be able to forge the name of a user's producer.
             (Resend::ById, None) if head.id.producer.contains('\n') => format!("\n{}", head.id.producer),
@@ -190,11 +194,15 @@ impl SendDeduplicator {
     }
 
     /// Returns whether a producer's message is new to this node. Its entry goes into the same batch as the message.
-    pub(super) fn accept(&mut self, Publish { message, also, bridged }: &Publish, writes: &mut WriteBatcher) -> bool {
+    pub(super) fn accept(&mut self, publish: &Publish, writes: &mut WriteBatcher) -> bool {
+        let Publish { message, also, bridged, subscription } = publish;
         let (head, sequence) = (&message.head, sequence(&message.head));
         let (key, bit) = match *bridged {
             // Each of a bridge's messages has an entry of its own.
-            Some(bridged) => (DedupKey::of_bridged(head, bridged.arrival).scoped(head, also), SINGLE),
+            Some(bridged) => {
+                let scope = subscription.as_deref().map_or(&also[..], std::slice::from_ref);
+                (DedupKey::of_bridged(head, bridged.arrival).scoped(head, scope), SINGLE)
+            }
             None => match DedupKey::new(&head.destination, head, sequence / BLOCK) {
                 // The key for a message id already includes the user.
                 Some(key) if head.resend == Resend::ById && also.is_empty() => (key, 1 << (sequence % BLOCK)),
@@ -252,7 +260,7 @@ mod tests {
     }
 
     fn send(head: Head) -> Publish {
-        Publish { message: Message { head, body: Default::default() }.into(), also: Vec::new(), bridged: None }
+        Publish::of(Message { head, body: Default::default() })
     }
 
     fn marked(user: Option<&str>, id: Value) -> Head {
@@ -333,8 +341,11 @@ mod tests {
         let (mut resends, mut writes) =
             (SendDeduplicator::recover(9, &Recovered::default()).unwrap(), WriteBatcher::new(SyncPolicy::Always));
         let fresh = [(2, 7), (1, 7), (2, 7), (2, 8)].map(|(sequence, arrival)| {
-            let bridged =
-                NonZeroU64::new(arrival).map(|arrival| crate::broker::api::Bridged { arrival, redelivered: false });
+            let bridged = NonZeroU64::new(arrival).map(|arrival| crate::broker::api::Bridged {
+                arrival,
+                redelivered: false,
+                is_copied: false,
+            });
             resends.accept(&Publish { bridged, ..send(head("a", sequence)) }, &mut writes)
         });
         assert_eq!(fresh, [true, true, false, true]);

@@ -8,13 +8,14 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::api::{Bridged, Error};
-use super::destinations::VirtualQueues;
+use super::destinations::{Durables, VirtualQueues};
 use super::schedule;
 use crate::base::time::Timestamp;
 use crate::context::{Context, DestinationId};
-use crate::demand::selects;
-use crate::message::{Destination, Head, Message, VirtualQueue};
+use crate::demand::{DurableKey, selects};
+use crate::message::{Destination, Head, Message, Pattern, Resend, VISITED_BROKERS, Value};
 use crate::queues::Subqueues;
+use crate::topology::Policy;
 
 /// How many destinations one send may reach.
 const MAX_COPIES: usize = 10_000;
@@ -26,6 +27,8 @@ pub(super) struct Publish {
     /// The other parts of a composite destination.
     pub(super) also: Vec<Destination>,
     pub(super) bridged: Option<Bridged>,
+    /// The hidden queue of the one durable subscription that gets it. Such a send is in no transaction.
+    pub(super) subscription: Option<Box<Destination>>,
 }
 
 /// One destination's copy of a [`Publish`].
@@ -36,6 +39,8 @@ pub(super) struct RoutedCopy {
     pub(super) due: Option<Timestamp>,
     /// A consumer may have seen it before, as on the broker that a bridge took it from.
     pub(super) redelivered: bool,
+    /// It is dropped unless a consumer selects it as it is posted.
+    pub(super) selective: bool,
 }
 
 pub(super) type Copies = SmallVec<[RoutedCopy; 1]>;
@@ -45,6 +50,8 @@ struct Reached {
     name: Destination,
     /// It keeps a copy, and does not only forward.
     keeps: bool,
+    /// See [`RoutedCopy::selective`].
+    selective: bool,
     /// The index of the destination that forwarded to this one. `None` if the producer named this one.
     from: Option<usize>,
 }
@@ -60,10 +67,28 @@ pub(super) struct Fanout {
 impl Publish {
     /// For a message that the node sends itself, to the one destination in its head.
     pub(super) fn of(message: Message) -> Self {
-        Self { message: Arc::new(message), also: Vec::new(), bridged: None }
+        Self { message: Arc::new(message), also: Vec::new(), bridged: None, subscription: None }
     }
 
-    fn is_redelivered(&self) -> bool {
+    /// For a message of a backlog that is being moved here. The subscription may also have had it through a bridge, so
+    /// it is marked as those are, by which the subscriber's node drops the second copy.
+    pub(super) fn for_subscription(
+        cx: &Context,
+        durables: &Durables,
+        key: &DurableKey,
+        mut message: Arc<Message>,
+        bridged: Option<Bridged>,
+    ) -> Result<Self, Error> {
+        let collects = |hidden: &Destination| Pattern::visible_of(hidden).matches(&message.head.destination);
+        let hidden = durables.readable_queues(cx, key).into_iter().find(collects);
+        let hidden = hidden.ok_or_else(|| Error::NoSuchDurable(key.name.clone()))?;
+        let head = &mut Arc::make_mut(&mut message).head;
+        head.set_property(VISITED_BROKERS, Value::String("".into()));
+        head.resend = Resend::ById;
+        Ok(Self { message, also: Vec::new(), bridged, subscription: Some(Box::new(hidden)) })
+    }
+
+    pub(super) fn is_redelivered(&self) -> bool {
         self.bridged.is_some_and(|bridged| bridged.redelivered)
     }
 
@@ -76,14 +101,12 @@ impl Publish {
     /// The usual case, which needs no [`Fanout`]: a new message goes at once to one open destination, and no further.
     pub(super) fn sole_destination(&self, queues: &Subqueues) -> Option<DestinationId> {
         let head = &self.message.head;
-        if !self.also.is_empty()
-            || self.is_redelivered()
-            || VirtualQueue::is_virtual(&head.destination)
-            || schedule::is_job(head)
-        {
+        if !self.also.is_empty() || self.subscription.is_some() || self.is_redelivered() || schedule::is_job(head) {
             return None;
         }
-        queues.find(&head.destination).filter(|&id| queues[id].policy.forwarding.is_none())
+        queues
+            .find(&head.destination)
+            .filter(|&id| queues[id].policy.forwarding.is_none() && !queues[id].policy.feeds_queues)
     }
 }
 
@@ -98,12 +121,13 @@ impl Fanout {
         virtual_queues: &VirtualQueues,
         publish: &Publish,
     ) -> Result<Self, Error> {
-        let Publish { message, also, bridged } = publish;
+        let Publish { message, also, bridged, .. } = publish;
         let (first, redelivered) = (&message.head.destination, publish.is_redelivered());
         // A job is traced too, so that one that could never be sent is refused while its producer can still be told.
         let mut reached = trace(cx, queues, virtual_queues, message, also)?;
         // A queue that keeps what it forwards has already made its copies at the bridge's source. They arrive separately.
-        if bridged.is_some() && also.is_empty() && reached[0].keeps && !VirtualQueue::is_virtual(first) {
+        let is_copied = |bridged: Bridged| bridged.is_copied || cx.policies().namings_of(first).next().is_none();
+        if bridged.is_some_and(is_copied) && also.is_empty() && reached[0].keeps {
             reached.truncate(1);
         }
         let Some((job, due)) = schedule::hold(message, cx.now.wall)? else {
@@ -111,7 +135,8 @@ impl Fanout {
         };
         let mut seen = BTreeSet::new();
         let addressed = [first].into_iter().chain(also).filter(|&name| seen.insert(name));
-        let reached: Vec<_> = addressed.map(|name| Reached { name: name.clone(), keeps: true, from: None }).collect();
+        let reached: Vec<_> =
+            addressed.map(|name| Reached { name: name.clone(), keeps: true, selective: false, from: None }).collect();
         check_size(cx, &job, reached.len())?;
         Ok(Self { message: Arc::new(job), reached, due: Some(due), redelivered })
     }
@@ -122,7 +147,7 @@ impl Fanout {
 
     /// The copy for the destination at `index` in [`Self::names`], unless that only forwards.
     pub(super) fn copy(&self, cx: &Context, index: usize, destination: DestinationId) -> Option<RoutedCopy> {
-        let Reached { name, keeps: true, from } = &self.reached[index] else { return None };
+        let Reached { name, keeps: true, selective, from } = &self.reached[index] else { return None };
         let message = if *name == self.message.head.destination {
             Arc::clone(&self.message)
         } else {
@@ -131,7 +156,7 @@ impl Fanout {
             note_sources(cx, &mut copy.head, &self.message.head, sources.map(|source| &self.reached[source].name));
             Arc::new(copy)
         };
-        Some(RoutedCopy { destination, message, due: self.due, redelivered: self.redelivered })
+        Some(RoutedCopy { destination, message, due: self.due, redelivered: self.redelivered, selective: *selective })
     }
 }
 
@@ -169,26 +194,27 @@ fn trace(
     message: &Message,
     also: &[Destination],
 ) -> Result<Vec<Reached>, Error> {
-    let mut stack: Vec<_> = also.iter().rev().chain([&message.head.destination]).map(|to| (to.clone(), None)).collect();
+    let mut stack: Vec<_> =
+        also.iter().rev().chain([&message.head.destination]).map(|to| (to.clone(), None, false)).collect();
     let (mut seen, mut reached) = (BTreeSet::new(), Vec::new());
-    while let Some((name, from)) = stack.pop() {
+    while let Some((name, from, selective)) = stack.pop() {
         if !seen.insert(name.clone()) {
             continue;
         }
         if seen.len() > MAX_COPIES {
             return Err(Error::Limit { what: "destinations for one message", limit: MAX_COPIES });
         }
-        let forwarding = match queues.find(&name) {
-            Some(id) => queues[id].policy.forwarding.clone(),
-            None => cx.policies().of(&name).forwarding,
-        };
+        let of = |policy: &Policy| (policy.forwarding.clone(), policy.feeds_queues);
+        let (forwarding, feeds_queues) =
+            queues.find(&name).map_or_else(|| of(&cx.policies().of(&name)), |id| of(&queues[id].policy));
         let targets = forwarding.iter().flat_map(|forwarding| forwarding.targets.iter().rev());
         let selected = targets.filter(|(_, selector)| selects(selector.as_ref(), &message.head));
-        stack.extend(selected.map(|(to, _)| (to.clone(), Some(reached.len()))));
-        if VirtualQueue::is_virtual(&name) {
-            stack.extend(virtual_queues.fed_by(&name).map(|queue| (queue, Some(reached.len()))));
+        stack.extend(selected.map(|(to, _)| (to.clone(), Some(reached.len()), false)));
+        if feeds_queues {
+            let fed = virtual_queues.fed_by(cx.policies(), &name).into_iter();
+            stack.extend(fed.map(|(queue, selective)| (queue, Some(reached.len()), selective)));
         }
-        reached.push(Reached { name, keeps: forwarding.is_none_or(|forwarding| forwarding.keep), from });
+        reached.push(Reached { name, keeps: forwarding.is_none_or(|forwarding| forwarding.keep), selective, from });
     }
     check_size(cx, message, reached.iter().filter(|it| it.keeps).count())?;
     Ok(reached)

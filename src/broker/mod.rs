@@ -8,6 +8,7 @@
 //! | `advisories` | the advisories that wait for the end of the turn |
 //! | `clients` | logins, ids, declared producers, and each client's output |
 //! | `destinations` | temporary destinations, durable subscriptions, virtual topics' queues, drains, and the node's adverts |
+//! | `bridges` | the bridges to ActiveMQ brokers, and their adverts |
 //! | `dispatcher` | consumers, their bindings to destinations, and unacknowledged deliveries |
 //! | `transactions` | open transactions and XA branches |
 //! | `ingress` | the sends and commits that wait for room |
@@ -22,6 +23,7 @@ mod access;
 mod admin;
 mod advisories;
 pub(crate) mod api;
+mod bridges;
 mod cleanup;
 mod clients;
 mod commands;
@@ -44,8 +46,11 @@ mod transactions;
 
 use std::collections::BTreeSet;
 
+use smol_str::SmolStr;
+
 use self::advisories::Advisories;
 use self::api::{ClientKey, Output};
+use self::bridges::Bridges;
 use self::cleanup::Cleanup;
 use self::clients::Clients;
 use self::destinations::Destinations;
@@ -62,16 +67,18 @@ use self::transactions::{Transaction, Transactions};
 use crate::base::identity::NodeName;
 use crate::base::time::Monotonic;
 use crate::context::{Context, DestinationId};
-use crate::demand::{AdvertChanges, AdvertEpoch, LocalConsumers, LocalDemand, LocalView, RemoteView};
+use crate::demand::{Advert, AdvertChanges, AdvertEpoch, LocalConsumers, LocalDemand, LocalView, RemoteView};
 use crate::message::{Destination, Kind, Pattern};
 use crate::queues::{Claim, Subqueues};
 use crate::selector::Selector;
 use crate::store::{Recovered, StoreError};
+use crate::topology::Topology;
 
 pub(crate) struct Broker {
     advisories: Advisories,
     clients: Clients,
     destinations: Destinations,
+    bridges: Bridges,
     dispatcher: Dispatcher,
     transactions: Transactions,
     ingress: Ingress,
@@ -82,10 +89,12 @@ pub(crate) struct Broker {
 impl Broker {
     pub(crate) fn recover(cx: &mut Context, queues: &mut Subqueues, recovered: &Recovered) -> Result<Self, StoreError> {
         let mut dispatcher = Dispatcher::recover(cx, recovered)?;
+        let mut destinations = Destinations::recover(cx, queues, recovered)?;
         let mut broker = Self {
             advisories: Advisories::default(),
             clients: Clients::default(),
-            destinations: Destinations::recover(cx, queues, recovered)?,
+            bridges: Bridges::recover(destinations.adverts_mut(), recovered)?,
+            destinations,
             transactions: Transactions::recover(queues, &mut dispatcher, recovered)?,
             dispatcher,
             ingress: Ingress::recover(cx, recovered)?,
@@ -97,7 +106,10 @@ impl Broker {
     }
 
     /// Call once the context and the subqueues have the new topology.
-    pub(crate) fn reconfigure(&mut self, cx: &mut Context, queues: &mut Subqueues) {
+    pub(crate) fn reconfigure(&mut self, cx: &mut Context, queues: &mut Subqueues, old: &Topology) {
+        for bridge in self.bridges.outdated(cx, old) {
+            self.close_at_once(cx, queues, bridge);
+        }
         self.destinations.review_all_durables_later();
         self.apply_topology(cx, queues);
         self.dispatcher.reconfigure(cx);
@@ -122,8 +134,8 @@ impl Broker {
     }
 
     pub(crate) fn reports(&self) -> Reports<'_> {
-        let Self { clients, destinations, dispatcher, transactions, ingress, .. } = self;
-        Reports { clients, destinations, dispatcher, transactions, ingress }
+        let Self { clients, destinations, bridges, dispatcher, transactions, ingress, .. } = self;
+        Reports { clients, destinations, bridges, dispatcher, transactions, ingress }
     }
 
     pub(crate) fn fire_timers(&mut self, cx: &mut Context, queues: &mut Subqueues) {
@@ -160,8 +172,31 @@ impl Broker {
         self.dispatcher.deadline().into_iter().chain(self.ingress.deadline()).min()
     }
 
-    pub(crate) fn take_advert_changes(&mut self) -> AdvertChanges {
-        self.destinations.adverts_mut().take_changes()
+    pub(crate) fn take_advert_changes(&mut self, cx: &Context) -> AdvertChanges {
+        let changes = self.destinations.adverts_mut().take_changes();
+        for (advert, holds) in &changes.changes {
+            self.bridges.note_change(cx.name(), advert, *holds);
+        }
+        changes
+    }
+
+    pub(crate) fn bridges_need_all_adverts(&self, rerouted: bool) -> bool {
+        self.bridges.needs_all_adverts(rerouted)
+    }
+
+    /// Call once the routes are up to date, with all `remote_adverts` if the bridges need them.
+    pub(crate) fn inform_bridges(
+        &mut self,
+        cx: &Context,
+        remote_adverts: Option<Vec<(NodeName, Advert)>>,
+        remote: &mut impl RemoteView,
+    ) {
+        let own = self.destinations.adverts().iter().map(|advert| (cx.name().clone(), advert.clone()));
+        self.bridges.inform(cx, &mut self.clients, remote_adverts.map(|others| own.chain(others)), remote);
+    }
+
+    pub(crate) fn note_bridge_failure(&mut self, name: SmolStr, cause: String) {
+        self.bridges.note_failure(name, cause);
     }
 
     /// The other nodes know this node's adverts up to `epoch`, or have had time enough to learn them.
@@ -187,7 +222,8 @@ impl Broker {
     /// Recounts what the parts keep totals of, and panics on a difference.
     pub(crate) fn check(&self, queues: &Subqueues) {
         self.clients.check();
-        self.destinations.check(self.dispatcher.adverts());
+        self.destinations.check(self.dispatcher.adverts().chain(self.bridges.adverts()));
+        self.bridges.check(&self.clients);
         self.dispatcher.check(queues, &self.clients);
         self.transactions.check(&self.clients, &self.dispatcher, self.ingress.commits());
         self.ingress.check();

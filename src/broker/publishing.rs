@@ -84,13 +84,10 @@ impl Broker {
         publish: &Publish,
         copies: &mut Copies,
     ) -> Result<(), Error> {
-        if let Some(destination) = publish.sole_destination(queues) {
-            copies.push(RoutedCopy {
-                destination,
-                message: Arc::clone(&publish.message),
-                due: None,
-                redelivered: false,
-            });
+        let hidden = publish.subscription.as_deref().map(|hidden| self.open(cx, queues, hidden));
+        if let Some(destination) = hidden.or_else(|| publish.sole_destination(queues)) {
+            let (message, redelivered) = (Arc::clone(&publish.message), publish.is_redelivered());
+            copies.push(RoutedCopy { destination, message, due: None, redelivered, selective: false });
             return Ok(());
         }
         let fanout = Fanout::new(cx, queues, self.destinations.virtual_queues(), publish)?;
@@ -116,7 +113,13 @@ impl Broker {
         copy: RoutedCopy,
         remote: &mut impl RemoteView,
     ) {
-        let RoutedCopy { destination, message, due, redelivered } = copy;
+        let RoutedCopy { destination, message, due, redelivered, selective } = copy;
+        if selective && !self.dispatcher.local_consumers(destination).any_selects(&message.head) {
+            let plan = remote.plan(destination, &message.head.destination);
+            if !plan.nodes().iter().any(|node| node.selects(&message.head)) {
+                return;
+            }
+        }
         let counts = DeliveryCounts { deliveries: redelivered.into(), ..DeliveryCounts::default() };
         match due {
             Some(due) => self.jobs.schedule(cx, queues, destination, message, due, counts),

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use super::bridges::Bridges;
 use super::clients::Clients;
 use super::destinations::Destinations;
 use super::dispatcher::Dispatcher;
@@ -10,7 +11,7 @@ use super::transactions::{Transaction, Transactions};
 use crate::base::identity::NodeName;
 use crate::context::{Context, DestinationId};
 use crate::message::{Destination, Head, Kind, Pattern};
-use crate::operations::status::DestinationStatus;
+use crate::operations::status::{BrokerStatus, DestinationStatus, LinkState};
 use crate::operations::{
     BranchRow, ConnectionRow, ConsumerRow, DrainBlockers, Holding, Listing, Page, SubscriptionRow,
 };
@@ -29,6 +30,7 @@ pub(crate) enum First {
 pub(crate) struct Reports<'a> {
     pub(super) clients: &'a Clients,
     pub(super) destinations: &'a Destinations,
+    pub(super) bridges: &'a Bridges,
     pub(super) dispatcher: &'a Dispatcher,
     pub(super) transactions: &'a Transactions,
     pub(super) ingress: &'a Ingress,
@@ -37,6 +39,10 @@ pub(crate) struct Reports<'a> {
 impl Reports<'_> {
     pub(crate) fn connection_count(&self) -> u64 {
         self.clients.count() as u64
+    }
+
+    pub(crate) fn broker_status(&self, cx: &Context) -> Vec<BrokerStatus> {
+        self.bridges.status(cx, |client| self.dispatcher.deliveries_to(client))
     }
 
     pub(crate) fn blocked_count(&self) -> u64 {
@@ -166,6 +172,11 @@ impl Reports<'_> {
             node: cx.name().to_string(),
             destination: name.to_string(),
             topic: name.kind().is_any_topic(),
+            brokers_down: self
+                .broker_status(cx)
+                .into_iter()
+                .filter(|it| it.sends && it.state == LinkState::Down)
+                .collect(),
             ..Holding::default()
         };
         let Some(id) = queues.find(name) else { return holding };
@@ -185,7 +196,7 @@ impl Reports<'_> {
             oldest_seconds: first.filter(|it| it.timestamp.0 > 0).map(|it| cx.now.wall.since(it.timestamp).as_secs()),
             blocked,
             limit: (blocked > 0).then(limit),
-            prospects: self.dispatcher.prospects(cx, queues, id, first),
+            prospects: self.dispatcher.prospects(cx, queues, id, first, |it| self.bridges.shown_name(cx, &it.name)),
             stalled: self.dispatcher.stalled(cx, queues, self.clients, id, first),
             delayed: self.dispatcher.delayed().filter(is_own).count() as u64,
             uncommitted: transactions.flat_map(Transaction::claims).filter(is_own).count() as u64,

@@ -22,6 +22,7 @@ impl Broker {
         holds: bool,
     ) {
         self.clients.learn(advert, holds);
+        self.bridges.learn(cx, self.destinations.adverts_mut(), node, advert, holds);
         self.destinations.learn(cx, &mut self.advisories, node, advert, holds);
         self.reroute_if_changed(cx, queues);
     }
@@ -29,8 +30,10 @@ impl Broker {
     /// [`Self::learn`] for an advert that has vanished because `home` runs on another store.
     pub(crate) fn learn_of_loss(&mut self, cx: &mut Context, queues: &mut Subqueues, home: &NodeName, advert: &Advert) {
         if !self.destinations.hold_missing(cx, home, advert) {
-            self.learn(cx, queues, home, advert, false);
+            return self.learn(cx, queues, home, advert, false);
         }
+        // This node now advertises it as missing, so the bridges go on asking for its messages.
+        self.bridges.note_change(home, advert, false);
     }
 
     /// Call when an operator has said that `home` is gone for good.

@@ -46,6 +46,10 @@ fn describe(topology: &Topology, source: Option<&NodeName>) -> Report {
         .iter()
         .map(|link| [link.to_string(), link.cost.to_string(), joined(&link.dial, " "), describe_filter(&link.filter)]);
     report.table("Links", ["LINK", "COST", "DIALS", "FILTER"], links);
+    let links = topology.broker_links.iter().map(|link| {
+        [link.to_string(), joined(&topology.brokers[&link.broker].urls, " "), describe_filter(&link.filter)]
+    });
+    report.table("Links to ActiveMQ brokers", ["LINK", "DIALS", "FILTER"], links);
     add_routes(&mut report, topology, &analysis, source);
 
     let gaps = analysis.gaps();

@@ -48,6 +48,7 @@ pub(crate) enum Table {
     RepeatedJobs = 19,
     SettlingBranch = 20,
     Inherited = 21,
+    Bridge = 22,
 }
 
 /// A batch that is with the store.

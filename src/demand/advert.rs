@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
+use super::{BridgeFact, BridgeName};
 use crate::base::identity::NodeName;
 use crate::message::{Destination, Head, Pattern, SubscriptionDigest, VirtualQueue};
 use crate::selector::Selector;
@@ -47,6 +48,7 @@ pub(crate) enum Advert {
     SkipsServed,
     /// The node has taken over the durable subscriptions of the named node, which is gone for good.
     Inherited(NodeName),
+    Bridge(Box<(BridgeName, BridgeFact)>),
 }
 
 /// What a node's store asks other nodes to keep messages for.
@@ -88,6 +90,9 @@ impl DurableKey {
 impl Advert {
     /// Whether it holds while its node is out of reach, so that other nodes must store it.
     pub(crate) fn is_lasting(&self) -> bool {
+        if let Self::Bridge(bridge) = self {
+            return bridge.1.is_lasting();
+        }
         !matches!(
             self,
             Self::Demand(_)
@@ -142,6 +147,10 @@ impl LocalAdverts {
             self.counts.remove(&advert);
             self.unpublished.changes.push((advert, false));
         }
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &Advert> {
+        self.counts.keys()
     }
 
     pub(crate) fn has_changes(&self) -> bool {

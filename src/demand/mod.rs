@@ -5,6 +5,7 @@
 
 mod advert;
 mod arrival;
+mod bridge;
 mod ownership;
 mod plan;
 mod views;
@@ -14,6 +15,9 @@ pub(crate) use self::advert::{
     selects,
 };
 pub(crate) use self::arrival::Arrival;
+pub(crate) use self::bridge::{
+    BEHIND_BRIDGE, BridgeFact, BridgeName, BrokerConsumer, KeptTopics, is_bridge_selector, shown_selector,
+};
 pub(crate) use self::ownership::{LocalConsumers, OwnershipRule};
 pub(crate) use self::plan::{DemandKind, PatternDemand, Plan, RemoteNode, Route};
 pub(crate) use self::views::{LocalDemand, LocalView, RemoteView};

@@ -11,7 +11,7 @@ use super::plan::Plan;
 use crate::base::identity::NodeName;
 use crate::base::time::Monotonic;
 use crate::context::{Context, DestinationId};
-use crate::message::Destination;
+use crate::message::{Destination, Pattern};
 use crate::queues::Subqueues;
 use crate::selector::Selector;
 
@@ -29,6 +29,9 @@ pub(crate) trait RemoteView {
     fn is_whole(&self) -> bool;
 
     fn can_reach(&self, node: &NodeName) -> bool;
+
+    /// Whether the links now carry messages to `node`: those of the one destination in `names`, or else any.
+    fn can_send(&mut self, names: &Pattern, node: &NodeName) -> bool;
 
     /// The nodes that have been out of reach for `time` or longer.
     fn absent_for(&self, time: Duration, now: Monotonic) -> BTreeSet<NodeName>;

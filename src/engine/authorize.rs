@@ -37,9 +37,11 @@ fn scope_of(request: &Request) -> (Scope<'_>, Option<&Destination>) {
         Request::DropSubscription { .. } | Request::SettleBranch { .. } | Request::SettleDoubt { .. } => {
             (Scope::Everything, None)
         }
-        Request::Drain(_) | Request::CancelDrain | Request::Forget(_) | Request::AcceptStore => {
-            (Scope::Everything, None)
-        }
+        Request::Drain(_)
+        | Request::CancelDrain
+        | Request::Forget(_)
+        | Request::ForgetBroker(_)
+        | Request::AcceptStore => (Scope::Everything, None),
     }
 }
 

@@ -18,6 +18,8 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use smol_str::SmolStr;
+
 use self::admin::AdminRequests;
 pub(crate) use self::admin::Requester;
 pub(crate) use self::identity::{Entropy, claim_for, survives_restore};
@@ -49,6 +51,8 @@ pub(crate) enum Event {
     ClientEnded(ClientKey),
     /// The users or the access rules have changed.
     Realm(Arc<Realm>),
+    /// Why the node has no bridge to the broker of this name in the topology.
+    BridgeFailed(SmolStr, String),
     LinkUp(ConnectionId, NodeName),
     /// A neighbour's frames, and the connection's current round trip.
     Frames(ConnectionId, Vec<Frame>, Duration),
@@ -129,6 +133,7 @@ impl Engine {
             Event::Commands(client, commands) => broker.execute(cx, queues, client, commands, mesh.remote_view_mut()),
             Event::ClientEnded(client) => broker.remove_client(cx, queues, client),
             Event::Realm(realm) => broker.enforce(cx, queues, realm),
+            Event::BridgeFailed(name, cause) => broker.note_bridge_failure(name, cause),
             Event::LinkUp(connection, peer) => mesh.connect(cx, queues, connection, peer),
             Event::Frames(connection, frames, round_trip) => self.handle_frames(connection, frames, round_trip),
             Event::LinkDown(connection) => mesh.close(cx, queues, connection),
@@ -144,7 +149,7 @@ impl Engine {
             Event::Reconfigure(topology) => {
                 let old = cx.reconfigure(topology);
                 queues.reconfigure(cx);
-                broker.reconfigure(cx, queues);
+                broker.reconfigure(cx, queues, &old);
                 mesh.reconfigure(cx, queues, &old);
             }
             Event::Reloaded(requester, answer) => self.admin.answer(requester, answer),

@@ -124,6 +124,9 @@ impl Engine {
                 let subscriptions = broker.inherit(cx, queues, &node)?;
                 RequestStep::Task(Task::Forget { node, subscriptions, inherited: cx.writes.sync_barrier() })
             }
+            Request::ForgetBroker(name) => {
+                RequestStep::Changed(report(Forgotten { subscriptions: broker.forget_broker(cx, queues, &name) }))
+            }
             Request::AcceptStore => {
                 RequestStep::Changed(report(StoreAccepted { subscriptions: broker.accept_store(cx, queues) as u64 }))
             }
@@ -141,6 +144,7 @@ impl Engine {
             draining: broker.is_draining(),
             nodes: mesh.node_status(),
             links: mesh.link_status(),
+            brokers: broker.reports().broker_status(cx),
             destinations: Vec::new(),
             connections: broker.reports().connection_count(),
             blocked: broker.reports().blocked_count(),

@@ -4,6 +4,7 @@ use super::{CLEANUP, Effect, Engine, TICK};
 use crate::base::time::{Monotonic, Now};
 use crate::context::DestinationId;
 use crate::demand::RemoteView;
+use crate::mesh::Refreshed;
 use crate::message::Kind;
 use crate::queues::Target;
 
@@ -52,9 +53,12 @@ impl Engine {
     /// Hands the broker's changed adverts to the mesh, and tells the broker which of them the other nodes know.
     fn refresh_routes(&mut self) {
         let Self { cx, queues, broker, mesh, .. } = self;
-        if let Some(epoch) = mesh.refresh_routes(cx, queues, broker.take_advert_changes()) {
+        let Refreshed { rerouted, announced } = mesh.refresh_routes(cx, queues, broker.take_advert_changes(cx));
+        if let Some(epoch) = announced {
             broker.announced(epoch);
         }
+        let all = broker.bridges_need_all_adverts(rerouted).then(|| mesh.remote_adverts());
+        broker.inform_bridges(cx, all, mesh.remote_view_mut());
     }
 
     fn service_ready(&mut self) {

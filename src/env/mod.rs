@@ -45,6 +45,11 @@ pub(crate) trait Environment: Send + Sync + 'static {
         self.listen(address)
     }
 
+    /// Connects over TCP to a program that is no node, which only the real world has.
+    fn connect(&self, _: SocketAddr) -> BoxFuture<'_, io::Result<Box<dyn Stream>>> {
+        Box::pin(async { Err(io::ErrorKind::Unsupported.into()) })
+    }
+
     fn bind_udp(&self, address: SocketAddr) -> BoxFuture<'_, io::Result<Arc<dyn quinn::AsyncUdpSocket>>>;
 
     fn disk(&self) -> Arc<dyn Disk>;

@@ -1,11 +1,11 @@
 //! Turns a broker's `authorizationPlugin` into rules of the topology's `access`.
 
 use super::draft::{Entry, Map};
-use super::filters::common;
 use super::logins::groups;
 use super::notes::{Origin, Severity};
 use super::plugins::CLOSED;
 use super::xml::Element;
+use crate::message::Pattern;
 
 const EVERYTHING: [&str; 2] = ["queue://>", "topic://>"];
 const EVERYBODY: &str = "*";
@@ -99,8 +99,8 @@ pub(super) fn read(plugin: &Element) -> Option<Grants> {
 /// The virtual topics' queues that `pattern` covers. ActiveMQ lets anyone who may read a queue read the copies in it,
 /// but a node needs a rule that names these queues explicitly.
 fn virtual_queues_in(pattern: &str) -> Option<String> {
-    let (pattern, all) = (pattern.parse().ok()?, "queue://Consumer.*.VirtualTopic.>".parse().ok()?);
-    common(&pattern, &all).filter(|queues| *queues != pattern).map(|queues| queues.to_string())
+    let (pattern, all): (Pattern, Pattern) = (pattern.parse().ok()?, "queue://Consumer.*.VirtualTopic.>".parse().ok()?);
+    pattern.intersection(&all).filter(|queues| *queues != pattern).map(|queues| queues.to_string())
 }
 
 fn rights(entry: &Element) -> [Vec<String>; 3] {

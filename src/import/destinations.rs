@@ -5,7 +5,7 @@ use super::draft::{Entry, Map};
 use super::rules::Rules;
 use super::xml::Element;
 use super::{dead_letters, policies, redelivery, virtuals};
-use crate::message::VirtualQueue;
+use crate::message::VirtualNaming;
 
 pub(super) fn read(brokers: &[Broker]) -> Option<Entry> {
     Rules::merge(brokers.iter().map(|broker| rules_of(&broker.element)).collect())
@@ -28,7 +28,7 @@ fn rules_of(broker: &Element) -> Rules {
 fn read_declared(broker: &Element, rules: &mut Rules) {
     for element in broker.within("destinations") {
         for pattern in element.destinations().into_iter().flatten() {
-            if pattern.exact().is_some() || VirtualQueue::of(&pattern).is_some() {
+            if pattern.exact().is_some() || VirtualNaming::usual().queue_of(&pattern).is_some() {
                 rules.add(pattern, Map::default().with("declare", Entry::plain(true)), &element.origin);
             } else {
                 element.leave_out(format_args!("{pattern} is a wildcard, and no destination"));

@@ -45,7 +45,7 @@ pub(super) fn union(filters: &[&Filter], origin: &Origin) -> Filter {
             if filter.exclude.iter().any(|excluded| excluded.covers(&pattern)) {
                 return vec![pattern];
             } else if filter.include.is_empty() || includes(Pattern::covers) {
-                return filter.exclude.iter().filter_map(|excluded| common(excluded, &pattern)).collect();
+                return filter.exclude.iter().filter_map(|excluded| excluded.intersection(&pattern)).collect();
             } else if includes(Pattern::overlaps) {
                 origin
                     .left_out(format_args!("the link excludes all of {pattern}, though a connector let some through"));
@@ -62,7 +62,7 @@ pub(super) fn intersection(one: &Filter, other: &Filter) -> Option<Filter> {
     let include = if one.include.is_empty() || other.include.is_empty() || one.include == other.include {
         sorted(one.include.iter().chain(&other.include).cloned())
     } else {
-        let shared = one.include.iter().flat_map(|own| other.include.iter().filter_map(move |it| common(own, it)));
+        let shared = one.include.iter().flat_map(|own| other.include.iter().filter_map(move |it| own.intersection(it)));
         Some(sorted(shared)).filter(|shared| !shared.is_empty())?
     };
     Some(Filter { include, exclude: sorted(one.exclude.iter().chain(&other.exclude).cloned()) })
@@ -98,18 +98,4 @@ pub(super) fn for_copies(mut filter: Filter, origin: &Origin) -> Filter {
 
 fn sorted(patterns: impl IntoIterator<Item = Pattern>) -> Vec<Pattern> {
     BTreeSet::from_iter(patterns).into_iter().collect()
-}
-
-/// The names that match both.
-pub(super) fn common(one: &Pattern, other: &Pattern) -> Option<Pattern> {
-    let (mut own, mut others, mut parts) = (one.name().split('.'), other.name().split('.'), Vec::new());
-    loop {
-        match (own.next(), others.next()) {
-            (Some(">"), part) => break parts.extend(part.into_iter().chain(others)),
-            (part, Some(">")) => break parts.extend(part.into_iter().chain(own)),
-            (Some("*"), Some(part)) | (Some(part), Some(_)) => parts.push(part),
-            _ => break,
-        }
-    }
-    Pattern::new(one.kind(), &parts.join(".")).ok().filter(|_| one.overlaps(other))
 }

@@ -18,6 +18,7 @@ mod names;
 mod network;
 mod nodes;
 mod notes;
+mod outside;
 mod plugins;
 mod policies;
 mod redelivery;
@@ -64,6 +65,7 @@ pub(crate) fn import(files: &[PathBuf], defined: &Definitions, hosts: &Definitio
     let security = Security::read(&brokers);
     let draft = Map::default()
         .with("nodes", nodes::read(&brokers, &network, &security))
+        .with("brokers", network.outside.entry())
         .with("links", network.links(&brokers))
         .with("destinations", destinations::read(&brokers))
         .and(security.keys());

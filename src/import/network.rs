@@ -7,12 +7,14 @@ use super::connectors::multicast_group;
 use super::draft::{Entry, Map};
 use super::filters;
 use super::notes::{Origin, Severity};
+use super::outside::OutsideBrokers;
 use super::xml::Element;
 use crate::topology::{Address, Filter};
 
 const ONE_FILTER: &str = "two nodes have one link, with one filter for both ways";
 
-/// One direction in which a connector lets messages go. `from` and `to` are indexes of brokers.
+/// One direction in which a connector lets messages go. `from` and `to` are indexes of brokers. The
+/// outside brokers follow the imported ones.
 struct Flow {
     from: usize,
     to: usize,
@@ -26,11 +28,13 @@ pub(super) struct Network {
     flows: BTreeMap<(usize, usize), Vec<Flow>>,
     /// The hosts of brokers, as others name them.
     pub(super) hosts: BTreeMap<usize, String>,
+    pub(super) outside: OutsideBrokers,
+    imported: usize,
 }
 
 impl Network {
     pub(super) fn read(brokers: &[Broker]) -> Self {
-        let mut network = Self::default();
+        let mut network = Self { imported: brokers.len(), ..Self::default() };
         for (from, broker) in brokers.iter().enumerate() {
             let connectors = broker.element.find("networkConnectors").into_iter();
             for connector in connectors.flat_map(|all| all.all("networkConnector")) {
@@ -45,7 +49,8 @@ impl Network {
             return connector.leave_out("no link is made of it");
         };
         let others = || brokers.iter().enumerate().filter(|(index, _)| *index != from);
-        let mut peers = Vec::new();
+        let (mut peers, mut unknown) = (Vec::new(), Vec::new());
+        let has_standbys = ["masterslave:", "failover:"].iter().any(|word| uri.text.contains(word));
         if let Some(group) = multicast_group(&uri.text) {
             let is_member = |broker: &Broker| broker.connectors.iter().any(|it| it.group.as_ref() == Some(&group));
             peers.extend(others().filter(|(_, broker)| is_member(broker)).map(|(index, _)| index));
@@ -55,6 +60,7 @@ impl Network {
             for address in &addresses {
                 let Some(peer) = find_peer(address, name.filter(|_| addresses.len() == 1), others(), &uri.origin)
                 else {
+                    unknown.push(address.clone());
                     continue;
                 };
                 self.hosts.entry(peer).or_insert_with(|| address.host.clone());
@@ -63,20 +69,23 @@ impl Network {
                 }
                 peers.push(peer);
             }
-            if addresses.len() > 1 && ["masterslave:", "failover:"].iter().any(|word| uri.text.contains(word)) {
+            if peers.len() > 1 && has_standbys {
                 uri.origin.check("each of these gets a link; standbys are one node, with a list as its `address`");
             }
             if uri.text.contains('?') {
                 uri.origin.note(Severity::Needless, "the options in `uri`: a link reconnects by itself, for ever");
             }
         }
-        let Some(filter) = filters::read(connector).filter(|_| !peers.is_empty()) else {
+        let Some(filter) = filters::read(connector).filter(|_| !peers.is_empty() || !unknown.is_empty()) else {
             return connector.leave_out("no link is made of it");
         };
         let has_rights =
             |&peer: &usize| brokers[peer].element.within("plugins").iter().any(|it| it.name == "authorizationPlugin");
         if peers.iter().any(has_rights) {
             connector.origin.check("its user's rights limited what crossed; now only `include` and `exclude` do");
+        }
+        for addresses in unknown.chunks(if has_standbys { usize::MAX } else { 1 }) {
+            peers.push(brokers.len() + self.outside.add(connector, &uri.text, addresses, brokers));
         }
         connector.accept("bridgeTempDestinations", "true");
         for name in ["networkTTL", "messageTTL", "consumerTTL"] {
@@ -97,13 +106,17 @@ impl Network {
         }
     }
 
+    /// Whether it has a link to another node.
     pub(super) fn is_linked(&self, broker: usize) -> bool {
-        self.flows.keys().any(|&(one, other)| one == broker || other == broker)
+        self.flows.keys().any(|&(one, other)| (one == broker || other == broker) && other < self.imported)
     }
 
     pub(super) fn links(&self, brokers: &[Broker]) -> Option<Entry> {
         Entry::some(self.flows.values().map(|flows| {
-            let (first, name) = (&flows[0], |index: usize| Entry::text(&brokers[index].name));
+            let first = &flows[0];
+            let name = |index: usize| {
+                Entry::text(brokers.get(index).map_or_else(|| self.outside.name(index - brokers.len()), |it| &it.name))
+            };
             let (out, back): (Vec<_>, Vec<_>) = flows.iter().partition(|flow| flow.from == first.from);
             let union =
                 |flows: &[&Flow]| filters::union(&Vec::from_iter(flows.iter().map(|it| &it.filter)), &flows[0].origin);
@@ -171,12 +184,5 @@ fn find_peer<'a>(
         likely()
             .inspect(|(_, broker)| origin.check(format_args!("{address} is taken to be the broker {}", broker.name)))
     });
-    if found.is_none() {
-        origin.left_out(format_args!(
-            "the link to {address}: import that broker's file too, and say which it is with --host BROKER={}; \
-             to one that stays on ActiveMQ, use `ferrymq bridge`",
-            address.host
-        ));
-    }
     found.map(|(index, _)| index)
 }

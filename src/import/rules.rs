@@ -22,8 +22,8 @@ const LOSSY: [&str; 6] = [
     "max_time_to_live",
 ];
 
-/// Settings that narrower rules do not inherit.
-const NOT_INHERITED: [&str; 1] = ["declare"];
+/// Settings that narrower rules do not inherit, or that hold for them in any case.
+const NOT_INHERITED: [&str; 2] = ["declare", "virtual"];
 
 #[derive(Clone)]
 struct Rule {

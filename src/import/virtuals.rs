@@ -1,12 +1,12 @@
-//! Turns virtual destinations into the `forward_to` of rules.
+//! Turns virtual destinations into the `forward_to` and `virtual` of rules.
 
 use indexmap::IndexMap;
 
 use super::draft::{Entry, Map};
 use super::notes::Origin;
-use super::rules::Rules;
+use super::rules::{Rules, everything};
 use super::xml::Element;
-use crate::message::{Kind, Pattern};
+use crate::message::{Kind, Pattern, USUAL_PREFIX, VirtualNaming};
 
 struct Composite {
     pattern: Pattern,
@@ -24,8 +24,11 @@ pub(super) fn read(broker: &Element, rules: &mut Rules) {
     if let Some(interceptors) = interceptors.filter(|_| elements.iter().all(|element| element.name != "virtualTopic")) {
         interceptors.origin.check("this switched virtual topics off, and on a node VirtualTopic.NAME always is one");
     }
+    for element in elements.iter().filter(|element| element.name == "virtualTopic") {
+        virtual_topic(broker, element, rules);
+    }
     let mut composites = IndexMap::<Pattern, Vec<Composite>>::new();
-    for composite in elements.into_iter().flat_map(read_one) {
+    for composite in elements.iter().flat_map(|element| read_one(element)) {
         composites.entry(composite.pattern.clone()).or_default().push(composite);
     }
     // ActiveMQ applies every composite that matches, and a node only the closest rule.
@@ -47,10 +50,6 @@ fn read_one(element: &Element) -> Vec<Composite> {
     let kind = match element.name.as_str() {
         "compositeQueue" => Kind::Queue,
         "compositeTopic" => Kind::Topic,
-        "virtualTopic" => {
-            virtual_topic(element);
-            return Vec::new();
-        }
         _ => return Vec::new(),
     };
     let (mut targets, mut takes_all) = (Vec::new(), false);
@@ -83,15 +82,26 @@ fn read_one(element: &Element) -> Vec<Composite> {
     patterns.into_iter().map(composite).collect()
 }
 
-/// A node has ActiveMQ's usual virtual topics, and no others.
-fn virtual_topic(element: &Element) {
-    let (name, prefix) = (element.text("name").unwrap_or(">"), element.text("prefix").unwrap_or("Consumer.*."));
-    if prefix != "Consumer.*." || !(name == ">" || name.starts_with("VirtualTopic.")) {
-        let usual = "only VirtualTopic.NAME is virtual, with the queues Consumer.GROUP.VirtualTopic.NAME";
-        return element.leave_out(format_args!("{usual}; name other queues in `forward_to`"));
-    } else if name != "VirtualTopic.>" {
-        element.origin.check("the virtual topics are those named VirtualTopic.…, all of them and no others");
+fn virtual_topic(broker: &Element, element: &Element, rules: &mut Rules) {
+    let prefix = element.take().text("prefix").filter(|prefix| *prefix != USUAL_PREFIX);
+    let postfix = element.text("postfix").filter(|postfix| !postfix.is_empty());
+    let mut selector_aware = element.flag("selectorAware") == Some(true);
+    if selector_aware && broker.within("plugins").iter().any(|it| it.name == "virtualSelectorCacheBrokerPlugin") {
+        element.origin.check("a node remembers no absent consumer's selector, so its queues get every message");
+        selector_aware = false;
     }
-    element.take().accept("selectorAware", "false");
-    element.accept("postfix", "");
+    let naming = Map::default()
+        .with("prefix", prefix.map(Entry::text))
+        .with("postfix", postfix.map(Entry::text))
+        .with("selector_aware", selector_aware.then(|| Entry::plain(true)));
+    let names = element.get("name").map_or(Some(vec![everything(Kind::Topic)]), |name| name.patterns(Kind::Topic));
+    for topics in names.into_iter().flatten() {
+        if !naming.0.is_empty() || !VirtualNaming::usual().topics.covers(&topics) {
+            rules.add(
+                topics,
+                Map::default().with("virtual", naming.clone().entry().at(&element.origin)),
+                &element.origin,
+            );
+        }
+    }
 }

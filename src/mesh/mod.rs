@@ -46,7 +46,7 @@ use crate::base::identity::{NodeName, StoreId};
 use crate::base::time::Monotonic;
 use crate::context::{Context, DestinationId};
 use crate::demand::{
-    AdvertChanges, AdvertEpoch, Arrival, LocalConsumers, LocalView, Plan, RemoteNode, RemoteView, Route,
+    Advert, AdvertChanges, AdvertEpoch, Arrival, LocalConsumers, LocalView, Plan, RemoteNode, RemoteView, Route,
 };
 use crate::message::{Destination, Kind};
 use crate::queues::{Claim, Subqueues, Target};
@@ -62,6 +62,13 @@ pub(crate) enum Received {
     Admin(NodeName, AdminMessage),
     /// This node's store has turned out to be an older copy, and has been given a new id.
     StoreRenewed,
+}
+
+pub(crate) struct Refreshed {
+    /// The routes have been computed anew.
+    pub(crate) rerouted: bool,
+    /// The latest epoch of adverts that the other nodes have now learned, or have had their time to learn.
+    pub(crate) announced: Option<AdvertEpoch>,
 }
 
 pub(crate) struct Mesh {
@@ -192,16 +199,21 @@ impl Mesh {
         self.routing.table_mut()
     }
 
-    /// Publishes this node's changed adverts, and brings routes and plans up to date with the events so far. Returns
-    /// the latest epoch of adverts that the other nodes have now learned, or have had their time to learn.
+    /// Decodes all other nodes' adverts.
+    pub(crate) fn remote_adverts(&self) -> Vec<(NodeName, Advert)> {
+        self.routing.remote_adverts().collect()
+    }
+
+    /// Publishes this node's changed adverts, and brings routes and plans up to date with the events so far.
     pub(crate) fn refresh_routes(
         &mut self,
         cx: &mut Context,
         queues: &mut Subqueues,
         adverts: AdvertChanges,
-    ) -> Option<AdvertEpoch> {
+    ) -> Refreshed {
         self.routing.publish(cx, &mut self.peers, adverts);
-        if self.routing.refresh(cx, queues) {
+        let rerouted = self.routing.refresh(cx, queues);
+        if rerouted {
             self.worklist.invalidate();
             self.custody.retry(cx, &self.peers, &self.routing, &self.fencing);
         }
@@ -212,7 +224,7 @@ impl Mesh {
         }
         self.credit.wake_congested(cx);
         self.routing.send_confirmations(cx, &mut self.peers);
-        self.routing.take_announced(cx.now.monotonic)
+        Refreshed { rerouted, announced: self.routing.take_announced(cx.now.monotonic) }
     }
 
     /// Whether the destination's messages must not move yet, because they may turn out to need a flag.

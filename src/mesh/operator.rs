@@ -8,7 +8,7 @@ use super::wire::{AdminMessage, Routed};
 use super::{Mesh, Received};
 use crate::base::identity::NodeName;
 use crate::context::Context;
-use crate::demand::selects;
+use crate::demand::{selects, shown_selector};
 use crate::message::{Destination, Head, Pattern};
 use crate::operations::status::{LinkStatus, NodeStatus};
 use crate::operations::{Cause, Doubt, DrainBlockers, Holding, Prospect, Rejection, RejectionKind};
@@ -75,7 +75,7 @@ impl Mesh {
             let credit = connection.zip(id).map(|(connection, id)| self.credit.state(connection, id, &flow));
             holding.prospects.push(Prospect {
                 node: target.node.to_string(),
-                selector: target.selector.as_ref().map(ToString::to_string),
+                selector: shown_selector(target.selector.as_ref()),
                 owed,
                 via: hop.as_ref().ok().map(ToString::to_string),
                 obstacle: hop

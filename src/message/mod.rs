@@ -15,7 +15,7 @@ use smol_str::SmolStr;
 pub(crate) use self::copy_marks::{CopyMarks, SubscriptionDigest};
 pub(crate) use self::destination::{ADVISORY_PREFIX, Destination, Kind, NameError, TEMPORARY_ADVISORIES};
 pub(crate) use self::pattern::{Contents, Pattern, PatternMap};
-pub(crate) use self::virtual_queue::VirtualQueue;
+pub(crate) use self::virtual_queue::{USUAL_PREFIX, VirtualNaming, VirtualQueue};
 use crate::base::time::Timestamp;
 
 pub(crate) const DEFAULT_PRIORITY: u8 = 4;
@@ -33,8 +33,11 @@ pub(crate) const DEAD_LETTER_CAUSE: &str = "dlqDeliveryFailureCause";
 /// The property that names the scheduled job from which a message comes, as in ActiveMQ.
 pub(crate) const JOB_ID: &str = "scheduledJobId";
 
+/// The property that says which ActiveMQ brokers a message has come through. No client can set it, or is shown it.
+pub(crate) const VISITED_BROKERS: &str = "JMS_FerryMQ_Brokers";
+
 /// The `JMSType` that ActiveMQ gives its own messages: advisories, statistics and lists of jobs.
-const BROKER_TYPE: &str = "Advisory";
+pub(crate) const BROKER_TYPE: &str = "Advisory";
 
 /// The most that a protocol lets a client put in one message's headers and properties.
 pub(crate) const MAX_HEAD_BYTES: usize = 256 << 10;

@@ -89,6 +89,20 @@ impl Pattern {
         self.compare(other, |own, _| own == Some(">"), |own, other| own == other || (own == "*" && other != ">"))
     }
 
+    /// The destinations that match both.
+    pub(crate) fn intersection(&self, other: &Self) -> Option<Self> {
+        let (mut own, mut others, mut parts) = (self.name.split('.'), other.name.split('.'), Vec::new());
+        loop {
+            match (own.next(), others.next()) {
+                (Some(">"), part) => break parts.extend(part.into_iter().chain(others)),
+                (part, Some(">")) => break parts.extend(part.into_iter().chain(own)),
+                (Some("*"), Some(part)) | (Some(part), Some(_)) => parts.push(part),
+                _ => break,
+            }
+        }
+        Self::new(self.kind, &parts.join(".")).ok().filter(|_| self.overlaps(other))
+    }
+
     fn compare(
         &self,
         other: &Self,
@@ -188,6 +202,15 @@ impl<V: Contents> PatternMap<V> {
 
     pub(crate) fn get(&self, pattern: &Pattern) -> Option<&V> {
         self.exact.get(pattern).or_else(|| self.wildcards.get(pattern))
+    }
+
+    /// The values of the patterns that share a destination with `pattern`.
+    pub(crate) fn overlapping<'a>(&'a self, pattern: &Pattern) -> Vec<&'a V> {
+        if let Some(name) = pattern.exact() {
+            return self.matching(&name).collect();
+        }
+        let all = self.exact.iter().chain(&self.wildcards);
+        all.filter(|(own, _)| own.overlaps(pattern)).map(|(_, value)| value).collect()
     }
 
     /// The values of the patterns that [draw](Pattern::draws) the destination.

@@ -199,6 +199,7 @@ impl Driver {
             }
             ClientEvent::Ended { client } => self.clients.remove(client).map(Event::ClientEnded),
             ClientEvent::Realm(realm) => Some(Event::Realm(realm)),
+            ClientEvent::BridgeFailed(broker, cause) => Some(Event::BridgeFailed(broker, cause)),
             ClientEvent::Inflated(reservation) => return drop(reservation),
         };
         if let Some(event) = event {

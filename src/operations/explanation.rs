@@ -5,6 +5,8 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::status::BrokerStatus;
+
 /// One node's messages of one destination: the one that was asked about, or a durable subscription to it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub(crate) struct Holding {
@@ -39,6 +41,9 @@ pub(crate) struct Holding {
     /// Messages that were acknowledged in a transaction that has not ended.
     #[serde(default)]
     pub(crate) uncommitted: u64,
+    /// The node's bridges to ActiveMQ brokers that are down, and would take messages.
+    #[serde(default)]
+    pub(crate) brokers_down: Vec<BrokerStatus>,
 }
 
 /// A consumer that waiting messages cannot go to, or that has held its messages for a while without acknowledging any.
@@ -60,7 +65,7 @@ pub(crate) struct Doubt {
     pub(crate) count: u64,
 }
 
-/// The consumers on one node that share a selector, as the holder sees them.
+/// The consumers on one node or ActiveMQ broker that share a selector, as the holder sees them.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 pub(crate) struct Prospect {
     pub(crate) node: String,
@@ -126,7 +131,17 @@ impl Explanation {
         let routes = starts
             .flat_map(|start| start.prospects.iter().filter_map(|prospect| route(&holdings, start, &prospect.node)))
             .collect();
-        let reasons = holdings.iter().flat_map(Holding::reasons).collect();
+        let mut reasons = BTreeSet::from_iter(holdings.iter().flat_map(Holding::reasons));
+        let unwanted = Vec::from_iter(holdings.iter().filter(|it| it.waiting > 0 && it.prospects.is_empty()));
+        for holding in holdings.iter().filter(|it| unwanted.iter().any(|other| other.destination == it.destination)) {
+            reasons.extend(holding.brokers_down.iter().map(|BrokerStatus { name, error, .. }| {
+                let error = error.as_ref().map(|error| format!(": {error}")).unwrap_or_default();
+                holding.reason(
+                    Cause::LinkDown,
+                    format!("the broker {name} may have consumers, but its link is down{error}"),
+                )
+            }));
+        }
         holdings.retain(|holding| holding.depth > 0 || holding.blocked > 0);
         Self { holdings, consumers, routes, reasons }
     }
@@ -191,9 +206,11 @@ impl Holding {
         if self.scheduled > 0 {
             reasons.push((Cause::Scheduled, format!("{} scheduled for later", self.scheduled)));
         }
-        let reason =
-            |(cause, text)| Reason { node: self.node.clone(), destination: self.destination.clone(), cause, text };
-        reasons.into_iter().map(reason).collect()
+        reasons.into_iter().map(|(cause, text)| self.reason(cause, text)).collect()
+    }
+
+    fn reason(&self, cause: Cause, text: String) -> Reason {
+        Reason { node: self.node.clone(), destination: self.destination.clone(), cause, text }
     }
 }
 

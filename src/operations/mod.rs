@@ -75,6 +75,8 @@ pub(crate) enum Request {
     Reload,
     /// Accepts the node's present store, although it lacks durable subscriptions that an earlier store had.
     AcceptStore,
+    /// Deletes what the node keeps for the bridges to this ActiveMQ broker that are not connected.
+    ForgetBroker(SmolStr),
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

@@ -14,6 +14,9 @@ pub(crate) struct Status {
     /// Every node that this one has heard of, itself included.
     pub(crate) nodes: Vec<NodeStatus>,
     pub(crate) links: Vec<LinkStatus>,
+    /// The bridges to ActiveMQ brokers: those in the topology, those connected, and those that the node keeps messages for.
+    #[serde(default)]
+    pub(crate) brokers: Vec<BrokerStatus>,
     pub(crate) destinations: Vec<DestinationStatus>,
     pub(crate) connections: u64,
     /// Sends and commits that wait for room.
@@ -87,6 +90,26 @@ pub(crate) struct LinkStatus {
     pub(crate) sends: bool,
     /// Whether messages may come from the peer.
     pub(crate) receives: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub(crate) struct BrokerStatus {
+    /// Its name in the topology, or else its own.
+    pub(crate) name: String,
+    /// The broker's network connector. Null if the node dials.
+    #[schema(required)]
+    pub(crate) connector: Option<String>,
+    pub(crate) state: LinkState,
+    /// Whether messages may go to the broker.
+    pub(crate) sends: bool,
+    /// Whether messages may come from the broker.
+    pub(crate) receives: bool,
+    /// Messages since the bridge connected.
+    pub(crate) sent: u64,
+    pub(crate) received: u64,
+    /// Why it is down, if the node knows.
+    #[schema(required)]
+    pub(crate) error: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

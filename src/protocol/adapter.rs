@@ -5,10 +5,13 @@ use std::time::Duration;
 
 use bytes::BytesMut;
 use smol_str::SmolStr;
+use tokio::time::Instant;
 
+use super::client_identity::ClientIdentity;
 use super::write_buffer::WriteBuffer;
 use crate::base::time::Timestamp;
-use crate::broker::api::{self, Command, ConsumerId, Delivery, Reply, RequestId};
+use crate::broker::api::{self, AdvertUpdate, Command, ConsumerId, Delivery, Reply, RequestId};
+use crate::message::VISITED_BROKERS;
 use crate::security::Login;
 
 /// The most parts that a composite destination may have.
@@ -16,6 +19,11 @@ pub(super) const MAX_PARTS: usize = 100;
 
 /// The property that marks a message whose producer compressed its body. No client is shown it.
 pub(super) const COMPRESSED: &str = "JMS_FerryMQ_Compressed";
+
+/// Whether a property is the node's own, so that no client is shown it.
+pub(super) fn is_hidden(property: &str) -> bool {
+    property == COMPRESSED || property == VISITED_BROKERS
+}
 
 pub(super) trait ProtocolAdapter: Send {
     /// `Connecting` from when it has produced an `Action::Connect`, which needs a request id, until that is answered.
@@ -29,6 +37,20 @@ pub(super) trait ProtocolAdapter: Send {
         now: Timestamp,
         output: &mut WriteBuffer,
     ) -> Result<Option<Command>, Fault>;
+
+    /// Returns a command that is not the translation of a frame. It is called after every event, also while the
+    /// connection is paused.
+    fn poll(&mut self, _now: Instant, _: &ClientIdentity, _output: &mut WriteBuffer) -> Result<Option<Command>, Fault> {
+        Ok(None)
+    }
+
+    /// When to call [`Self::poll`] if nothing happens until then.
+    fn deadline(&self) -> Option<Instant> {
+        None
+    }
+
+    /// Takes the mesh's adverts, which the node sends only to a bridge.
+    fn learn(&mut self, _: AdvertUpdate, _output: &mut WriteBuffer) {}
 
     /// If [`Self::next_command`] has just stopped at a compressed body, returns the memory needed to inflate it. The
     /// next call inflates it.
@@ -95,6 +117,8 @@ pub(super) enum Phase {
     /// The broker has not yet answered the login. Later frames are not translated, since the login may be refused.
     Connecting,
     Open(HeartBeats),
+    /// The client has turned out to be a broker, so another adapter takes over.
+    HandedOver,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

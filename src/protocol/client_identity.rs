@@ -14,11 +14,21 @@ pub(super) struct ClientIdentity {
     principal: Option<Arc<Principal>>,
     /// Its listener lets it take its client id from the user's earlier connection.
     pub(super) steals_links: bool,
+    is_node: bool,
 }
 
 impl ClientIdentity {
     pub(super) fn new(security: Arc<SecurityState>, peer: Peer, steals_links: bool) -> Self {
-        Self { security, peer, principal: None, steals_links }
+        Self { security, peer, principal: None, steals_links, is_node: false }
+    }
+
+    /// For a connection that the node has dialled. It needs no login, and may do everything.
+    pub(super) fn of_node(security: Arc<SecurityState>, peer: Peer) -> Self {
+        Self { is_node: true, ..Self::new(security, peer, false) }
+    }
+
+    pub(super) fn is_node(&self) -> bool {
+        self.is_node
     }
 
     /// Its rights under the present rules, unless it is not logged in or may no longer be.
@@ -31,7 +41,7 @@ impl ClientIdentity {
     }
 
     pub(super) fn is_logged_in(&self) -> bool {
-        self.principal.is_some()
+        self.principal.is_some() || self.is_node
     }
 
     /// Whether the node requires a login that this client has not yet made.

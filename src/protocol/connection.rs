@@ -136,6 +136,16 @@ impl<D: ProtocolAdapter> Connection<D> {
         if !self.closing && (self.input_ended || self.inflation.is_pending() || !self.is_paused()) {
             self.translate(env, now);
         }
+        if self.is_handed_over() {
+            return false;
+        }
+        while !self.closing && self.pending_connect.is_none() {
+            match self.adapter.poll(now, &self.identity, &mut self.write_buffer) {
+                Ok(Some(command)) => self.take(command, now),
+                Ok(None) => break,
+                Err(fault) => self.fail(fault, now),
+            }
+        }
         self.manage_frame_memory(now);
         if self.input_ended && !self.awaits_answer() && !self.inflation.is_pending() {
             if !self.closing && !self.read_buffer.bytes.is_empty() {
@@ -156,6 +166,18 @@ impl<D: ProtocolAdapter> Connection<D> {
             self.write_buffer.discard();
         }
         !(due(self.close_due()) || self.closing && (self.unanswered == 0 || self.output_failed))
+    }
+
+    pub(super) fn is_handed_over(&self) -> bool {
+        self.adapter.phase() == Phase::HandedOver
+    }
+
+    pub(super) fn into_parts(self) -> (ReadBuffer, ClientIdentity, D) {
+        (self.read_buffer, self.identity, self.adapter)
+    }
+
+    pub(super) fn into_fault(self) -> Option<Fault> {
+        self.fault
     }
 
     fn translate(&mut self, env: &Env, now: Instant) {
@@ -186,13 +208,14 @@ impl<D: ProtocolAdapter> Connection<D> {
     #[inline]
     fn take(&mut self, mut command: Command, now: Instant) {
         match &mut command.action {
+            Action::Connect { .. } if self.identity.is_node() => {}
             Action::Connect { takes_over, .. } => {
                 *takes_over = self.identity.steals_links;
                 return self.pending_connect = Some(command);
             }
             Action::Disconnect => self.closing = true,
             _ if !self.identity.is_logged_in() => return self.fail(Fault::new("the client has not logged in"), now),
-            Action::Send(message, options) if services::is_request(&message.head) => {
+            Action::Send(message, options) if options.bridged.is_none() && services::is_request(&message.head) => {
                 let Some(principal) = self.identity.principal() else {
                     return self.fail(Fault::new(Denial::Revoked), now);
                 };
@@ -382,6 +405,7 @@ impl<D: ProtocolAdapter> Connection<D> {
                 }
             }
             Output::NothingLeft(consumer) => self.adapter.nothing_left(consumer, &mut self.write_buffer),
+            Output::Adverts(update) => self.adapter.learn(*update, &mut self.write_buffer),
             Output::Credit(cost) => self.window_used = self.window_used.saturating_sub(cost),
             Output::Pause(paused_by_broker) => self.paused_by_broker = paused_by_broker,
             // A socket reports its deliveries as flushed anyway, so there is nothing to do.
@@ -450,7 +474,9 @@ impl<D: ProtocolAdapter> Connection<D> {
 
     pub(super) fn next_deadline(&self) -> Option<Instant> {
         let deadlines = [self.close_due(), self.login_due(), self.beat_due(), self.silence_due(), self.shrink_due()];
-        deadlines.into_iter().flatten().chain(self.grant.due().filter(|_| !self.inflation.is_pending())).min()
+        let (grant, adapter) = (self.grant.due(), self.adapter.deadline());
+        let others = [grant.filter(|_| !self.inflation.is_pending()), adapter.filter(|_| !self.closing)];
+        deadlines.into_iter().chain(others).flatten().min()
     }
 
     /// The deadline does not apply while a body waits for memory, so that a departed client's last message is not lost.

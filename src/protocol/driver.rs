@@ -7,7 +7,7 @@ use tokio::io::{AsyncWriteExt, ReadHalf, WriteHalf};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::adapter::ProtocolAdapter;
+use super::adapter::{Fault, ProtocolAdapter};
 use super::client_identity::ClientIdentity;
 use super::connection::{CLOSE_TIMEOUT, Connection, LOGIN_TIMEOUT};
 use super::event::{ClientEvent, ClientNumber};
@@ -32,18 +32,25 @@ pub(super) struct Accepted {
     pub(super) is_websocket: bool,
 }
 
-/// Serves one connection to its end.
-pub(super) async fn run(
+pub(super) enum Ending<D> {
+    /// With the cause, if it was the node that closed.
+    Closed(Option<Fault>),
+    /// The adapter has reached `Phase::HandedOver`, and the connection is still open.
+    HandedOver(Box<(Box<dyn Stream>, ReadBuffer, ClientIdentity, D)>),
+}
+
+/// Serves one connection for as long as it has this adapter.
+pub(super) async fn run<D: ProtocolAdapter>(
     accepted: Accepted,
-    adapter: impl ProtocolAdapter,
+    adapter: D,
     env: &Env,
     events: &mpsc::Sender<ClientEvent>,
-) {
+) -> Ending<D> {
     let Accepted { stream, read_buffer, identity, grant, inflation, services, client, login_deadline, is_websocket } =
         accepted;
     let (sender, outputs) = mpsc::unbounded_channel();
     if events.send(ClientEvent::Opened { client, outputs: sender }).await.is_err() {
-        return;
+        return Ending::Closed(None);
     }
     let (reader, writer) = tokio::io::split(stream);
     let mut socket = Socket { reader, writer };
@@ -57,8 +64,15 @@ pub(super) async fn run(
     connection.inflation.finish();
     forward(&mut connection, client, events).await;
     let _ = events.send(ClientEvent::Ended { client }).await;
+    if connection.is_handed_over()
+        && let Ok(Ok(())) = timeout(CLOSE_TIMEOUT, connection.write_buffer.flush_to(&mut socket.writer)).await
+    {
+        let (read_buffer, identity, adapter) = connection.into_parts();
+        return Ending::HandedOver(Box::new((socket.reader.unsplit(socket.writer), read_buffer, identity, adapter)));
+    }
     // An error means that the client has gone, which is all that we are waiting for.
     let _ = timeout(CLOSE_TIMEOUT, linger(&mut connection, &mut socket)).await;
+    Ending::Closed(connection.into_fault())
 }
 
 struct Socket {

@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use smol_str::SmolStr;
 use tokio::sync::mpsc;
 
 use super::inflation::Reservation;
@@ -39,4 +40,6 @@ pub(crate) enum ClientEvent {
     Inflated(Reservation),
     /// The users or the access rules have changed.
     Realm(Arc<Realm>),
+    /// Why the node has no bridge to the broker of this name in the topology.
+    BridgeFailed(SmolStr, String),
 }

@@ -33,7 +33,7 @@ fn play(mut adapter: impl ProtocolAdapter, input: &[u8], mut broker: impl FnMut(
     let (mut read_buffer, mut write_buffer, mut commands) = (BytesMut::new(), WriteBuffer::default(), 0);
     let outcome = input.chunks(READ_BYTES).try_for_each(|read| {
         read_buffer.extend_from_slice(read);
-        while adapter.phase() != Phase::Connecting {
+        while !matches!(adapter.phase(), Phase::Connecting | Phase::HandedOver) {
             let command = match adapter.next_command(&mut read_buffer, Timestamp(1), &mut write_buffer)? {
                 Some(command) => command,
                 None if adapter.memory_need().is_some() => continue,
@@ -70,6 +70,7 @@ fn answer(
             adapter.deliver(&delivery, write_buffer);
             return Ok(Some(Action::Flushed(delivery.tag).into()));
         }
+        Output::Adverts(update) => adapter.learn(*update, write_buffer),
         Output::Closed => return Err(Fault::new("closed")),
         Output::Credit(_) | Output::Pause(_) | Output::Closing => {}
     }

@@ -170,7 +170,7 @@ impl LocalClient {
                 Output::Closed => self.close(),
                 Output::NothingLeft(_) => self.found_nothing = true,
                 // Only socket clients heed these outputs.
-                Output::Credit(_) | Output::Pause(_) => {}
+                Output::Credit(_) | Output::Pause(_) | Output::Adverts(_) => {}
             }
         }
         Ok(())

@@ -3,6 +3,7 @@
 mod adapter;
 mod client_identity;
 mod connection;
+mod dialler;
 mod driver;
 mod event;
 mod frame_memory;
@@ -14,6 +15,7 @@ pub(crate) mod local_client;
 mod node_info;
 mod openwire;
 mod pending;
+mod port_state;
 mod read_buffer;
 mod server;
 mod services;

@@ -1,12 +1,14 @@
-//! The node's name and failover URLs, as it reports them to clients.
+//! What a node's connections need to know of the topology.
 
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use smol_str::SmolStr;
+use tokio::sync::watch;
 
 use crate::base::identity::NodeName;
 use crate::base::lock::locked;
-use crate::topology::{NodeSettings, Topology};
+use crate::message::VirtualNaming;
+use crate::topology::{BrokerLink, BrokerSettings, NodeSettings, Topology};
 
 /// What a node tells its clients about itself.
 #[derive(Clone, Debug, Default)]
@@ -14,6 +16,37 @@ pub(crate) struct NodeInfo {
     pub(crate) name: SmolStr,
     /// The URLs that a `failover:` client may reconnect to. Clones share the list.
     urls: Arc<Mutex<Vec<String>>>,
+    mesh: watch::Sender<Arc<MeshInfo>>,
+}
+
+/// What a bridge needs to know.
+#[derive(Debug, Default)]
+pub(super) struct MeshInfo {
+    pub(super) node: SmolStr,
+    /// Starts the broker id of each of the mesh's nodes.
+    pub(super) id_prefix: String,
+    pub(super) digest: u64,
+    /// Those beside the usual one.
+    pub(super) virtual_namings: Vec<VirtualNaming>,
+    pub(super) broker_links: Vec<(BrokerLink, BrokerSettings)>,
+}
+
+impl MeshInfo {
+    fn of(topology: &Topology, name: &NodeName) -> Self {
+        let links = topology.broker_links_of(name).map(|link| (link.clone(), topology.brokers[&link.broker].clone()));
+        Self {
+            node: name.as_str().into(),
+            id_prefix: format!("ID:ferrymq:{}:", topology.mesh),
+            digest: topology.digest,
+            virtual_namings: topology.policies.virtual_namings.to_vec(),
+            broker_links: links.collect(),
+        }
+    }
+
+    /// Whether a broker id is that of a node of this mesh.
+    pub(super) fn is_own_id(&self, id: &str) -> bool {
+        id.starts_with(&self.id_prefix)
+    }
 }
 
 impl NodeInfo {
@@ -27,8 +60,17 @@ impl NodeInfo {
         locked(&self.urls)
     }
 
-    /// Updates the URLs, for clients that connect from now on.
+    pub(super) fn mesh(&self) -> Arc<MeshInfo> {
+        self.mesh.borrow().clone()
+    }
+
+    pub(super) fn meshes(&self) -> watch::Receiver<Arc<MeshInfo>> {
+        self.mesh.subscribe()
+    }
+
+    /// Takes up a new topology, for the connections that are made from now on.
     pub(crate) fn update(&self, topology: &Topology, name: &NodeName) {
+        self.mesh.send_replace(Arc::new(MeshInfo::of(topology, name)));
         let (own, mut urls) = (&topology.nodes[name], Vec::new());
         // A client that does not choose at random prefers the first.
         let all = [own].into_iter().chain(topology.nodes.values()).flat_map(NodeSettings::advertised);

@@ -3,7 +3,6 @@
 use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use tokio::sync::mpsc;
@@ -13,16 +12,16 @@ use tracing::{Instrument, debug, debug_span, warn};
 
 use super::client_identity::ClientIdentity;
 use super::connection::LOGIN_TIMEOUT;
-use super::driver::{self, Accepted};
-use super::event::{ClientEvent, ClientNumber};
-use super::frame_memory::{Grant, Pool};
-use super::inflation::Inflation;
+use super::dialler::dial_brokers;
+use super::driver::{self, Accepted, Ending};
+use super::event::ClientEvent;
 use super::node_info::NodeInfo;
+use super::openwire::OpenWire;
+use super::port_state::PortState;
 use super::read_buffer::ReadBuffer;
-use super::services::Services;
 use super::slots::Slots;
+use super::stomp;
 use super::websocket::{self, Rejection};
-use super::{openwire, stomp};
 use crate::admin::AdminHandle;
 use crate::base::panics::contain_future;
 use crate::env::{Env, Listener, Stream};
@@ -45,19 +44,12 @@ pub(crate) struct Port {
 }
 
 struct Server {
-    env: Env,
-    security: Arc<SecurityState>,
+    state: Arc<PortState>,
     limits: Limits,
-    events: mpsc::Sender<ClientEvent>,
-    admin: AdminHandle,
     slots: Slots,
-    frame_memory: Pool,
-    inflated_bodies: Pool,
-    next_client: AtomicU64,
-    openwire: Arc<openwire::SharedState>,
 }
 
-/// Serves clients until it is dropped, which ends their connections.
+/// Serves clients and dials ActiveMQ brokers until it is dropped, which ends their connections.
 pub(crate) async fn serve(
     env: Env,
     ports: Vec<Port>,
@@ -68,24 +60,14 @@ pub(crate) async fn serve(
     admin: AdminHandle,
 ) {
     let mut realms = security.realms();
-    let server = Arc::new(Server {
-        env,
-        security,
-        limits,
-        events,
-        admin,
-        slots: Slots::default(),
-        frame_memory: Pool::new(limits.clients.buffers),
-        inflated_bodies: Pool::new(limits.clients.buffers / 2),
-        next_client: AtomicU64::new(1),
-        openwire: Arc::new(openwire::SharedState::new(node_info, limits.message_size)),
-    });
-    let accepting = ports.into_iter().map(|port| server.clone().accept(port).in_current_span());
-    let _accepting: JoinSet<_> = accepting.collect();
+    let state = Arc::new(PortState::new(env, security, &limits, node_info, events, admin));
+    let server = Arc::new(Server { state: state.clone(), limits, slots: Slots::default() });
+    let mut tasks = JoinSet::from_iter(ports.into_iter().map(|port| server.clone().accept(port).in_current_span()));
+    tasks.spawn(dial_brokers(state.clone()).in_current_span());
     while realms.changed().await.is_ok() {
         let realm = realms.borrow_and_update().clone();
         // If this fails, the node is stopping.
-        let _ = server.events.send(ClientEvent::Realm(realm)).await;
+        let _ = state.events.send(ClientEvent::Realm(realm)).await;
     }
 }
 
@@ -110,7 +92,7 @@ impl Server {
                         };
                         connections.spawn(connection.instrument(debug_span!("client", %peer)).in_current_span());
                     }
-                    Err(cause) => self.security.record(AuditEvent::Refusal, None, &Peer::from(peer), cause),
+                    Err(cause) => self.state.security.record(AuditEvent::Refusal, None, &Peer::from(peer), cause),
                 },
                 Err(error) => {
                     if last_warning.is_none_or(|last| last.elapsed() >= WARNING_INTERVAL) {
@@ -126,7 +108,8 @@ impl Server {
     async fn connect(&self, stream: Box<dyn Stream>, peer: SocketAddr, url: &ClientUrl) {
         let (tls, websocket) = (url.tls, url.websocket.as_ref());
         let login_deadline = Instant::now() + LOGIN_TIMEOUT;
-        let Ok(Some((mut stream, origin))) = timeout_at(login_deadline, self.security.receive(stream, peer, tls)).await
+        let Ok(Some((mut stream, origin))) =
+            timeout_at(login_deadline, self.state.security.receive(stream, peer, tls)).await
         else {
             return debug!("closed before the end of its TLS handshake");
         };
@@ -140,29 +123,25 @@ impl Server {
         let (mut read_buffer, is_websocket) = (ReadBuffer::default(), websocket.is_some());
         match timeout_at(login_deadline, detect(&mut stream, &mut read_buffer)).await {
             Ok(Some(protocol)) => {
-                let client = ClientNumber(self.next_client.fetch_add(1, Ordering::Relaxed));
-                let nonce = u64::from_be_bytes(self.env.random());
-                let accepted = Accepted {
-                    stream,
-                    read_buffer,
-                    identity: ClientIdentity::new(self.security.clone(), origin, url.steals_links),
-                    grant: Grant::new(self.frame_memory.clone()),
-                    inflation: Inflation::new(self.inflated_bodies.clone()),
-                    services: Services::new(self.admin.clone()),
-                    client,
-                    login_deadline,
-                    is_websocket,
-                };
+                let PortState { env, events, security, openwire, .. } = &*self.state;
+                let (identity, nonce) =
+                    (ClientIdentity::new(security.clone(), origin, url.steals_links), self.state.nonce());
+                let accepted =
+                    Accepted { is_websocket, ..self.state.accepted(stream, read_buffer, identity, login_deadline) };
                 // Boxed, so that a connection takes the memory of its own protocol only.
                 match protocol {
                     Protocol::Stomp => {
                         let adapter = stomp::Stomp::new(nonce, self.limits.message_size);
-                        Box::pin(driver::run(accepted, adapter, &self.env, &self.events)).await;
+                        Box::pin(driver::run(accepted, adapter, env, events)).await;
                     }
                     Protocol::OpenWire if is_websocket => debug!("a WebSocket carries STOMP, not OpenWire"),
                     Protocol::OpenWire => {
-                        let adapter = openwire::OpenWire::new(self.openwire.clone(), peer, tls.is_some(), nonce);
-                        Box::pin(driver::run(accepted, adapter, &self.env, &self.events)).await;
+                        let adapter = OpenWire::new(openwire.clone(), peer, tls.is_some(), nonce);
+                        if let Ending::HandedOver(rest) = Box::pin(driver::run(accepted, adapter, env, events)).await {
+                            let (stream, read_buffer, identity, adapter) = *rest;
+                            let accepted = self.state.accepted(stream, read_buffer, identity, login_deadline);
+                            Box::pin(driver::run(accepted, adapter.into_bridge(), env, events)).await;
+                        }
                     }
                 }
             }
@@ -172,11 +151,11 @@ impl Server {
 
     async fn upgrade(&self, stream: Box<dyn Stream>, origins: &Origins, peer: &Peer) -> Option<Box<dyn Stream>> {
         // A certificate does not protect against a foreign page, because a browser presents it for any page.
-        let realm = self.security.realm();
+        let realm = self.state.security.realm();
         let password_required = realm.asks_for_logins() && !realm.is_public() && peer.subject.is_none();
         let opened = websocket::accept(stream, origins, password_required).await;
         match &opened {
-            Err(cause @ Rejection::Origin(_)) => self.security.record(AuditEvent::Refusal, None, peer, cause),
+            Err(cause @ Rejection::Origin(_)) => self.state.security.record(AuditEvent::Refusal, None, peer, cause),
             Err(cause) => debug!("no WebSocket was opened: {cause}"),
             Ok(_) => {}
         }

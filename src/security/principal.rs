@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::{Arc, Mutex};
 
 use smol_str::SmolStr;
 
 use super::client_certificates::Trust;
 use crate::base::lock::locked;
-use crate::message::{Kind, Pattern, TEMPORARY_ADVISORIES, VirtualQueue};
+use crate::message::{Pattern, TEMPORARY_ADVISORIES, VirtualNaming};
 use crate::topology::{AccessRule, Subject};
 
 /// The group name that matches every user.
@@ -19,10 +19,6 @@ pub(super) const HOW_TO_GRANT: &str =
 
 /// The name of a client that has not logged in, and its one group, as in ActiveMQ.
 pub(super) const ANONYMOUS: &str = "anonymous";
-
-/// Every queue that a virtual topic can feed.
-static VIRTUAL_QUEUES: LazyLock<Pattern> =
-    LazyLock::new(|| Pattern::new(Kind::Queue, "Consumer.*.VirtualTopic.*.>").expect("a valid pattern"));
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Right {
@@ -49,7 +45,8 @@ pub(super) enum Rights {
     All,
     /// The node has logins, and no rules.
     ReadAndWrite,
-    ByRules(Arc<[AccessRule]>),
+    /// With the topology's own namings of virtual topics.
+    ByRules(Arc<[AccessRule]>, Arc<[VirtualNaming]>),
 }
 
 #[derive(Clone, Debug)]
@@ -99,7 +96,7 @@ pub(crate) enum Denial {
     Forbidden { user: SmolStr, right: Right, pattern: Pattern },
     #[error(
         "the user {user:?} may not read {pattern}, which takes in queues of {topics}: that needs `read` on those \
-             topics too, or a rule for queue://Consumer.GROUP.VirtualTopic.>"
+             topics too, or a rule that names their queues, such as queue://Consumer.GROUP.VirtualTopic.>"
     )]
     VirtualTopic { user: SmolStr, pattern: Pattern, topics: Pattern },
     #[error("the user {0:?} is no administrator: {HOW_TO_GRANT}")]
@@ -117,7 +114,7 @@ impl Principal {
 
     /// Whether rules limit what it reads and writes.
     pub(crate) fn is_restricted(&self) -> bool {
-        matches!(self.rights, Rights::ByRules(_))
+        matches!(self.rights, Rights::ByRules(..))
     }
 
     fn shown_name(&self) -> SmolStr {
@@ -147,14 +144,14 @@ impl Principal {
             _ if covering().next().is_none() => {
                 Err(Denial::Forbidden { user: user(), right, pattern: pattern.clone() })
             }
-            Right::Read if pattern.overlaps(&VIRTUAL_QUEUES) && !covering().any(names_virtual_topics) => {
-                let topics = VirtualQueue::topics_behind(pattern);
-                self.require(right, &topics).map_err(|_| Denial::VirtualTopic {
-                    user: user(),
-                    pattern: pattern.clone(),
-                    topics,
-                })
-            }
+            // A rule that names a virtual topic's queues is meant to expose the topic.
+            Right::Read => self.virtual_namings().try_for_each(|naming| {
+                let topics = naming.topics_behind(pattern).filter(|_| !covering().any(|rule| naming.is_named_by(rule)));
+                match topics.filter(|topics| self.require(right, topics).is_err()) {
+                    Some(topics) => Err(Denial::VirtualTopic { user: user(), pattern: pattern.clone(), topics }),
+                    None => Ok(()),
+                }
+            }),
             _ => Ok(()),
         }
     }
@@ -166,7 +163,12 @@ impl Principal {
     }
 
     fn rules(&self) -> &[AccessRule] {
-        if let Rights::ByRules(rules) = &self.rights { rules } else { &[] }
+        if let Rights::ByRules(rules, _) = &self.rights { rules } else { &[] }
+    }
+
+    fn virtual_namings(&self) -> impl Iterator<Item = &VirtualNaming> {
+        let own = if let Rights::ByRules(_, namings) = &self.rights { &namings[..] } else { &[] };
+        own.iter().chain([VirtualNaming::usual()])
     }
 
     fn granted(&self, right: Right) -> impl Iterator<Item = &Pattern> {
@@ -185,12 +187,6 @@ impl Principal {
 /// ActiveMQ's Java client subscribes to these as it connects.
 fn is_needed_to_connect(pattern: &Pattern) -> bool {
     pattern.is_advisory() && TEMPORARY_ADVISORIES.contains(&pattern.name())
-}
-
-/// Whether a rule explicitly names virtual topics' queues. Such a rule is meant to grant access to the topics'
-/// messages.
-fn names_virtual_topics(rule: &Pattern) -> bool {
-    rule.name().split('.').nth(2) == Some("VirtualTopic")
 }
 
 impl fmt::Display for Right {

@@ -92,6 +92,11 @@ impl<'a> Lexer<'a> {
         }
     }
 
+    /// Call before the first token is read.
+    pub(super) fn prefix_length(&self) -> usize {
+        self.end
+    }
+
     /// Where the latest token starts.
     pub(super) fn offset(&self) -> usize {
         self.start

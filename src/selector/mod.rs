@@ -24,8 +24,11 @@ use self::expression::Expression;
 use self::field::Fields;
 pub(crate) use self::index::SelectorIndex;
 pub(crate) use self::key::{Key, Shape};
+use self::lexer::Lexer;
 pub(crate) use self::operand::Typing;
 use crate::message::Head;
+
+const CONJUNCTION: &str = " AND ";
 
 /// A compiled selector, cheap to clone. Two are equal if their text and typing are.
 #[derive(Clone)]
@@ -59,6 +62,30 @@ impl Selector {
     /// Whether the condition is true of the message: neither false nor unknown.
     pub(crate) fn matches(&self, head: &Head) -> bool {
         self.0.condition.truth(&Fields::new(head), self.0.effective_typing) == Some(true)
+    }
+
+    /// Adds a condition, which [`Self::without`] can take off again.
+    pub(crate) fn and(selector: Option<&Self>, condition: &str) -> Result<Self, SelectorError> {
+        let (text, typing) = selector.map_or(("", Typing::Strict), Self::source);
+        let (prefixes, own) = text.split_at(Lexer::new(text).prefix_length());
+        match own.trim() {
+            "" => Self::parse(&format!("({condition})"), typing),
+            _ => Self::parse(&format!("{prefixes}({own}){CONJUNCTION}({condition})"), typing),
+        }
+    }
+
+    /// The text as it was before [`Self::and`] added a condition that starts with `start`. `None` if it has no such.
+    pub(crate) fn without(&self, start: &str) -> Option<&str> {
+        let text = &self.0.text[Lexer::new(&self.0.text).prefix_length()..];
+        let (own, added) = text.rsplit_once(CONJUNCTION).unwrap_or(("()", text));
+        added.strip_prefix('(')?.starts_with(start).then_some(())?;
+        own.strip_prefix('(')?.strip_suffix(')')
+    }
+
+    /// The text for ActiveMQ, which compares strings with numbers only if a prefix asks for it.
+    pub(crate) fn for_activemq(&self) -> String {
+        let lacks_prefix = self.0.typing == Typing::Lenient && !Lexer::new(&self.0.text).prefixes.convert_strings;
+        format!("{}{}", if lacks_prefix { "convert_string_expressions:" } else { "" }, self.0.text)
     }
 
     fn source(&self) -> (&str, Typing) {

@@ -6,7 +6,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::message::{Destination, Head, Pattern, VirtualQueue};
+use crate::message::{Destination, Head, Pattern, VirtualNaming};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Filter {
@@ -24,6 +24,17 @@ impl Filter {
         (self.include.is_empty() || self.include.iter().any(|pattern| pattern.covers(names))) && !self.excludes(names)
     }
 
+    /// The parts of `names` that are included, without those that are wholly excluded.
+    pub(crate) fn narrow(&self, names: &Pattern) -> Vec<Pattern> {
+        let is_whole = self.include.is_empty() || self.include.iter().any(|pattern| pattern.covers(names));
+        let mut parts = match is_whole || names.kind().is_temporary() {
+            true => vec![names.clone()],
+            false => self.include.iter().filter_map(|pattern| pattern.intersection(names)).collect(),
+        };
+        parts.retain(|part| !self.exclude.iter().any(|pattern| pattern.covers(part)));
+        parts
+    }
+
     fn excludes(&self, names: &Pattern) -> bool {
         self.exclude.iter().any(|pattern| pattern.overlaps(names))
     }
@@ -34,9 +45,9 @@ impl Filter {
         destination.kind().is_temporary() || self.allows_all(&Pattern::visible_of(destination))
     }
 
-    /// [`Self::allows_name`], and for a virtual topic's queue the topic must pass too.
+    /// [`Self::allows_name`], and for a virtual topic's queue of the usual naming the topic must pass too.
     pub(crate) fn allows(&self, destination: &Destination) -> bool {
-        let topic = || VirtualQueue::topic_of(destination);
+        let topic = || VirtualNaming::usual().queue_of(&destination.into())?.topics.exact();
         self.is_open()
             || (self.allows_name(destination) && topic().is_none_or(|it| self.allows_source(&it, destination)))
     }

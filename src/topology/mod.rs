@@ -2,6 +2,7 @@
 
 mod address;
 pub(crate) mod analysis;
+mod brokers;
 mod file;
 mod filter;
 mod model;
@@ -19,6 +20,7 @@ mod tests;
 mod url;
 
 pub(crate) use self::address::Address;
+pub(crate) use self::brokers::{BrokerLink, BrokerSettings};
 pub(crate) use self::file::schema;
 pub(crate) use self::filter::Filter;
 pub(crate) use self::model::*;

@@ -8,7 +8,7 @@ use std::time::Duration;
 use smol_str::SmolStr;
 
 use super::filter::Filter;
-use super::{Address, ClientUrl, Policies, SecuritySettings, StoreSettings, TlsSettings};
+use super::{Address, BrokerLink, BrokerSettings, ClientUrl, Policies, SecuritySettings, StoreSettings, TlsSettings};
 use crate::base::identity::NodeName;
 
 #[derive(Clone, Debug)]
@@ -21,6 +21,10 @@ pub(crate) struct Topology {
     pub(crate) nodes: BTreeMap<NodeName, NodeSettings>,
     /// At most one between any two nodes.
     pub(crate) links: Vec<Link>,
+    /// The ActiveMQ brokers, by their names in the file.
+    pub(crate) brokers: BTreeMap<SmolStr, BrokerSettings>,
+    /// At most one between a node and a broker.
+    pub(crate) broker_links: Vec<BrokerLink>,
     pub(crate) policies: Policies,
     pub(crate) security: SecuritySettings,
 }
@@ -32,6 +36,15 @@ impl Topology {
 
     pub(crate) fn is_linked(&self, node: &NodeName) -> bool {
         self.links.iter().any(|link| link.from == *node || link.to == *node)
+    }
+
+    pub(crate) fn broker_links_of<'a>(&'a self, node: &'a NodeName) -> impl Iterator<Item = &'a BrokerLink> {
+        self.broker_links.iter().filter(move |link| link.node == *node)
+    }
+
+    /// The file's name for the broker that calls itself `broker_name`.
+    pub(crate) fn broker_called(&self, broker_name: &str) -> Option<&SmolStr> {
+        self.brokers.iter().find(|(_, it)| it.broker_name.as_deref() == Some(broker_name)).map(|(name, _)| name)
     }
 
     /// Whether the node has links, or replicas that must reach each other.

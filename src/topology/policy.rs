@@ -4,13 +4,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::base::identity::NodeName;
-use crate::message::{Destination, Kind, Pattern};
+use crate::message::{Destination, Kind, Pattern, VirtualNaming, VirtualQueue};
 use crate::selector::Selector;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Policies {
     /// The most specific first.
     pub(crate) rules: Vec<Rule>,
+    /// The virtual topics that the rules add to the usual ones.
+    pub(crate) virtual_namings: Arc<[VirtualNaming]>,
 }
 
 #[derive(Clone, Debug)]
@@ -124,6 +126,8 @@ pub(crate) struct Policy {
     /// A subscriber may be behind by this many times its prefetch, on top of the limit in `slow_subscribers`.
     pub(crate) pending_prefetches: f64,
     pub(crate) declared: bool,
+    /// It is a virtual topic.
+    pub(crate) feeds_queues: bool,
     /// For a queue, how long it may be empty and unused; for a durable subscription, without its subscriber.
     pub(crate) remove_after: Option<Duration>,
 }
@@ -181,6 +185,20 @@ impl Policies {
         self.rules.iter().filter(|rule| rule.declares).map(|rule| &rule.pattern)
     }
 
+    pub(crate) fn virtual_namings(&self) -> impl Iterator<Item = &VirtualNaming> + Clone {
+        self.virtual_namings.iter().chain([VirtualNaming::usual()])
+    }
+
+    /// The namings under which a topic is virtual.
+    pub(crate) fn namings_of<'a>(&'a self, topic: &'a Destination) -> impl Iterator<Item = &'a VirtualNaming> {
+        self.virtual_namings().filter(|naming| naming.topics.draws(topic))
+    }
+
+    /// The consumer group whose queues of virtual topics these are.
+    pub(crate) fn virtual_queue(&self, queues: &Pattern) -> Option<VirtualQueue> {
+        self.virtual_namings().find_map(|naming| naming.queue_of(queues))
+    }
+
     /// A durable subscription's hidden queue has the settings of its topic.
     pub(crate) fn of(&self, destination: &Destination) -> Policy {
         let names = Pattern::visible_of(destination);
@@ -219,6 +237,7 @@ impl Policies {
             slow_subscribers: slow.and_then(|rule| rule.slow_subscribers).unwrap_or(SlowSubscribers::Wait),
             pending_prefetches: slow.map_or(0.0, |rule| rule.pending_prefetches),
             declared: rules().any(|rule| rule.declares && rule.pattern.exact().as_ref() == Some(destination)),
+            feeds_queues: self.namings_of(destination).next().is_some(),
             remove_after: rules().find_map(|rule| rule.remove_after),
         }
     }

@@ -17,7 +17,8 @@ impl Topology {
     }
 
     pub(crate) fn filters(&self) -> impl Iterator<Item = &Filter> {
-        self.links.iter().map(|link| &link.filter).filter(|filter| !filter.is_open())
+        let to_brokers = self.broker_links.iter().map(|link| &link.filter);
+        self.links.iter().map(|link| &link.filter).chain(to_brokers).filter(|filter| !filter.is_open())
     }
 
     /// Whether one route carries all of `names`. `None` if the file lacks one of the nodes.

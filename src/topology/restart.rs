@@ -16,6 +16,8 @@ impl Topology {
             // The engine and the links apply these.
             digest: _,
             links: _,
+            brokers: _,
+            broker_links: _,
             policies: _,
             // `security` reloads these.
             certs: _,

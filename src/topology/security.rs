@@ -10,7 +10,7 @@ use smol_str::SmolStr;
 use super::{Address, Subject};
 use crate::base::identity::NodeName;
 use crate::base::password::Secret;
-use crate::message::Pattern;
+use crate::message::{Pattern, VirtualNaming};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct SecuritySettings {
@@ -20,6 +20,8 @@ pub(crate) struct SecuritySettings {
     pub(crate) access: Option<Arc<[AccessRule]>>,
     /// The group of clients that give no name, if it is not the usual one.
     pub(crate) anonymous_group: Option<SmolStr>,
+    /// A copy of those in the policies, since a virtual topic's queue exposes the topic.
+    pub(crate) virtual_namings: Arc<[VirtualNaming]>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -141,7 +143,12 @@ impl SecuritySettings {
             logins.users.retain(|user| counts(&user.nodes));
         }
         let own = |rules: &[AccessRule]| rules.iter().filter(|rule| counts(&rule.nodes)).cloned().collect();
-        Self { logins, access: self.access.as_deref().map(own), anonymous_group: self.anonymous_group.clone() }
+        Self {
+            logins,
+            access: self.access.as_deref().map(own),
+            anonymous_group: self.anonymous_group.clone(),
+            virtual_namings: self.virtual_namings.clone(),
+        }
     }
 }
 

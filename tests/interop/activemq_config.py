@@ -16,7 +16,11 @@ Entry = dict[str, Any]
 def command(topology: Entry, name: str, folder: Path) -> list[str]:
     config = folder / f"{name}.xml"
     config.write_text(_broker(topology, name, folder))
-    logging = folder / "log4j.properties"
+    return command_for(config)
+
+
+def command_for(config: Path) -> list[str]:
+    logging = config.with_suffix(".log4j")
     logging.write_text(
         "log4j.rootLogger=INFO,out\nlog4j.appender.out=org.apache.log4j.ConsoleAppender\n"
         "log4j.appender.out.layout=org.apache.log4j.SimpleLayout\n"

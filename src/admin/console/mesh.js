@@ -27,6 +27,23 @@ function linksOf(nodes) {
   return [...links.values()];
 }
 
+/** @type {(broker: Row) => string} A broker may have the name of a node. */
+const labelOf = (broker) => `${broker.name} (ActiveMQ)`;
+
+/** @type {(nodes: Row[]) => Row[]} One entry for each node and broker that are linked, by one bridge or several. */
+function brokerLinksOf(nodes) {
+  const links = new Map();
+  for (const { node, brokers = [] } of nodes) {
+    for (const broker of brokers) {
+      const [other, up] = [labelOf(broker), broker.state === "up"];
+      const link = links.get(`${node} ${other}`) ?? { one: node, other, name: broker.name, up, inDoubt: 0, sent: 0, received: 0 };
+      const counts = { sent: link.sent + broker.sent, received: link.received + broker.received };
+      links.set(`${node} ${other}`, { ...link, ...counts, forth: link.forth || broker.sends, back: link.back || broker.receives, up: link.up && up });
+    }
+  }
+  return [...links.values()];
+}
+
 /**
  * Starts from a circle, and moves nodes until their distances are in proportion to the hops between them.
  * @type {(names: string[], links: Row[]) => Map<string, Point>}
@@ -72,7 +89,7 @@ function layOut(names, links) {
 const rate = (from, to) => `${count(sent.rate(`${from} ${to}`))}/s`;
 
 /** @type {(link: Row) => string} */
-const roundTrip = (link) => (link.up ? `${link.roundTrip.toFixed(1)} ms` : "");
+const roundTrip = (link) => (link.up && link.roundTrip !== undefined ? `${link.roundTrip.toFixed(1)} ms` : "");
 
 /** @type {(link: Row, places: Map<string, Point>, labelled: boolean) => Element} */
 function drawLink(link, places, labelled) {
@@ -94,9 +111,9 @@ const stateOf = (node) => (!node.reachable ? ["lost", "out of reach"] : node.dra
 function drawMap(nodes, links, places) {
   const radius = nodes.length > 12 ? 14 : 32;
   const drawNode = (/** @type {Row} */ node) => {
-    const { x, y } = /** @type {Point} */ (places.get(node.node));
+    const { x, y } = /** @type {Point} */ (places.get(node.label ?? node.node));
     const [style, state] = stateOf(node);
-    const caption = style || node.messages === undefined ? state : counted(node.messages, "message");
+    const caption = node.label ? "ActiveMQ" : style || node.messages === undefined ? state : counted(node.messages, "message");
     return make(
       "g",
       { class: style },
@@ -164,12 +181,21 @@ export function meshPage() {
       throw error;
     });
     showReplicas(nodes.flatMap((/** @type {Row} */ { node, replicas = [] }) => replicas.map((/** @type {Row} */ row) => ({ node, ...row }))));
-    sent.sample(nodes.flatMap((/** @type {Row} */ node) => (node.links ?? []).map((/** @type {Row} */ link) => [`${node.node} ${link.peer}`, link.sent])));
-    const names = nodes.map((/** @type {Row} */ node) => node.node);
-    const links = linksOf(nodes).filter((link) => names.includes(link.one) && names.includes(link.other));
+    const bridges = brokerLinksOf(nodes);
+    const brokers = [...new Map(bridges.map(({ other, name }) => [other, name]))].map(([label, node]) => ({
+      label,
+      node,
+      reachable: bridges.some((link) => link.other === label && link.up),
+    }));
+    sent.sample([
+      ...nodes.flatMap((/** @type {Row} */ node) => (node.links ?? []).map((/** @type {Row} */ link) => [`${node.node} ${link.peer}`, link.sent])),
+      ...bridges.flatMap((link) => [[`${link.one} ${link.other}`, link.sent], [`${link.other} ${link.one}`, link.received]]),
+    ]);
+    const names = [...nodes.map((/** @type {Row} */ node) => node.node), ...brokers.map((broker) => broker.label)];
+    const links = [...linksOf(nodes).filter((link) => names.includes(link.one) && names.includes(link.other)), ...bridges];
     const now = JSON.stringify([names, links.map((link) => [link.one, link.other])]);
     if (now !== shape) [shape, places] = [now, layOut(names, links)];
-    update(map, make("p", { class: "muted" }, `As seen from ${asked}`), drawMap(nodes, links, places));
+    update(map, make("p", { class: "muted" }, `As seen from ${asked}`), drawMap([...nodes, ...brokers], links, places));
     update(nodeTable, table(NODE_COLUMNS, nodes, "No nodes."));
     update(linkTable, table(LINK_COLUMNS, links, "This node has no links."));
   };

@@ -5,10 +5,12 @@ use std::sync::Arc;
 
 use smol_str::SmolStr;
 
+use super::bridge::BridgeSettings;
 use super::settlement::Settlement;
 use super::subscription::{Credit, Subscription};
 use super::transaction::{TransactionId, TransactionOp, XaOp};
 use super::{ConsumerId, RequestId, Tag};
+use crate::demand::{BridgeFact, DurableKey};
 use crate::message::{Destination, Message};
 
 /// The [`Command::cost`] that a connection may have sent without getting it back as `Output::Credit`. Once that is used
@@ -72,6 +74,10 @@ pub(crate) enum Management {
     DeleteDestination(Destination),
     /// Deletes the client's durable subscription of this name, wherever it lives, unless it has a consumer.
     DeleteDurable(SmolStr),
+    /// Makes the client a bridge, and gives it the bridge's client id. It gets `Output::Adverts` from then on.
+    BecomeBridge(Arc<BridgeSettings>),
+    /// Begins or ends one of the bridge's adverts.
+    Advertise(Box<BridgeFact>, bool),
 }
 
 #[derive(Debug, Default)]
@@ -84,6 +90,8 @@ pub(crate) struct SendOptions {
     /// The client waits for no answer, so if this send fails, its transaction must fail too.
     pub(crate) unattended: bool,
     pub(crate) bridged: Option<Bridged>,
+    /// The message is for this durable subscription alone, whose backlog is being moved here.
+    pub(crate) subscription: Option<Box<DurableKey>>,
 }
 
 /// What a bridge says of a message that it has taken from another broker.
@@ -93,6 +101,8 @@ pub(crate) struct Bridged {
     pub(crate) arrival: NonZeroU64,
     /// That broker may have delivered it before.
     pub(crate) redelivered: bool,
+    /// If it is a virtual topic's, that broker has made the copies for the queues, and they come separately.
+    pub(crate) is_copied: bool,
 }
 
 impl Action {

@@ -13,6 +13,14 @@ pub(crate) enum Error {
     Withdrawn(Denial),
     #[error("client id {0:?} is in use on another connection")]
     ClientIdInUse(SmolStr),
+    #[error("client id {0:?} has a form that is kept for bridges")]
+    ReservedClientId(SmolStr),
+    #[error("the broker name {0:?} is taken by another broker that is linked to the mesh")]
+    NameOfBroker(SmolStr),
+    #[error("the broker name {0:?} is taken by a node; to allow it, give it as a `broker_name` under `brokers`")]
+    NameOfNode(SmolStr),
+    #[error("the topology has been reloaded")]
+    Reloaded,
     #[error("the limit of {limit} {what} is reached")]
     Limit { what: &'static str, limit: usize },
     #[error("{0} is full, and no room came within its send_timeout")]

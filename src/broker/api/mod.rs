@@ -7,6 +7,7 @@
 //! - A **[`Tag`]** names a delivery. A protocol translates its own names for deliveries into tags.
 //! - An **[`Outcome`]** says what has become of a delivery. A [`Settlement`] gives one to a range of tags.
 
+mod bridge;
 mod command;
 mod error;
 mod output;
@@ -14,6 +15,7 @@ mod settlement;
 mod subscription;
 mod transaction;
 
+pub(crate) use self::bridge::{AdvertUpdate, BridgeSettings};
 pub(crate) use self::command::{Action, Bridged, COMMAND_WINDOW, Command, Management, SendOptions};
 pub(crate) use self::error::Error;
 pub(crate) use self::output::{Delivery, Hints, Output, Reply};

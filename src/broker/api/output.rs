@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::bridge::AdvertUpdate;
 use super::error::Error;
 use super::transaction::Xid;
 use super::{ConsumerId, RequestId, Tag};
@@ -18,6 +19,8 @@ pub(crate) enum Output {
     NothingLeft(ConsumerId),
     /// The node has ended this consumer, and taken back its deliveries.
     ConsumerEnded(ConsumerId, Box<Error>),
+    /// For a bridge.
+    Adverts(Box<AdvertUpdate>),
     /// This much of the connection's `COMMAND_WINDOW` is free again.
     Credit(u64),
     /// Whether the connection is to stop reading, though its window has room, because too many sends are blocked.

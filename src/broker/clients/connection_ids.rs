@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use smol_str::SmolStr;
 
 use crate::broker::counts::Counts;
-use crate::demand::Advert;
+use crate::demand::{Advert, BEHIND_BRIDGE};
 use crate::message::Contents;
 use crate::security::Denial;
 
@@ -36,10 +36,19 @@ pub(super) struct ConnectionIds {
 impl ConnectionIds {
     /// Fails if the id belongs to another user, on this node or elsewhere.
     pub(super) fn verify(&self, id: &SmolStr, user: Option<&SmolStr>) -> Result<(), Denial> {
-        let remote = self.remote.get(id).into_iter().flat_map(Counts::keys).map(Some);
-        let local = self.local.get(id).map(|(owner, _)| owner.as_ref());
-        let mut owners = remote.chain(local).chain(self.remembered.get(id).map(Option::as_ref));
+        let mut owners = self.present_owners(id).chain(self.remembered.get(id).map(Option::as_ref));
         if owners.all(|owner| owner == user) { Ok(()) } else { Err(Denial::Taken) }
+    }
+
+    /// Fails if a client of the mesh has the id, or if it is remembered for a user that `may_succeed` does not accept.
+    pub(super) fn verify_for_bridge(&self, id: &SmolStr, may_succeed: impl Fn(&User) -> bool) -> Result<(), Denial> {
+        let is_free = self.present_owners(id).all(|owner| owner == Some(&BEHIND_BRIDGE));
+        if is_free && self.remembered.get(id).is_none_or(may_succeed) { Ok(()) } else { Err(Denial::Taken) }
+    }
+
+    fn present_owners(&self, id: &SmolStr) -> impl Iterator<Item = Option<&SmolStr>> {
+        let remote = self.remote.get(id).into_iter().flat_map(Counts::keys).map(Some);
+        remote.chain(self.local.get(id).map(|(owner, _)| owner.as_ref()))
     }
 
     pub(super) fn claim(&mut self, id: &SmolStr, user: Option<&SmolStr>) {
@@ -61,7 +70,9 @@ impl ConnectionIds {
                 if !users.is_empty() {
                     self.remote.insert(connection.clone(), users);
                 }
-                if holds {
+                if *user == BEHIND_BRIDGE {
+                    self.awaiting_login.remove(connection);
+                } else if holds {
                     self.remember(connection, Some(user));
                 }
             }

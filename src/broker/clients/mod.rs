@@ -18,10 +18,10 @@ use self::connection_ids::ConnectionIds;
 use self::output::OutputQueue;
 use self::producers::Producers;
 use super::advisories::{Advisories, Advisory};
-use super::api::{ClientKey, ConsumerId, Error, Output, Reply, RequestId};
+use super::api::{BridgeSettings, ClientKey, ConsumerId, Error, Output, Reply, RequestId};
 use crate::base::slab::Slab;
 use crate::context::Context;
-use crate::demand::{Advert, AdvertEpoch};
+use crate::demand::{Advert, AdvertEpoch, BEHIND_BRIDGE};
 use crate::message::Destination;
 use crate::security::{Denial, Principal, Realm, Right};
 use crate::store::BatchId;
@@ -73,6 +73,7 @@ pub(super) struct ClientState {
     client_id: Option<SmolStr>,
     /// A client without a login may do everything.
     login: Option<Authenticated>,
+    bridge: Option<Arc<BridgeSettings>>,
     phase: Phase,
     /// The batch with the client's latest write. Its confirmations wait for this.
     written: BatchId,
@@ -109,6 +110,10 @@ impl ClientState {
 
     pub(super) fn client_id(&self) -> Option<&SmolStr> {
         self.client_id.as_ref()
+    }
+
+    pub(super) fn bridge(&self) -> Option<&Arc<BridgeSettings>> {
+        self.bridge.as_ref()
     }
 
     /// Whether the node still takes its commands.
@@ -257,6 +262,28 @@ impl Clients {
         self.connection_ids.claim(&connection, state.user());
         (state.connection, state.client_id) = (connection, client_id);
         advisories.report(|| [state.advisory(true)]);
+    }
+
+    /// Gives a connected client a bridge's client id, which must be free.
+    pub(super) fn become_bridge(&mut self, client: ClientKey, settings: Arc<BridgeSettings>) {
+        let (state, client_id) = (self.state_mut(client), settings.name.client_id());
+        assert!(state.client_id.replace(client_id.clone()).is_none(), "a bridge connects without a client id");
+        state.bridge = Some(settings);
+        assert!(self.by_client_id.insert(client_id, client).is_none(), "a bridge's earlier connection is closed first");
+    }
+
+    /// Reserves the connection id of an ActiveMQ client for a bridge. If a user of the mesh has had that id, replies
+    /// for that user may still come, so the bridge must be the same user, or an administrator.
+    pub(super) fn claim_for_bridge(&mut self, bridge: ClientKey, id: &SmolStr) -> Result<(), Denial> {
+        let state = &self.states[&bridge];
+        let is_trusted = state.principal().is_none_or(|principal| principal.require_administrator().is_ok());
+        self.connection_ids.verify_for_bridge(id, |user| is_trusted || user.as_ref() == state.user())?;
+        self.connection_ids.claim(id, Some(&BEHIND_BRIDGE));
+        Ok(())
+    }
+
+    pub(super) fn release_for_bridge(&mut self, id: &SmolStr) {
+        self.connection_ids.release(id);
     }
 
     /// Frees a client's ids for others to use.

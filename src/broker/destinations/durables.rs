@@ -21,7 +21,7 @@ use crate::broker::clients::ConsumerKey;
 use crate::broker::counts::Counts;
 use crate::context::writes::{self, Table};
 use crate::context::{Context, DestinationId};
-use crate::demand::{Advert, Demand, Durable, DurableKey, LocalAdverts};
+use crate::demand::{Advert, BridgeName, Demand, Durable, DurableKey, LocalAdverts};
 use crate::message::{Destination, Head, Pattern, PatternMap, SubscriptionDigest};
 use crate::queues::Subqueues;
 use crate::selector::Selector;
@@ -48,6 +48,8 @@ pub(crate) struct DurableBinding {
     /// Another node is its home now, so it accepts only what was already on its way here.
     pub(super) resigned: bool,
     created: Option<Timestamp>,
+    /// Its client id, if it is a bridge's.
+    pub(super) bridge: Option<SmolStr>,
 }
 
 /// A subscription that lives on one other node alone.
@@ -107,6 +109,12 @@ impl Durables {
         self.bindings.matching(topic).flat_map(BTreeMap::values)
     }
 
+    /// Whether one of a bridge's durable subscriptions collects the topic's messages on this node.
+    pub(crate) fn collect_for(&self, bridge: &BridgeName, topic: &Destination) -> bool {
+        let mut clients = self.bindings(topic).filter(|it| !it.resigned).filter_map(|it| it.bridge.as_ref());
+        clients.any(|client_id| *client_id == bridge.client_id())
+    }
+
     /// The demand of a topic's subscriptions that have two homes, and so may collect a message twice.
     pub(super) fn contested<'a>(&'a self, topic: &'a Destination) -> impl Iterator<Item = &'a Demand> {
         self.contested.matching(topic).flat_map(Counts::keys)
@@ -143,7 +151,7 @@ impl Durables {
     }
 
     /// The hidden queues that a subscriber on this node could read.
-    pub(super) fn readable_queues(&self, cx: &Context, key: &DurableKey) -> Vec<Destination> {
+    pub(crate) fn readable_queues(&self, cx: &Context, key: &DurableKey) -> Vec<Destination> {
         self.view(cx, key).into_iter().flat_map(View::readable_homes).map(|home| home.hidden_queue(key)).collect()
     }
 
@@ -423,7 +431,8 @@ impl Durables {
             let name = Home { node: cx.name(), generation, demand: &demand }.hidden_queue(key);
             let hidden = open_hidden(cx, queues, &name);
             let (digest, selector) = (key.digest(), demand.selector);
-            let binding = DurableBinding { hidden, digest, inherited_from, selector, resigned, created };
+            let bridge = BridgeName::is_client_id(&key.client_id).then(|| key.client_id.clone());
+            let binding = DurableBinding { hidden, digest, inherited_from, selector, resigned, created, bridge };
             self.bindings.edit(&demand.pattern, |bindings| match is_new {
                 true => bindings.insert(hidden, binding.clone()),
                 false => bindings.remove(&hidden),

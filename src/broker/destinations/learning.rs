@@ -43,7 +43,7 @@ impl Destinations {
             }
             Advert::Missing { home, interest } if holds && home == cx.name() => self.missing.report(interest.clone()),
             Advert::SkipsServed => self.roamers.learn_ability(node, holds),
-            Advert::Missing { .. } | Advert::Login { .. } | Advert::Inherited(_) => {}
+            Advert::Missing { .. } | Advert::Login { .. } | Advert::Inherited(_) | Advert::Bridge(_) => {}
         }
     }
 

@@ -79,7 +79,7 @@ impl Destinations {
         for advert in mem::replace(&mut self.histories, histories) {
             self.adverts.remove(advert);
         }
-        let declared: Vec<_> = cx.policies().declared().filter_map(VirtualQueue::of).collect();
+        let declared: Vec<_> = cx.policies().declared().filter_map(|it| cx.policies().virtual_queue(it)).collect();
         for queue in &declared {
             self.virtual_queues.count(queue, true);
         }
@@ -112,10 +112,10 @@ impl Destinations {
         &self.drains
     }
 
-    /// Checks that the node advertises exactly what it has. `of_consumers` is what its consumers ask for.
-    pub(super) fn check(&self, of_consumers: impl Iterator<Item = Advert>) {
+    /// Checks that the node advertises exactly what it has. `of_others` is what the other parts advertise.
+    pub(super) fn check(&self, of_others: impl Iterator<Item = Advert>) {
         self.durables.check();
-        let expected = (of_consumers.chain(self.histories.iter().cloned()))
+        let expected = (of_others.chain(self.histories.iter().cloned()))
             .chain(self.temporaries.adverts())
             .chain(self.requests.adverts())
             .chain(self.virtual_queues.adverts())
@@ -144,7 +144,7 @@ impl Destinations {
         remote: &mut impl RemoteView,
     ) {
         self.requests.note(cx, &mut self.adverts, &arrival.message.head);
-        if arrival.message.head.destination.kind() != Kind::Topic {
+        if queues[arrival.destination].name.kind() != Kind::Topic {
             return;
         }
         // Only nodes may mark a copy.
@@ -178,10 +178,16 @@ impl Destinations {
         }
         planted!(DurablesSkipExpiring if head.expires.is_some() => return);
         let contested = Vec::from_iter(self.durables.contested(&head.destination));
+        let mut bridges = Vec::new();
         for binding in self.durables.bindings(&head.destination) {
             let is_owed = selects(binding.selector.as_ref(), head) && !marks.served.contains(&binding.digest);
             if !is_owed || !self.drains.collects(cx.name(), binding.inherited_from.as_ref(), head) {
                 continue;
+            }
+            // The broker behind a bridge gives one copy to all its subscribers.
+            match binding.bridge.as_ref().filter(|_| !binding.resigned) {
+                Some(bridge) if bridges.contains(&bridge) => continue,
+                bridge => bridges.extend(bridge),
             }
             let queue = queues[binding.hidden].handover.unwrap_or_else(|| queues.main(binding.hidden));
             let is_this_one = |demand: &&Demand| {
@@ -244,6 +250,10 @@ impl Destinations {
         connection: &SmolStr,
     ) {
         self.temporaries.remove_owner(cx, queues, &mut self.adverts, advisories, connection);
+    }
+
+    pub(super) fn set_has_bridges(&mut self, has_bridges: bool) {
+        self.temporaries.has_bridges = has_bridges;
     }
 
     pub(super) fn expire_requests(&mut self, cx: &Context) {

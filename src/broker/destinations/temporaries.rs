@@ -7,7 +7,7 @@ use smol_str::SmolStr;
 use crate::base::identity::NodeName;
 use crate::broker::advisories::{Advisories, Advisory};
 use crate::context::Context;
-use crate::demand::{Advert, LocalAdverts};
+use crate::demand::{Advert, BEHIND_BRIDGE, LocalAdverts};
 use crate::message::Destination;
 use crate::queues::{DiscardCause, Subqueues};
 
@@ -32,6 +32,8 @@ pub(crate) struct Temporaries {
     local: BTreeMap<SmolStr, Owner>,
     /// Those declared on other nodes. While a client fails over, two nodes have its destinations.
     remote: BTreeMap<Destination, BTreeSet<NodeName>>,
+    /// An ActiveMQ broker is connected, which may yet tell of one.
+    pub(super) has_bridges: bool,
 }
 
 impl Owner {
@@ -51,8 +53,9 @@ impl Temporaries {
     pub(crate) fn is_deleted(&self, cx: &Context, name: &Destination) -> bool {
         let Some(owner) = name.owner() else { return false };
         match self.local.get(owner) {
+            Some(owner) if owner.user == Some(BEHIND_BRIDGE) => false,
             Some(owner) => !owner.destinations.contains_key(name) && !self.remote.contains_key(name),
-            None => !cx.is_linked(),
+            None => !cx.is_linked() && !self.has_bridges,
         }
     }
 

@@ -5,8 +5,6 @@
 use std::collections::BTreeSet;
 use std::mem;
 
-use smol_str::SmolStr;
-
 use super::opening::{Opened, open};
 use crate::base::identity::NodeName;
 use crate::broker::counts::Counts;
@@ -16,11 +14,12 @@ use crate::demand::{Advert, LocalAdverts};
 use crate::message::{Destination, Pattern, PatternMap, VirtualQueue};
 use crate::queues::Subqueues;
 use crate::store::{Recovered, StoreError};
+use crate::topology::Policies;
 
 #[derive(Default)]
 pub(crate) struct VirtualQueues {
     /// By topic, the consumer groups that a node or the topology has asked for.
-    groups: PatternMap<Counts<SmolStr>>,
+    groups: PatternMap<Counts<VirtualQueue>>,
     /// Those that this node stores and advertises.
     local: BTreeSet<VirtualQueue>,
     /// Those that each other node advertises, which this node adopts if it becomes that node's heir.
@@ -30,9 +29,22 @@ pub(crate) struct VirtualQueues {
 }
 
 impl VirtualQueues {
-    /// The queues that get a copy of the topic's messages.
-    pub(crate) fn fed_by<'a>(&'a self, topic: &'a Destination) -> impl Iterator<Item = Destination> + 'a {
-        self.groups.matching(topic).flat_map(Counts::keys).filter_map(|group| VirtualQueue::fed(group, topic))
+    /// The queues that get a copy of a virtual topic's messages, each with whether it gets only what its present
+    /// consumers select.
+    pub(crate) fn fed_by(&self, policies: &Policies, topic: &Destination) -> Vec<(Destination, bool)> {
+        let (mut served, mut fed) = (BTreeSet::new(), Vec::new());
+        for queue in self.groups.matching(topic).flat_map(Counts::keys) {
+            let Some(name) = queue.fed_by(topic) else { continue };
+            let Some(naming) = policies.namings_of(topic).find(|it| it.queue_of(&(&name).into()).is_some()) else {
+                continue;
+            };
+            // As in ActiveMQ, a consumer with a wildcard has copies of its own beside those of its group's others.
+            fed.extend(match served.insert(&queue.group) {
+                true => Some((name, naming.selector_aware)),
+                false => queue.wildcard_queue().map(|name| (name, true)),
+            });
+        }
+        fed
     }
 
     pub(crate) fn local_count(&self) -> usize {
@@ -40,8 +52,8 @@ impl VirtualQueues {
     }
 
     /// Whether a subscription to these patterns would add a queue to this node.
-    pub(crate) fn is_any_new(&self, patterns: &[Pattern]) -> bool {
-        patterns.iter().filter_map(VirtualQueue::of).any(|queue| !self.local.contains(&queue))
+    pub(crate) fn is_any_new(&self, policies: &Policies, patterns: &[Pattern]) -> bool {
+        patterns.iter().filter_map(|pattern| policies.virtual_queue(pattern)).any(|queue| !self.local.contains(&queue))
     }
 
     pub(super) fn of_node(&self, node: &NodeName) -> Vec<VirtualQueue> {
@@ -55,7 +67,7 @@ impl VirtualQueues {
     }
 
     pub(super) fn count(&mut self, queue: &VirtualQueue, holds: bool) {
-        self.groups.edit(&queue.topics, |groups| groups.update(&queue.group, holds));
+        self.groups.edit(&queue.topics, |groups| groups.update(queue, holds));
         self.removal |= !holds;
     }
 
@@ -105,7 +117,7 @@ impl VirtualQueues {
 
     /// Stops filling the destination, if it is a virtual topic's queue.
     pub(super) fn remove(&mut self, cx: &mut Context, adverts: &mut LocalAdverts, name: &Destination) {
-        if let Some(queue) = VirtualQueue::of(&name.into()).filter(|queue| self.local.remove(queue)) {
+        if let Some(queue) = cx.policies().virtual_queue(&name.into()).filter(|queue| self.local.remove(queue)) {
             cx.writes.delete(Table::VirtualQueue, &queue);
             self.count(&queue, false);
             adverts.remove(Advert::VirtualQueue(queue));

@@ -1,9 +1,11 @@
 //! A consumer's binding to one destination. A consumer with a wildcard has one for each destination that it matches.
 
+use std::sync::Arc;
+
 use smol_str::SmolStr;
 
 use super::wait_list::Membership;
-use crate::broker::api::Subscription;
+use crate::broker::api::{BridgeSettings, Subscription};
 use crate::broker::clients::ConsumerKey;
 use crate::context::DestinationId;
 use crate::demand::ExclusiveRank;
@@ -26,6 +28,8 @@ pub(super) struct ConsumerBinding {
     pub(super) by_wildcard: bool,
     /// The connection whose own messages it does not want.
     pub(super) no_local: Option<SmolStr>,
+    /// Set if the consumer is a bridge's.
+    pub(super) bridge: Option<Arc<BridgeSettings>>,
     pub(super) mode: Mode,
     pub(super) wait_lists: Membership,
     /// Only the consumer set changes the following three, since it keeps indexes and sums of them.
@@ -109,6 +113,11 @@ impl ConsumerBinding {
 
     pub(super) fn is_replaying(&self) -> bool {
         matches!(self.mode, Mode::Browsing(_) | Mode::CatchingUp(_))
+    }
+
+    /// Whether its bridge's filter excludes the message.
+    pub(super) fn is_barred(&self, head: &Head) -> bool {
+        self.bridge.as_ref().is_some_and(|bridge| bridge.bars(head))
     }
 
     /// Whether `no_local` excludes the message. A producer's id starts with its connection's id.

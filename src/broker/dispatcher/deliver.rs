@@ -95,11 +95,20 @@ impl Dispatcher {
     ) -> SmallVec<[u64; 4]> {
         let (destination, head) = (arrival.destination, &arrival.message.head);
         let needs_no_copy = head.expires.is_none() && arrival.counts.deliveries == 0;
-        let mut idle = SmallVec::new();
+        let (mut idle, mut bridges) = (SmallVec::new(), Vec::new());
         for serial in self.sets[&destination].candidates(head) {
             let binding = self.sets[&destination].binding(serial);
             if !selects(binding.selector.as_ref(), head) || binding.is_own(head) {
                 continue;
+            }
+            // The broker behind a bridge gives one copy to all its subscribers.
+            if let Some(bridge) = &binding.bridge {
+                let is_served = bridges.contains(&binding.consumer.client)
+                    || destinations.durables().collect_for(&bridge.name, &head.destination);
+                if is_served || bridge.bars(head) {
+                    continue;
+                }
+                bridges.push(binding.consumer.client);
             }
             let receiver = &self.receivers[&binding.consumer.client];
             let consumer = &receiver.consumers[&binding.consumer.id];
@@ -160,8 +169,8 @@ impl Dispatcher {
         }
         let Some(main) = queues[destination].main else { return };
         queues[main].index_by(|| set.shapes().chain(remote.shapes()));
-        // An absent durable subscriber must not fill the memory, which would stop the topic's producers.
-        if queues[destination].name.kind() == Kind::Subscription && !set.has_consumer_anywhere() {
+        // A backlog that nobody reads must not fill the memory, which would stop its producers.
+        if matches!(queues[destination].name.kind(), Kind::Queue | Kind::Subscription) && !set.has_consumer_anywhere() {
             queues.spool(cx, main);
         }
     }
@@ -244,8 +253,12 @@ impl Dispatcher {
         let (queue, selector) = (binding.queue, binding.selector.as_ref());
         let is_shared = queues[queue].role == Role::Main;
         let seeker = Seeker { taker: &Taker::Consumer(serial), keys: Some(keys_of(selector)) };
-        let next = queues.next(cx, queue, seeker, |queued| {
-            if is_shared { rule.match_local(serial, selector, &queued.message.head) } else { Match::Take }
+        // What a filter bars stays in a queue, for other consumers. A durable subscription has no others.
+        let leaves_barred = binding.bridge.is_some() && queues[destination].name.kind() != Kind::Subscription;
+        let next = queues.next(cx, queue, seeker, |queued| match &queued.message.head {
+            _ if !is_shared => Match::Take,
+            head if leaves_barred && binding.is_barred(head) => Match::Never,
+            head => rule.match_local(serial, selector, head),
         });
         let Next::Ready(position) = next else {
             if next == Next::Later {
@@ -260,7 +273,8 @@ impl Dispatcher {
         let head = &queued.message.head;
         let may_be_resend = is_shared && head.resend != Resend::Unknown;
         let dedup_key = if may_be_resend { DedupKey::of_message(&queues[destination].name, head) } else { None };
-        if binding.is_own(head) || dedup_key.is_some_and(|key| !self.leases.deduplicator.begin_delivery(key)) {
+        let is_unwanted = binding.is_own(head) || binding.is_barred(head);
+        if is_unwanted || dedup_key.is_some_and(|key| !self.leases.deduplicator.begin_delivery(key)) {
             queues.remove(cx, claim);
             return true;
         }

@@ -12,10 +12,10 @@ use super::consumer::Consumer;
 use super::consumer_set::ConsumerSet;
 use super::wait_list::Limit;
 use crate::broker::advisories::Advisory;
-use crate::broker::api::ClientKey;
+use crate::broker::api::{BridgeSettings, ClientKey};
 use crate::broker::clients::{Clients, ConsumerKey};
 use crate::context::{Context, DestinationId};
-use crate::demand::{Advert, selects};
+use crate::demand::{Advert, selects, shown_selector};
 use crate::message::{Destination, Head, Pattern};
 use crate::operations::{Cause, ConsumerRow, Listing, Page, Prospect, StalledConsumer};
 use crate::queues::{Claim, Role, Subqueues};
@@ -48,6 +48,10 @@ impl Dispatcher {
 
     pub(crate) fn has_unacked(&self, client: ClientKey) -> bool {
         self.receivers[&client].has_unacked()
+    }
+
+    pub(crate) fn deliveries_to(&self, client: ClientKey) -> u64 {
+        self.receivers[&client].delivery_count()
     }
 
     pub(crate) fn staged_count(&self, client: ClientKey) -> usize {
@@ -136,7 +140,7 @@ impl Dispatcher {
         listing.page(listed, |(key, consumer)| ConsumerRow {
             connection: clients[key.client].connection().to_string(),
             destinations: consumer.patterns().iter().map(ToString::to_string).collect(),
-            selector: consumer.subscription.selector.as_ref().map(ToString::to_string),
+            selector: shown_selector(consumer.subscription.selector.as_ref()),
             prefetch: consumer.subscription.prefetch,
             unacknowledged: consumer.outstanding,
             exclusive: consumer.exclusive.is_some(),
@@ -156,7 +160,7 @@ impl Dispatcher {
             let queue = &queues[binding.queue];
             let owed = match queue.role {
                 Role::Subscriber => !queue.is_empty(),
-                _ => first.is_none_or(|head| selects(binding.selector.as_ref(), head)),
+                _ => first.is_none_or(|head| selects(binding.selector.as_ref(), head) && !binding.is_barred(head)),
             };
             (binding, owed)
         })
@@ -169,18 +173,21 @@ impl Dispatcher {
         queues: &Subqueues,
         destination: DestinationId,
         first: Option<&Head>,
+        broker_of: impl Fn(&BridgeSettings) -> String,
     ) -> Vec<Prospect> {
-        // By selector: whether one of them is owed the message, and whether one of those has room.
+        // By broker and selector: whether one of them is owed the message, and whether one of those has room.
         let mut groups = BTreeMap::<_, (bool, bool)>::new();
         for (binding, owed) in self.owed(queues, destination, first) {
-            let group = groups.entry(&binding.selector).or_default();
+            let group = groups
+                .entry((binding.bridge.as_deref().map(&broker_of), shown_selector(binding.selector.as_ref())))
+                .or_default();
             *group = (group.0 || owed, group.1 || (owed && binding.wait_lists.limit().is_none()));
         }
-        let prospect = |(selector, (owed, ready)): (&Option<_>, (bool, bool))| Prospect {
-            node: cx.name().to_string(),
-            selector: selector.as_ref().map(ToString::to_string),
+        let prospect = |((broker, selector), (owed, ready)): ((Option<String>, _), (bool, bool))| Prospect {
+            node: broker.clone().unwrap_or_else(|| cx.name().to_string()),
+            selector,
             owed,
-            via: None,
+            via: broker,
             obstacle: (owed && !ready).then_some(Cause::ConsumersBusy),
         };
         groups.into_iter().map(prospect).collect()

@@ -197,7 +197,9 @@ impl Dispatcher {
         destination: DestinationId,
     ) {
         let consumer = self.receivers.get_mut(&key.client).expect("the client is connected").consumer_mut(key.id);
-        if !consumer.destinations.insert(destination) {
+        let (name, bridge) = (&queues[destination].name, clients[key.client].bridge());
+        let is_barred = name.kind() != Kind::Subscription && bridge.is_some_and(|it| !it.filter.allows(name));
+        if is_barred || !consumer.destinations.insert(destination) {
             return;
         }
         consumer.queues_to_browse += usize::from(consumer.is_browser());
@@ -218,6 +220,7 @@ impl Dispatcher {
             pending_limit: subscription.pending_limit.unwrap_or(u64::MAX),
             by_wildcard: !subscription.patterns.contains(&name),
             no_local: no_local.then(|| clients[key.client].connection().clone()),
+            bridge: bridge.cloned(),
             mode: Mode::initial(queues, subscription, destination, queue),
             wait_lists: Membership::default(),
             state: State::Busy,

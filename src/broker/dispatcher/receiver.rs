@@ -56,6 +56,10 @@ impl Receiver {
         Tag(self.last_tag)
     }
 
+    pub(super) fn delivery_count(&self) -> u64 {
+        self.last_tag
+    }
+
     pub(super) fn unflushed(&self) -> impl ExactSizeIterator<Item = &Unflushed> {
         self.unflushed.iter()
     }

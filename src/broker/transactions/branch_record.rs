@@ -40,7 +40,7 @@ impl BranchRecord {
         for (head, body, also) in self.sends {
             let message = Arc::new(Message { head, body });
             transaction.cost += message.cost();
-            transaction.sends.push(Publish { message, also, bridged: None });
+            transaction.sends.push(Publish { message, also, bridged: None, subscription: None });
         }
         for (queue, entry, dedup_key, outcome) in self.claims {
             if let Some(claim) = queues.reclaim(queue, entry) {

@@ -183,9 +183,9 @@ pub(in crate::cli) enum Operation {
         #[command(flatten)]
         admin: AdminArguments,
     },
-    /// Make the mesh stop waiting for a node that is gone for good
+    /// Make the mesh stop waiting for a node or an ActiveMQ broker that is gone for good
     Forget {
-        /// The node that is gone
+        /// The node or broker that is gone
         node: String,
         /// The node that takes over its durable subscriptions [default: the node that you ask]
         #[arg(long, value_name = "NODE")]

@@ -74,10 +74,25 @@ pub(super) fn resume(api: &Api, node: &str) -> Result<(), Failure> {
     output::print_line(format_args!("{node} takes clients again."))
 }
 
+fn forget_broker(api: &Api, broker: &str, confirmation: Confirmation) -> Result<(), Failure> {
+    confirmation
+        .ask(format_args!("This will delete the messages that wait for the durable subscribers of {broker}."))?;
+    let Forgotten { subscriptions } = api.post("brokers/forget", &json!({ "broker": broker }))?;
+    let deleted = counted(subscriptions as usize, "durable subscription");
+    output::print_line(format_args!("The mesh has forgotten the broker {broker}, and deleted {deleted}."))
+}
+
 pub(super) fn forget(api: &Api, node: &str, heir: Option<String>, confirmation: Confirmation) -> Result<(), Failure> {
     let nodes: Rows<Value> = api.get("nodes", &json!({}))?;
     if nodes.rows.iter().any(|row| row["node"] == node && row["reachable"] == true) {
         return Err(Failure::failed(format_args!("{node} is still running; stop it first")));
+    }
+    let brokers = nodes.rows.iter().filter_map(|row| row["brokers"].as_array()).flatten();
+    let states = Vec::from_iter(brokers.filter(|row| row["name"] == node).map(|row| &row["state"]));
+    if states.iter().any(|state| *state == "up") {
+        return Err(Failure::failed(format_args!("the broker {node} is still linked; stop it first")));
+    } else if !states.is_empty() && heir.is_none() {
+        return forget_broker(api, node, confirmation);
     }
     let DrainProgress { messages, .. } = api.get("nodes/drain", &json!({ "node": node }))?;
     let home = heir.as_deref().unwrap_or("the node that you asked");

@@ -57,6 +57,13 @@ fn describe(report: &mut Report, status: &Status) {
         [link.peer.clone(), state.to_owned(), sent, received, duplicates, in_doubt]
     });
     report.table("Links", ["PEER", "STATE", "SENT", "RECEIVED", "DUPLICATES", "IN DOUBT"], links);
+    let brokers = status.brokers.iter().map(|broker| {
+        let state = if broker.state == LinkState::Up { "up" } else { "down" };
+        let connector = broker.connector.as_ref().map(|name| format!("through its connector {name}"));
+        let note = output::joined(connector.iter().chain(&broker.error), "; ");
+        [broker.name.clone(), state.to_owned(), broker.sent.to_string(), broker.received.to_string(), note]
+    });
+    report.table("ActiveMQ brokers", ["BROKER", "STATE", "SENT", "RECEIVED", "NOTE"], brokers);
     let destinations = status.destinations.iter().map(|destination| {
         let [depth, consumers, dropped] =
             [destination.depth, destination.consumers, destination.dropped].map(|count| count.to_string());

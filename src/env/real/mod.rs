@@ -71,6 +71,14 @@ impl Environment for Real {
         Box::pin(async move { RealListener::bind(address, Holder::Admin) })
     }
 
+    fn connect(&self, address: SocketAddr) -> BoxFuture<'_, io::Result<Box<dyn Stream>>> {
+        Box::pin(async move {
+            let stream = TcpStream::connect(address).await?;
+            stream.set_nodelay(true)?;
+            Ok(Box::new(stream) as _)
+        })
+    }
+
     fn bind_udp(&self, address: SocketAddr) -> BoxFuture<'_, io::Result<Arc<dyn quinn::AsyncUdpSocket>>> {
         Box::pin(async move {
             let socket = Socket::new(Domain::for_address(address), Type::DGRAM, None)?;

@@ -163,10 +163,10 @@ fn redelivery_and_virtual_destinations_become_rules() {
          <compositeTopic name='in' forwardOnly='false'><forwardTo><queue physicalName='all'/>\
          <filteredDestination selector=\"kind = 'x'\" topic='some'/></forwardTo></compositeTopic>\
          </virtualDestinations></virtualDestinationInterceptor></destinationInterceptors>")
-    .left_out(&["<virtualTopic>: only VirtualTopic.NAME"])
     .has(&[
         r#""queue://slow" redelivery: max: 65535 delay: 50ms backoff: 5"#,
         r#""topic://>" redelivery: max: 2 delay: 1s backoff: 1"#,
+        r#"virtual: prefix: "Mine.*.""#,
         r#""topic://in" forward_to: - "queue://all" - to: "topic://some" selector: "kind = 'x'" keep: true"#,
     ]);
 }
@@ -192,7 +192,9 @@ fn links_keep_their_direction_and_their_filters() {
         &[("c", "10.0.0.3"), ("a", "a.example.com")],
     );
     assert_eq!(outcome.links(), ["a <-> b", "b -> c"]);
-    outcome.left_out(&["the link to gone:61616"]).has(&[
+    assert_eq!(Vec::from_iter(outcome.0.topology.broker_links.iter().map(ToString::to_string)), ["b -> old-gone"]);
+    outcome.has(&[
+        r#"brokers: old-gone: url: "tcp://gone:61616""#,
         r#"b: address: "b.example.com:7400" bind: "0.0.0.0:7400""#,
         r#"between: [a, b] exclude: ["queue://private.>"]"#,
         r#"to: c include: ["queue://logs", "topic://news"]"#,

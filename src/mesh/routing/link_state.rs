@@ -179,6 +179,17 @@ impl LinkStateDb {
         self.records.iter().map(|(node, record)| (node.clone(), record.version)).collect()
     }
 
+    /// All other nodes' adverts.
+    pub(super) fn remote_adverts(&self) -> impl Iterator<Item = (NodeName, Advert)> {
+        let others = self.records.iter().filter(|(node, _)| **node != self.identity.name);
+        others.flat_map(|(node, record)| {
+            record.entries.values().filter_map(|entry| match LinkStateEntry::decode(entry)? {
+                LinkStateEntry::Advert(advert) => Some((node.clone(), advert)),
+                _ => None,
+            })
+        })
+    }
+
     pub(super) fn whole(&self, node: &NodeName) -> Option<Update> {
         let record = self.records.get(node)?;
         let entries = record.entries.iter().map(|(&key, entry)| (key, Some(entry.clone()))).collect();

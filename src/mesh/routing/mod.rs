@@ -138,6 +138,10 @@ impl Routing {
         self.records.epoch_of(node)
     }
 
+    pub(super) fn remote_adverts(&self) -> impl Iterator<Item = (NodeName, Advert)> {
+        self.records.remote_adverts()
+    }
+
     /// The version of each record that this node has.
     pub(super) fn known_versions(&self) -> Vec<(NodeName, RecordVersion)> {
         self.records.known()

@@ -156,7 +156,7 @@ impl RoutingTable {
             }
             Advert::Durable(_) | Advert::VirtualQueue(_) | Advert::Temporary(_) | Advert::Login { .. } => return,
             Advert::Draining { .. } | Advert::Adopted(_) | Advert::Missing { .. } => return,
-            Advert::SkipsServed | Advert::Inherited(_) => return,
+            Advert::SkipsServed | Advert::Inherited(_) | Advert::Bridge(_) => return,
         };
         self.count_demand(node, demand, kind, holds);
     }
@@ -400,6 +400,10 @@ impl RemoteView for RoutingTable {
 
     fn can_reach(&self, node: &NodeName) -> bool {
         self.control.contains_key(node)
+    }
+
+    fn can_send(&mut self, names: &Pattern, node: &NodeName) -> bool {
+        self.can_reach(node) && names.exact().is_none_or(|name| self.route_to(&name, node).is_some())
     }
 
     fn absent_for(&self, time: Duration, now: Monotonic) -> BTreeSet<NodeName> {

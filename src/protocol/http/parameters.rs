@@ -15,7 +15,7 @@ use crate::message::{
     USER_ID, Value,
 };
 use crate::operations::{Rejection, RejectionKind};
-use crate::protocol::adapter::COMPRESSED;
+use crate::protocol::adapter::is_hidden;
 use crate::selector::{Selector, Typing};
 
 /// ActiveMQ waits 20 s. This leaves time for the response before the admin port closes the connection.
@@ -127,7 +127,7 @@ impl Parameters {
         [extras.correlation_id, extras.jms_type, extras.group] =
             ["JMSCorrelationID", "JMSType", "JMSXGroupID"].map(|name| self.values.remove(name).map(Into::into));
 
-        self.values.retain(|name, _| !name.trim().is_empty() && name != USER_ID && name != COMPRESSED);
+        self.values.retain(|name, _| !name.trim().is_empty() && name != USER_ID && !is_hidden(name));
         head.properties.extend(self.values.into_iter().map(|(name, value)| (name.into(), Value::String(value.into()))));
         if head.property(DUPLICATE_ID).is_some() {
             head.resend = Resend::ByProperty;

@@ -8,7 +8,7 @@ use axum::response::{IntoResponse, Response};
 
 use crate::broker::api::Delivery;
 use crate::message::{BodyKind, Message, MessageId};
-use crate::protocol::adapter::COMPRESSED;
+use crate::protocol::adapter::is_hidden;
 
 /// A producer must not steer the caller's HTTP client. All other headers that do so have a hyphen.
 const HTTP_HEADERS: &str = "age allow connection date etag expires link location nel pragma refresh server te trailer upgrade vary via warning";
@@ -56,7 +56,7 @@ pub(super) fn message(delivery: &Delivery, content_type: Option<&'static str>) -
         add(&mut headers, "JMSCorrelationID", id);
     }
     let is_harmless = |name: &str| {
-        !name.contains('-') && name != COMPRESSED && !HTTP_HEADERS.split(' ').any(|it| it.eq_ignore_ascii_case(name))
+        !name.contains('-') && !is_hidden(name) && !HTTP_HEADERS.split(' ').any(|it| it.eq_ignore_ascii_case(name))
     };
     for (name, value) in head.properties.iter().filter(|(name, _)| is_harmless(name)) {
         add(&mut headers, name, value);

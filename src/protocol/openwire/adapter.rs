@@ -1,16 +1,19 @@
 //! The OpenWire adapter: translates one client's frames to commands, and the broker's outputs to frames.
 
+use std::mem::take;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
 use bytes::BytesMut;
 
 use super::codec::commands::{
-    Base, ConnectionControl, ConnectionError, DataArrayResponse, ExceptionResponse, IntegerResponse, KeepAliveInfo,
-    Request, Response, WireFormatInfo,
+    Base, BrokerInfo, ConnectionControl, ConnectionError, DataArrayResponse, ExceptionResponse, IntegerResponse,
+    KeepAliveInfo, Request, Response, WireFormatInfo,
 };
 use super::codec::{Decoder, Encoder};
 use super::exception::{Class, Failure};
+use super::handshake::{Framing, OLDEST_BRIDGE_VERSION};
+use super::network::Network;
 use super::purpose::Purpose;
 use super::requests::Translator;
 use super::shared::SharedState;
@@ -62,6 +65,9 @@ pub(in crate::protocol) struct OpenWire {
     pending: PendingRequests<Pending>,
     /// The connection is ending for a reason that the application should see, even if the client reconnects by itself.
     must_report: bool,
+    has_logged_in: bool,
+    /// The adapter that takes over, if the client is a broker.
+    bridge: Option<Box<Network>>,
 }
 
 impl OpenWire {
@@ -82,7 +88,25 @@ impl OpenWire {
             translated: None,
             pending: PendingRequests::default(),
             must_report: false,
+            has_logged_in: false,
+            bridge: None,
         }
+    }
+
+    pub(in crate::protocol) fn into_bridge(self) -> Network {
+        *self.bridge.expect("the adapter has handed over")
+    }
+
+    fn hand_over(&mut self, info: &BrokerInfo) -> Result<(), Fault> {
+        if self.decoder.version() < OLDEST_BRIDGE_VERSION {
+            return Err(self.violation(format_args!("a bridge needs OpenWire {OLDEST_BRIDGE_VERSION} or later")));
+        }
+        let (decoder, encoder, heart_beats) = (&mut self.decoder, &mut self.encoder, self.heart_beats);
+        let framing = || Framing { decoder: take(decoder), encoder: take(encoder), heart_beats };
+        let bridge = Network::accepted(self.shared.clone(), info, framing, self.nonce);
+        self.bridge = Some(Box::new(bridge.map_err(|cause| self.violation(cause))?));
+        self.phase = Phase::HandedOver;
+        Ok(())
     }
 
     fn violation(&mut self, cause: impl ToString) -> Fault {
@@ -164,7 +188,7 @@ impl OpenWire {
         output: &mut WriteBuffer,
     ) -> Option<Command> {
         if matches!(purpose, Purpose::Login | Purpose::Reconnect) {
-            self.phase = Phase::Connecting;
+            (self.phase, self.has_logged_in) = (Phase::Connecting, true);
         } else if matches!(action, Action::Barrier) && !self.translator.is_logged_in() {
             // The broker must get no command before the login, so answer directly.
             if let Some(request) = request {
@@ -244,13 +268,17 @@ impl ProtocolAdapter for OpenWire {
                 return Ok(Some(action.into()));
             } else if self.translated.is_some() {
                 return Ok(self.translated.take());
-            } else if std::mem::take(&mut self.awaits_inflating) {
+            } else if take(&mut self.awaits_inflating) {
                 self.translate_and_forget(output)?;
                 continue;
             }
             let length = input.len();
             if !self.read_frame(input, output)? {
                 return Ok(None);
+            } else if !self.has_logged_in
+                && let Some(Request::Broker(info)) = self.last_request.take_if(|it| matches!(it, Request::Broker(_)))
+            {
+                return self.hand_over(&info).map(|()| None);
             } else if let Some(Request::Message(message)) = &self.last_request
                 && message.fields.compressed
                 && self.translator.is_logged_in()
@@ -286,11 +314,11 @@ impl ProtocolAdapter for OpenWire {
     }
 
     fn announced_length(&self, input: &[u8]) -> Option<usize> {
-        input.first_chunk().map(|&prefix| prefix.len() + u32::from_be_bytes(prefix) as usize)
+        Decoder::frame_length(input)
     }
 
     fn take_login(&mut self) -> Login {
-        std::mem::take(&mut self.translator.credentials)
+        take(&mut self.translator.credentials)
     }
 
     fn input_truncated(&self, bytes: usize) {

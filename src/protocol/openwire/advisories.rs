@@ -99,6 +99,7 @@ pub(in crate::protocol) fn document(head: &Head) -> Option<(&'static str, Json)>
             "ProducerInfo",
             json!({"producerId": fields(it.producer.map(Id::from)), "destination": place(it.destination)}),
         ),
+        Subject::Unsubscribe(_) | Subject::Broker(_) | Subject::Message(_) => return None,
         Subject::Remove(it) => {
             let (class, mut fields) = id(it.object)?;
             fields["@class"] = class.into();

@@ -14,10 +14,11 @@ use super::codec::commands::{
     RemoveInfo, Reply, SessionInfo, ShutdownInfo, Throwable, WireFormatInfo,
 };
 use super::codec::{Decoder, Encoder, Format, Malformed, Object, values};
-use super::handshake::{MAGIC, NEWEST_VERSION, OLDEST_VERSION, PROVIDER};
+use super::handshake::{Framing, MAGIC, NEWEST_VERSION, OLDEST_BRIDGE_VERSION, OLDEST_VERSION, PROVIDER};
 use crate::base::password::Secret;
 use crate::env::Stream;
 use crate::message::Value;
+use crate::protocol::adapter::HeartBeats;
 use crate::protocol::read_buffer::ReadBuffer;
 use crate::protocol::write_buffer::WriteBuffer;
 
@@ -34,6 +35,9 @@ const BEAT: Duration = Duration::from_secs(1);
 /// A longer handshake means that the peer speaks another protocol.
 const HANDSHAKE_BYTES: usize = 64 << 10;
 
+/// A broker's description of itself includes those of its neighbours.
+const GREETING_BYTES: usize = 1 << 20;
+
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ClientError {
     #[error(transparent)]
@@ -44,6 +48,8 @@ pub(crate) enum ClientError {
     Silent,
     #[error("the broker does not speak OpenWire {OLDEST_VERSION} to {NEWEST_VERSION} on this port")]
     Handshake,
+    #[error("the broker is too old: a bridge needs OpenWire {OLDEST_BRIDGE_VERSION} or later")]
+    TooOld,
     #[error("the broker sent what cannot be read: {0}")]
     Malformed(String),
     #[error("{cause}")]
@@ -115,6 +121,25 @@ impl Client {
         login: Option<&(String, Secret)>,
         failover: Failover,
     ) -> Result<Self, ClientError> {
+        let mut client = Self::open(stream, id).await?;
+        let info = ConnectionInfo {
+            base: client.request(),
+            connection: Some(client.connection().into()),
+            client_id: Some(client_id),
+            user: login.map(|(user, _)| user.into()),
+            password: login.map(|(_, password)| password.expose().into()),
+            fault_tolerant: failover != Failover::No,
+            failover_reconnect: failover == Failover::Reconnect,
+            ..ConnectionInfo::default()
+        };
+        client.queue(&info);
+        client.answer(info.base.id).await?;
+        let session = Some(Arc::new(ClientKey { connection: Some(client.id.clone()), value: SESSION }));
+        client.queue(&SessionInfo { base: Base::default(), session });
+        Ok(client)
+    }
+
+    async fn open(stream: Box<dyn Stream>, id: SmolStr) -> Result<Self, ClientError> {
         let (reader, writer) = tokio::io::split(stream);
         let ((input, output, decoder, encoder), now) = (Default::default(), Instant::now());
         let mut client = Self {
@@ -132,21 +157,26 @@ impl Client {
             next_beat: now + BEAT,
         };
         client.handshake().await?;
-        let info = ConnectionInfo {
-            base: client.request(),
-            connection: Some(client.connection().into()),
-            client_id: Some(client_id),
-            user: login.map(|(user, _)| user.into()),
-            password: login.map(|(_, password)| password.expose().into()),
-            fault_tolerant: failover != Failover::No,
-            failover_reconnect: failover == Failover::Reconnect,
-            ..ConnectionInfo::default()
-        };
-        client.queue(&info);
-        client.answer(info.base.id).await?;
-        let session = Some(Arc::new(ClientKey { connection: Some(client.id.clone()), value: SESSION }));
-        client.queue(&SessionInfo { base: Base::default(), session });
         Ok(client)
+    }
+
+    /// Makes the handshake and reads the broker's description of itself. A bridge takes over from there.
+    pub(super) async fn greet(
+        stream: Box<dyn Stream>,
+    ) -> Result<(Box<dyn Stream>, ReadBuffer, Framing, BrokerInfo), ClientError> {
+        let Self { mut reader, writer, mut input, mut decoder, encoder, .. } = Self::open(stream, "".into()).await?;
+        if decoder.version() < OLDEST_BRIDGE_VERSION {
+            return Err(ClientError::TooOld);
+        }
+        let info = loop {
+            if let Some(info) = decoder.decode(&mut input.bytes, GREETING_BYTES)? {
+                break info;
+            } else if input.read_from(&mut reader).await? == 0 {
+                return Err(ClientError::Closed);
+            }
+        };
+        let heart_beats = HeartBeats { ours: Some(BEAT * 2), theirs: Some(INACTIVITY) };
+        Ok((reader.unsplit(writer), input, Framing { decoder, encoder, heart_beats }, info))
     }
 
     async fn handshake(&mut self) -> Result<(), ClientError> {
@@ -252,8 +282,7 @@ impl Client {
 
     fn buffered(&mut self) -> Result<Option<Event>, ClientError> {
         loop {
-            // Skip `BrokerInfo` undecoded. It can nest those of the broker's peers without limit, and we do not need
-            // it.
+            // Skip `BrokerInfo` undecoded. A client does not need it.
             if let Some((length, [code, ..])) = self.input.bytes.split_first_chunk()
                 && BrokerInfo::blank(*code).is_some()
             {

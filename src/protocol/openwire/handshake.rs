@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::codec::commands::WireFormatInfo;
-use super::codec::{Format, Malformed, values};
+use super::codec::{Decoder, Encoder, Format, Malformed, values};
 use crate::message::Value;
 use crate::protocol::adapter::HeartBeats;
 
@@ -11,6 +11,9 @@ pub(super) const PROVIDER: &str = "FerryMQ";
 pub(super) const MAGIC: u64 = u64::from_be_bytes(*b"ActiveMQ");
 pub(super) const OLDEST_VERSION: i32 = 9;
 pub(super) const NEWEST_VERSION: i32 = 12;
+
+/// Before this version, a message cannot show one id and be stored under another.
+pub(super) const OLDEST_BRIDGE_VERSION: i32 = 10;
 
 /// ActiveMQ's default.
 const CACHE_SLOTS: i64 = 1024;
@@ -26,6 +29,13 @@ const MIN_BEAT: Duration = Duration::from_millis(20);
 pub(super) struct Agreement {
     pub(super) answer: WireFormatInfo,
     pub(super) format: Format,
+    pub(super) heart_beats: HeartBeats,
+}
+
+/// The state of a connection after its handshake.
+pub(super) struct Framing {
+    pub(super) decoder: Decoder,
+    pub(super) encoder: Encoder,
     pub(super) heart_beats: HeartBeats,
 }
 

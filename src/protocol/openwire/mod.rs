@@ -13,6 +13,7 @@ mod handshake;
 pub(crate) mod jms;
 pub(super) mod maps;
 mod names;
+pub(super) mod network;
 mod outbound;
 mod producers;
 mod purpose;

@@ -4,7 +4,7 @@ use smol_str::{SmolStr, format_smolstr};
 
 use super::codec::commands::{self as wire, ProducerId};
 use super::exception::{Class, Failure};
-use crate::message::{Destination, Kind, NameError};
+use crate::message::{Destination, Kind, NameError, Pattern};
 use crate::protocol::adapter::MAX_PARTS;
 
 /// Limits how much of a name an error quotes.
@@ -56,6 +56,10 @@ pub(super) fn parts<T: PartialEq>(
 
 pub(super) fn to_wire(destination: &Destination) -> wire::Destination {
     wire::Destination { kind: destination.kind(), name: Some(destination.shared_name()) }
+}
+
+pub(super) fn pattern_to_wire(pattern: &Pattern) -> wire::Destination {
+    wire::Destination { kind: pattern.kind(), name: Some(pattern.name().into()) }
 }
 
 pub(super) fn is_wire_form(wire_name: &wire::Destination, destination: &Destination) -> bool {

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use smol_str::{SmolStr, format_smolstr};
 
 use super::codec::commands::{self as wire, MessageDispatch, ProducerId};
@@ -10,7 +11,7 @@ use super::codec::{Content, Encoder, assign, values};
 use super::{advisories, body, names};
 use crate::broker::api::Delivery;
 use crate::message::{Message, MessageId};
-use crate::protocol::adapter::COMPRESSED;
+use crate::protocol::adapter::{COMPRESSED, is_hidden};
 use crate::protocol::write_buffer::WriteBuffer;
 
 /// The session and producer number that we report for a producer that has none, such as a STOMP client.
@@ -44,10 +45,30 @@ impl Outbound {
         encoder: &mut Encoder,
         output: &mut WriteBuffer,
     ) {
+        let (dispatch, body) = self.fill(delivery, broker_sequence);
+        assign(&mut dispatch.consumer, Some(consumer));
+        encoder.encode_around(dispatch, &body, output);
+
+        // Clear these fields, so that an idle connection holds nothing large and the next message does not inherit
+        // them.
+        let Some(wire::Message { fields, .. }) = &mut dispatch.message else { return };
+        (fields.properties, fields.subject) = (None, None);
+        if delivery.message.head.extras.is_some() {
+            (fields.correlation_id, fields.jms_type, fields.group, fields.group_sequence) = (None, None, None, 0);
+            (fields.reply_to, fields.original_destination) = (None, None);
+        }
+    }
+
+    /// The message alone, and the body that its content stands for.
+    pub(super) fn message<'a>(&mut self, delivery: &'a Delivery) -> (wire::Message, Cow<'a, Bytes>) {
+        let (dispatch, body) = self.fill(delivery, 0);
+        (dispatch.message.take().expect("it was just filled"), body)
+    }
+
+    fn fill<'a>(&mut self, delivery: &'a Delivery, broker_sequence: i64) -> (&mut MessageDispatch, Cow<'a, Bytes>) {
         let Message { head, body } = &*delivery.message;
         let producer = producer_id(&mut self.last_producer, &head.id.producer);
         let dispatch = self.last_dispatch.get_or_insert_default();
-        assign(&mut dispatch.consumer, Some(consumer));
         if !dispatch.destination.as_ref().is_some_and(|wire_name| names::is_wire_form(wire_name, &head.destination)) {
             dispatch.destination = Some(names::to_wire(&head.destination).into());
         }
@@ -70,9 +91,9 @@ impl Outbound {
         let (mut content, mut body) = body::to_content(head.body_kind, body);
         let mut properties = Cow::Borrowed(&head.properties[..]);
         fields.compressed = false;
-        if head.property(COMPRESSED).is_some() {
-            properties.to_mut().retain(|(name, _)| name != COMPRESSED);
-            if content.is_some() {
+        if properties.iter().any(|(name, _)| is_hidden(name)) {
+            properties.to_mut().retain(|(name, _)| !is_hidden(name));
+            if content.is_some() && head.property(COMPRESSED).is_some() {
                 body = Cow::Owned(body::deflate(head.body_kind, &body));
                 content = Some(Content::Lent { length: body.len() as u32, is_text: false });
                 fields.compressed = true;
@@ -89,16 +110,7 @@ impl Outbound {
             fields.reply_to = extras.reply_to.as_ref().map(names::to_wire);
             fields.original_destination = extras.original_destination.as_ref().map(|name| names::to_wire(name).into());
         }
-        encoder.encode_around(&**dispatch, &body, output);
-
-        // Clear these fields, so that an idle connection holds nothing large and the next message does not inherit
-        // them.
-        let Some(wire::Message { fields, .. }) = &mut dispatch.message else { return };
-        (fields.properties, fields.subject) = (None, None);
-        if head.extras.is_some() {
-            (fields.correlation_id, fields.jms_type, fields.group, fields.group_sequence) = (None, None, None, 0);
-            (fields.reply_to, fields.original_destination) = (None, None);
-        }
+        (dispatch, body)
     }
 
     /// The id of a message that the client names.

@@ -69,7 +69,9 @@ impl Translator {
         let action = match request {
             Request::Connection(info) => return self.connect(take(info)),
             Request::Shutdown(_) => return Ok((Action::Disconnect, Purpose::Shutdown)),
-            Request::Broker(_) => return Err(Failure::Violation("an ActiveMQ broker cannot join the mesh".into())),
+            Request::Broker(_) => {
+                return Err(Failure::Violation("a broker must introduce itself before its login".into()));
+            }
             Request::Remove(_) if self.login.is_none() => Action::Barrier,
             Request::Remove(info) => self.remove(take(info))?,
             // A failover client's replay includes its own placeholders for the responses that it awaits.
@@ -160,9 +162,12 @@ impl Translator {
         let resend = if audited { Resend::ById } else { Resend::Unknown };
         let arrival = NonZeroU64::new(message.fields.broker_in_time as u64);
         let arrival = arrival.filter(|_| message.fields.received_by_bridge);
-        let bridged = arrival.map(|arrival| Bridged { arrival, redelivered: message.fields.redeliveries > 0 });
+        let bridged =
+            arrival.map(|arrival| Bridged { arrival, redelivered: message.fields.redeliveries > 0, is_copied: false });
         let (message, also) = self.producers.message(message, resend, self.max_body_bytes)?;
-        Ok(Action::Send(message, SendOptions { also, transaction, declared_temporaries: true, unattended, bridged }))
+        let options =
+            SendOptions { also, transaction, declared_temporaries: true, unattended, bridged, subscription: None };
+        Ok(Action::Send(message, options))
     }
 
     /// The client does not wait for a transacted send, so the commit must report its failure.

@@ -1,6 +1,7 @@
 //! What all of a node's OpenWire connections share.
 
-use std::net::SocketAddr;
+use std::collections::BTreeSet;
+use std::fmt::Display;
 use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
@@ -18,6 +19,8 @@ use crate::protocol::NodeInfo;
 const WARNINGS_PER_PERIOD: u32 = 20;
 const WARNING_PERIOD: Duration = Duration::from_secs(600);
 
+const MAX_DENIED_BROKERS: usize = 10_000;
+
 pub(in crate::protocol) struct SharedState {
     pub(super) node_info: NodeInfo,
     pub(super) max_body_bytes: usize,
@@ -25,6 +28,7 @@ pub(in crate::protocol) struct SharedState {
     id: OnceLock<SmolStr>,
     /// The start of the current period, and the number of warnings in it.
     warnings: Mutex<(Instant, u32)>,
+    denied_brokers: Mutex<BTreeSet<SmolStr>>,
 }
 
 impl SharedState {
@@ -34,6 +38,7 @@ impl SharedState {
             node_info,
             max_body_bytes: max_body_bytes.try_into().unwrap_or(usize::MAX),
             warnings: Mutex::new((Instant::now(), 0)),
+            denied_brokers: Mutex::default(),
         }
     }
 
@@ -42,25 +47,39 @@ impl SharedState {
         self.max_body_bytes.saturating_add(2 * MAX_HEAD_BYTES).min(i32::MAX as usize)
     }
 
-    /// Describes this node to a client. The first connection's `nonce` becomes part of the id, which distinguishes it
-    /// from a node of the same name in another mesh.
+    pub(in crate::protocol) fn node_info(&self) -> &NodeInfo {
+        &self.node_info
+    }
+
+    /// The first connection's `nonce` becomes part of the id, which distinguishes this run of the node from others.
+    pub(super) fn broker_id(&self, nonce: u64) -> SmolStr {
+        let new = || format_smolstr!("{}{}-{nonce:016x}", self.node_info.mesh().id_prefix, self.node_info.name);
+        self.id.get_or_init(new).clone()
+    }
+
+    /// Describes this node to a client.
     pub(super) fn broker_info(&self, nonce: u64) -> BrokerInfo {
-        let id = self.id.get_or_init(|| format_smolstr!("ID:{}-{nonce:016x}", self.node_info.name));
         BrokerInfo {
-            broker: Some(BrokerId { value: Some(id.clone()) }.into()),
+            broker: Some(BrokerId { value: Some(self.broker_id(nonce)) }.into()),
             name: Some(self.node_info.name.clone()),
             ..BrokerInfo::default()
         }
     }
 
-    pub(super) fn warn_of(&self, peer: SocketAddr, cause: &str) {
+    /// Whether the broker with this id has yet to be told that its bridge lacks a right.
+    pub(super) fn is_first_denial(&self, broker_id: &SmolStr) -> bool {
+        let mut denied = locked(&self.denied_brokers);
+        denied.len() < MAX_DENIED_BROKERS && denied.insert(broker_id.clone())
+    }
+
+    pub(super) fn warn_of(&self, peer: impl Display, cause: &str) {
         let (since, count) = &mut *locked(&self.warnings);
         if since.elapsed() >= WARNING_PERIOD {
             (*since, *count) = (Instant::now(), 0);
         }
         if *count < WARNINGS_PER_PERIOD {
             *count += 1;
-            warn!("closed the OpenWire connection from {peer}: {}", Printable(cause));
+            warn!("closed the OpenWire connection from {}: {}", Printable(&peer.to_string()), Printable(cause));
         }
     }
 }

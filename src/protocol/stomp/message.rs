@@ -13,7 +13,7 @@ use crate::base::time::Timestamp;
 use crate::message::{
     BodyKind, DUPLICATE_ID, Destination, Head, MAX_PRIORITY, Message, MessageId, Resend, USER_ID, Value,
 };
-use crate::protocol::adapter::{COMPRESSED, MAX_PARTS};
+use crate::protocol::adapter::{MAX_PARTS, is_hidden};
 use crate::protocol::services;
 
 const A_TIME: &str = "a time in milliseconds since 1970";
@@ -166,7 +166,7 @@ fn is_reserved(name: &str) -> bool {
 /// consumer's connection.
 fn can_be_header(property: &str) -> bool {
     let name = property.trim();
-    property == USER_ID || !(name.is_empty() || name == COMPRESSED || is_reserved(name))
+    property == USER_ID || !(name.is_empty() || is_hidden(name) || is_reserved(name))
 }
 
 /// The headers that most messages share with the one before.

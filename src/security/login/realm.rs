@@ -173,7 +173,7 @@ impl Realm {
             Arc::make_mut(&mut groups).extend(membership.groups().unwrap_or_default());
         }
         let rights = match &self.settings.security.access {
-            Some(rules) => Rights::ByRules(rules.clone()),
+            Some(rules) => Rights::ByRules(rules.clone(), self.settings.security.virtual_namings.clone()),
             // Without users, a client's certificate is its login.
             None if self.asks_for_logins() || name.is_some() => Rights::ReadAndWrite,
             None => Rights::All,

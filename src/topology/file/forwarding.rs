@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::message::{Destination, Pattern, VirtualQueue};
+use crate::message::{Destination, Pattern};
 use crate::selector::{Selector, Typing};
 use crate::topology::{Forwarding, Policies};
 use crate::yaml::{Error, OneOrMany, Parsed, Place, ShortOrLong, Spanned};
@@ -47,12 +47,8 @@ pub(super) fn refuse_loops(policies: &Policies, places: &BTreeMap<Pattern, Place
     };
     let onward = |from: &Destination| {
         let mut next = targets_of(policies.of(from).forwarding.as_deref());
-        let virtual_queues = forwarding_rules().filter_map(|rule| VirtualQueue::of(&rule.pattern));
-        next.extend(
-            virtual_queues
-                .filter(|queue| queue.topics.matches(from))
-                .filter_map(|queue| VirtualQueue::fed(&queue.group, from)),
-        );
+        let virtual_queues = forwarding_rules().filter_map(|rule| policies.virtual_queue(&rule.pattern));
+        next.extend(virtual_queues.filter(|queue| queue.topics.matches(from)).filter_map(|queue| queue.fed_by(from)));
         next
     };
     // Every loop passes through some rule's target.

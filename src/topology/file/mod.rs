@@ -2,6 +2,7 @@
 //!
 //! The JSON Schema is derived from these structs, so an editor shows a field's doc comment to the user.
 
+mod brokers;
 mod database_url;
 mod dead_letters;
 mod forwarding;
@@ -19,6 +20,7 @@ mod store;
 mod tls;
 mod users;
 mod values;
+mod virtual_topics;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -26,6 +28,7 @@ use std::path::Path;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use self::brokers::BrokerEntry;
 use self::links::LinkEntry;
 use self::nodes::NodeEntry;
 use self::rules::RuleEntry;
@@ -61,7 +64,10 @@ struct File {
     /// Any key of a node, for all nodes. A node's own value wins.
     #[serde(default)]
     defaults: NodeEntry,
-    /// Which nodes connect to each other.
+    /// The ActiveMQ brokers that `links` may name.
+    #[serde(default)]
+    brokers: BTreeMap<Spanned<String>, BrokerEntry>,
+    /// Which nodes connect to each other, and to which brokers.
     #[serde(default)]
     links: Vec<Spanned<LinkEntry>>,
     /// Rules for queues and topics. For each setting, the most specific match wins.
@@ -105,7 +111,7 @@ impl File {
         }
         self.defaults.anonymous = self.defaults.anonymous.or(self.anonymous);
         let names = self.nodes.value.keys().map(|name| name.value.as_str()).collect();
-        let security = users::resolve(self.users, self.logins, self.access, &names, folder)?;
+        let mut security = users::resolve(self.users, self.logins, self.access, &names, folder)?;
         let mut nodes = nodes::resolve(self.nodes.value, &self.defaults, security.logins.is_some(), folder)?;
         for node in nodes.values_mut() {
             node.value.store.note_topology_file(path);
@@ -113,12 +119,18 @@ impl File {
                 replica.settings.store.note_topology_file(path);
             }
         }
+        let brokers = brokers::resolve(self.brokers, &nodes, folder)?;
+        let (links, broker_links) = links::resolve(self.links, &nodes, &brokers)?;
+        let policies = rules::resolve(self.destinations, |name| nodes.contains_key(name))?;
+        security.virtual_namings = policies.virtual_namings.clone();
         Ok(Topology {
             digest: digest(text),
             mesh: self.mesh.map_or_else(|| "ferrymq".to_owned(), |mesh| mesh.value),
             certs: self.certs.map_or_else(|| Ok(folder.join("certs")), |certs| resolve_path(&certs, folder))?,
-            links: links::resolve(self.links, &nodes)?,
-            policies: rules::resolve(self.destinations, |name| nodes.contains_key(name))?,
+            links,
+            brokers: brokers.into_iter().map(|(name, broker)| (name, broker.value)).collect(),
+            broker_links,
+            policies,
             security,
             nodes: nodes.into_iter().map(|(name, node)| (name, node.value)).collect(),
         })

@@ -10,8 +10,9 @@ use serde::Deserialize;
 use super::dead_letters::{self, DeadLetterEntry};
 use super::forwarding::{self, TargetEntry};
 use super::values::{LIMIT_SIZES, size_within};
+use super::virtual_topics::VirtualEntry;
 use crate::base::identity::NodeName;
-use crate::message::{Kind, Pattern, VirtualQueue};
+use crate::message::{Kind, Pattern};
 use crate::topology::{HistoryRule, Policies, RedeliveryRule, Rule, SlowSubscribers, TimeToLive};
 use crate::yaml::{Error, Interval, OneOrMany, Parsed, ShortOrLong, Size, Spanned};
 
@@ -51,6 +52,9 @@ pub(super) struct RuleEntry {
     forward_to: Option<OneOrMany<TargetEntry>>,
     /// With `forward_to`, the destination itself gets the message too.
     keep: Option<Spanned<bool>>,
+    /// Makes these topics virtual: each consumer group's queue gets a copy of their messages.
+    #[serde(rename = "virtual")]
+    virtual_topic: Option<Spanned<VirtualEntry>>,
     /// Keeps the last messages of a topic, for retroactive subscribers.
     history: Option<Spanned<ShortOrLong<u64, HistoryEntry>>>,
     /// What the node does about a topic's slow subscriber.
@@ -99,17 +103,18 @@ enum SlowAction {
 
 pub(super) fn resolve(entries: Vec<RuleEntry>, is_node: impl Fn(&NodeName) -> bool) -> Result<Policies, Error> {
     let mut places = BTreeMap::new();
-    let mut rules = Vec::new();
+    let namings =
+        entries.iter().filter_map(|it| Some(VirtualEntry::resolve(it.virtual_topic.as_ref()?, &it.pattern.value.0)));
+    let mut policies = Policies { rules: Vec::new(), virtual_namings: namings.collect::<Result<_, _>>()? };
     for entry in entries {
         let Parsed(pattern) = &entry.pattern.value;
         if let Some(first) = places.insert(pattern.clone(), entry.pattern.place) {
             let line = first.line;
             return Err(entry.pattern.error(format_args!("`{pattern}` already has a rule on line {line}; merge them")));
         }
-        rules.push(entry.resolve(&is_node)?);
+        policies.rules.push(entry.resolve(&policies, &is_node)?);
     }
-    rules.sort_by_cached_key(|rule| generality(&rule.pattern));
-    let policies = Policies { rules };
+    policies.rules.sort_by_cached_key(|rule| generality(&rule.pattern));
     forwarding::refuse_loops(&policies, &places)?;
     Ok(policies)
 }
@@ -124,7 +129,7 @@ fn generality(pattern: &Pattern) -> impl Ord + use<> {
 }
 
 impl RuleEntry {
-    fn resolve(self, is_node: impl Fn(&NodeName) -> bool) -> Result<Rule, Error> {
+    fn resolve(self, policies: &Policies, is_node: impl Fn(&NodeName) -> bool) -> Result<Rule, Error> {
         let Parsed(pattern) = self.pattern.value;
         let history = self.history.as_ref().map(|history| ("history", history.place));
         let slow = self.slow_subscribers.as_ref().map(|slow| ("slow_subscribers", slow.place));
@@ -134,7 +139,7 @@ impl RuleEntry {
         let declare = self.declare.filter(|declare| declare.value);
         if let Some(declare) = &declare
             && pattern.exact().is_none()
-            && VirtualQueue::of(&pattern).is_none()
+            && policies.virtual_queue(&pattern).is_none()
         {
             return Err(declare.error(
                 "`declare` needs one destination, or one group's queues, as in queue://Consumer.GROUP.VirtualTopic.>",

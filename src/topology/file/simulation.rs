@@ -8,7 +8,7 @@ use crate::topology::{StoreSettings, Topology};
 use crate::yaml::{self, FileError, Variables};
 
 /// The keys of logins, access rules and TLS that accept any word as a placeholder.
-const SECURITY_KEYS: &str = "name groups read write file users_file subjects_file groups_file audit keystore cert key \
+const SECURITY_KEYS: &str = "name user broker_name groups read write file users_file subjects_file groups_file audit keystore cert key \
     alias truststore ca revoked password key_password truststore_password bind_password group_attribute";
 
 impl Topology {
@@ -18,6 +18,9 @@ impl Topology {
         let text = yaml::read_text(path)?;
         let file = yaml::parse_with::<File>(&text, &mut Placeholders::default());
         let mut topology = file.and_then(|file| file.resolve(&text, path)).map_err(|error| error.in_file(path))?;
+        if !std::mem::take(&mut topology.broker_links).is_empty() {
+            tracing::warn!("the simulator has no ActiveMQ, so it leaves out the links to `brokers`");
+        }
         for (name, node) in &mut topology.nodes {
             if matches!(node.store, StoreSettings::Sql(_)) {
                 node.store = default_journal(name.as_str(), node.limits.memory);

@@ -1,4 +1,4 @@
-//! The `tls` of a node.
+//! The `tls` of a node, or of a broker that nodes connect to.
 
 use std::path::Path;
 
@@ -24,7 +24,7 @@ pub(super) struct TlsEntry {
     password: Option<SecretEntry>,
     /// The key's password, if it differs from the keystore's.
     key_password: Option<SecretEntry>,
-    /// A file with the CAs or the certificates of the clients to trust.
+    /// A file with the CAs or the certificates to trust.
     truststore: Option<Spanned<String>>,
     /// Another name for `truststore`.
     ca: Option<Spanned<String>>,
@@ -70,32 +70,47 @@ pub(super) fn merged(
 
 impl TlsEntry {
     fn resolve(&self, place: Place, folder: &Path) -> Result<TlsSettings, Error> {
-        let secret = |secret: &Option<SecretEntry>| resolve_secret(secret.as_ref(), folder);
+        Ok(TlsSettings { keys: self.keys(place, folder)?, trust: self.trust(place, folder)? })
+    }
+
+    /// A client needs no certificate of its own.
+    pub(super) fn resolve_for_client(
+        &self,
+        place: Place,
+        folder: &Path,
+    ) -> Result<(Option<KeyFiles>, Option<TrustFiles>), Error> {
+        let has_keys = self.keystore.is_some() || self.cert.is_some() || self.key.is_some();
+        let has_keys = has_keys || self.alias.is_some() || self.key_password.is_some();
+        Ok((has_keys.then(|| self.keys(place, folder)).transpose()?, self.trust(place, folder)?))
+    }
+
+    fn keys(&self, place: Place, folder: &Path) -> Result<KeyFiles, Error> {
         let (certificate, key) = match (&self.keystore, &self.cert, &self.key) {
             (Some(both), None, None) | (None, Some(both), None) => (both, both),
             (None, Some(certificate), Some(key)) => (certificate, key),
             _ => return Err(place.error("`tls` needs either a `keystore`, or a `cert` and its `key`")),
         };
-        let keys = KeyFiles {
+        Ok(KeyFiles {
             certificate: resolve_path(certificate, folder)?,
             key: resolve_path(key, folder)?,
-            password: secret(&self.password)?,
-            key_password: secret(&self.key_password)?,
+            password: resolve_secret(self.password.as_ref(), folder)?,
+            key_password: resolve_secret(self.key_password.as_ref(), folder)?,
             alias: self.alias.clone(),
-        };
+        })
+    }
 
-        let (revoked, password) = (optional_path(&self.revoked, folder)?, secret(&self.truststore_password)?);
-        let trust = match (&self.truststore, &self.ca) {
-            (Some(_), Some(ca)) => return Err(ca.error("`ca` and `truststore` are two names for one file; give one")),
+    fn trust(&self, place: Place, folder: &Path) -> Result<Option<TrustFiles>, Error> {
+        let revoked = optional_path(&self.revoked, folder)?;
+        match (&self.truststore, &self.ca) {
+            (Some(_), Some(ca)) => Err(ca.error("`ca` and `truststore` are two names for one file; give one")),
             (Some(trusted), None) | (None, Some(trusted)) => {
-                let password = password.or_else(|| keys.password.clone());
-                Some(TrustFiles { trusted: resolve_path(trusted, folder)?, password, revoked })
+                let password = resolve_secret(self.truststore_password.as_ref().or(self.password.as_ref()), folder)?;
+                Ok(Some(TrustFiles { trusted: resolve_path(trusted, folder)?, password, revoked }))
             }
-            (None, None) if revoked.is_some() || password.is_some() => {
-                return Err(place.error("`revoked` and `truststore_password` need a `truststore` or a `ca`"));
+            (None, None) if revoked.is_some() || self.truststore_password.is_some() => {
+                Err(place.error("`revoked` and `truststore_password` need a `truststore` or a `ca`"))
             }
-            (None, None) => None,
-        };
-        Ok(TlsSettings { keys, trust })
+            (None, None) => Ok(None),
+        }
     }
 }

@@ -98,7 +98,7 @@ pub(super) fn resolve(
         ldap: logins.ldap.map(|ldap| ldap.value.resolve(ldap.place, folder)).transpose()?,
     };
     let access = access.map(|rules| rules.into_iter().map(|rule| rule.resolve(nodes)).collect()).transpose()?;
-    Ok(SecuritySettings { logins: required.then_some(logins), access, anonymous_group })
+    Ok(SecuritySettings { logins: required.then_some(logins), access, anonymous_group, ..SecuritySettings::default() })
 }
 
 fn anonymous_group(name: Spanned<String>) -> Result<SmolStr, Error> {

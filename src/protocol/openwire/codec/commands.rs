@@ -33,9 +33,18 @@ structures! {
 
     WireFormatInfo = 1 { magic: u64, version: i32, options: Octets }
     BrokerInfo = 2 {
+        base: Base, broker: Cached<BrokerId>, url: Text, peers: Array<PeerInfo>, name: Text, slave: bool, master: bool,
+        fault_tolerant: bool, duplex: bool, network_connection: bool, connection: i64, upload_url: Text,
+        network_properties: Text,
+    }
+    /// A [`BrokerInfo`] within another. It has no peers of its own.
+    PeerInfo = 2 {
         base: Base, broker: Cached<BrokerId>, url: Text, peers: Array<BrokerId>, name: Text, slave: bool, master: bool,
         fault_tolerant: bool, duplex: bool, network_connection: bool, connection: i64, upload_url: Text,
         network_properties: Text,
+    }
+    BrokerSubscriptionInfo = 92 {
+        base: Base, broker: Nested<BrokerId>, name: Text, subscriptions: Array<ConsumerInfo, 32_767>,
     }
     ConnectionInfo = 3 {
         base: Base, connection: Cached<ConnectionId>, client_id: Text, password: Text, user: Text,
@@ -130,10 +139,22 @@ one_of! {
 }
 
 one_of! {
+    /// What a broker may send on a bridge.
+    BridgeTraffic {
+        Message(Box<Message>), Response(Response), Exception(ExceptionResponse), Ack(Box<MessageAck>),
+        KeepAlive(KeepAliveInfo), Connection(Box<ConnectionInfo>), Session(SessionInfo), Producer(ProducerInfo),
+        Consumer(Box<ConsumerInfo>), Remove(RemoveInfo), Shutdown(ShutdownInfo), Error(ConnectionError),
+        Broker(Box<BrokerInfo>), Subscriptions(BrokerSubscriptionInfo), ConnectionControl(ConnectionControl),
+        Blob(Box<BlobMessage>),
+    }
+}
+
+one_of! {
     /// What an advisory message is about.
     Subject {
         Destination(Box<DestinationInfo>), Connection(Box<ConnectionInfo>), Consumer(Box<ConsumerInfo>),
-        Producer(Box<ProducerInfo>), Remove(Box<RemoveInfo>),
+        Producer(Box<ProducerInfo>), Remove(Box<RemoveInfo>), Unsubscribe(Box<RemoveSubscriptionInfo>),
+        Broker(Box<BrokerInfo>), Message(Box<Message>),
     }
 }
 

@@ -1,6 +1,6 @@
 //! The encodings of fields, and the macros that build a structure from a list of fields.
 //!
-//! Each field names the types that it may hold, and no type can contain itself. So no frame can nest deeply.
+//! Each field names the types that it may hold. Only a message can contain its own type, and the reader limits that.
 
 use std::hash::Hash;
 use std::marker::PhantomData;
@@ -17,6 +17,9 @@ use super::writer::Writer;
 
 /// The most objects in an array from a client. Real arrays list only the few brokers that a command has passed.
 const MAX_ARRAY: usize = 256;
+
+/// An advisory may hold the message that it is about, and that may be an advisory too.
+const MAX_NESTED_MESSAGES: u8 = 8;
 
 /// The type codes of the six kinds of message.
 const MESSAGE_CODES: RangeInclusive<u8> = 23..=28;
@@ -341,8 +344,13 @@ impl<T: Object> Field for Nested<T> {
 fn read_nested<T: Object>(value: &mut Option<T>, reader: &mut Reader<'_>) -> Result<()> {
     let code = reader.bytes.byte()?;
     let object = recycle(value, code)?;
-    if has_extra_flag(object.code()) && reader.format.tight && reader.flag()? {
-        return Err(Malformed::Premarshalled);
+    if has_extra_flag(code) {
+        reader.nested_messages += 1;
+        if reader.nested_messages > MAX_NESTED_MESSAGES {
+            return Err(Malformed::Limit { what: "messages within messages", limit: MAX_NESTED_MESSAGES.into() });
+        } else if reader.format.tight && reader.flag()? {
+            return Err(Malformed::Premarshalled);
+        }
     }
     object.read_fields(reader)
 }
@@ -357,17 +365,18 @@ pub(super) fn write_nested(value: Option<&impl Object>, writer: &mut Writer) {
     });
 }
 
-/// Up to 32,767 nested objects. A null among them is left out.
-pub(in crate::protocol::openwire) struct Array<T>(PhantomData<T>);
+/// Nested objects. A null among them is left out.
+pub(in crate::protocol::openwire) struct Array<T, const MAX: usize = MAX_ARRAY>(PhantomData<T>);
 
-impl<T: Object> Field for Array<T> {
+impl<T: Object, const MAX: usize> Field for Array<T, MAX> {
     type Value = Option<Vec<T>>;
 
     fn read(value: &mut Self::Value, reader: &mut Reader<'_>) -> Result<()> {
         reader.optional(value, |objects, reader| {
-            let count @ ..=MAX_ARRAY = usize::from(u16::from_be_bytes(reader.bytes.array()?)) else {
-                return Err(Malformed::Limit { what: "objects in an array", limit: MAX_ARRAY });
-            };
+            let count = usize::from(u16::from_be_bytes(reader.bytes.array()?));
+            if count > MAX {
+                return Err(Malformed::Limit { what: "objects in an array", limit: MAX });
+            }
             objects.clear();
             (0..count).try_for_each(|_| {
                 let mut object = None;

@@ -22,6 +22,15 @@ impl Decoder {
         Self { format, ..Self::default() }
     }
 
+    pub(in crate::protocol::openwire) fn version(&self) -> i32 {
+        self.format.version
+    }
+
+    /// The whole length of the frame that `input` starts with, once that is known.
+    pub(in crate::protocol::openwire) fn frame_length(input: &[u8]) -> Option<usize> {
+        input.first_chunk().map(|&prefix| prefix.len() + u32::from_be_bytes(prefix) as usize)
+    }
+
     /// Takes the next frame out of `input`, if that holds a whole one.
     pub(in crate::protocol::openwire) fn decode<T: Object>(
         &mut self,

@@ -47,6 +47,7 @@ const NO_FLAGS: u64 = 1;
 pub(in crate::protocol::openwire) struct Reader<'a> {
     pub(super) format: Format,
     pub(super) bytes: Cursor<'a>,
+    pub(super) nested_messages: u8,
     /// The buffer that holds the frame, if it is long enough for its body to be shared instead of copied.
     shared: Option<&'a Bytes>,
     /// The next flags, lowest bit first. Those in `flags` follow.
@@ -69,7 +70,7 @@ impl<'a> Reader<'a> {
             Some(0xC0) => bytes.byte().and_then(|length| bytes.take(length.into()))?,
             Some(length) => bytes.take(length.into())?,
         };
-        Ok(Self { format, bytes, shared, flags, next_flags: NO_FLAGS, cache })
+        Ok(Self { nested_messages: 0, format, bytes, shared, flags, next_flags: NO_FLAGS, cache })
     }
 
     pub(super) fn flag(&mut self) -> Result<bool> {

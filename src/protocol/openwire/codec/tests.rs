@@ -82,7 +82,7 @@ arbitrary_impls! {
     [T: Arbitrary] Nested<T> => Option<T::Generated>: |rng| rng.maybe(T::arbitrary);
     [T: Arbitrary] Box<T> => Box<T::Generated>: |rng| Box::new(T::arbitrary(rng));
     [T: Arbitrary] Arc<T> => Arc<T::Generated>: |rng| Arc::new(T::arbitrary(rng));
-    [T: Arbitrary] Array<T> => Option<Vec<T::Generated>>: |rng| rng.maybe(|rng| {
+    [T: Arbitrary, const MAX: usize] Array<T, MAX> => Option<Vec<T::Generated>>: |rng| rng.maybe(|rng| {
         (0..[0, 1, 3, 256][rng.below(25).saturating_sub(21)]).map(|_| T::arbitrary(rng)).collect()
     });
     [const VERSION: i32, T: Arbitrary<Generated: Default>] Since<VERSION, T> => T::Generated: |rng| {
