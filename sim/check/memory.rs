@@ -120,6 +120,15 @@ struct Account {
     overshoot: BTreeMap<usize, u64>,
 }
 
+/// Whether the queue had a consumer on the message's first node for all that time. A node may move the non-persistent
+/// messages of any other queue to its store.
+fn is_read_throughout(run: &IndexedRun<'_>, journey: &Journey<'_>, span: &Range<Duration>) -> bool {
+    let mut sessions = run.sessions_of(&journey.destination).filter(|it| it.node == journey.origin);
+    sessions.any(|it| {
+        it.subscribed.is_some_and(|at| at <= span.start) && span.end <= it.unsubscribed.unwrap_or(it.life.end)
+    })
+}
+
 fn check_producers(run: &IndexedRun<'_>, findings: &mut Findings) {
     let topology = &run.plan.topology;
     let mut accounts = BTreeMap::<(&NodeName, Option<&Destination>, &str, u64), Account>::new();
@@ -156,6 +165,11 @@ fn check_producers(run: &IndexedRun<'_>, findings: &mut Findings) {
         let [node, destination] = match producer.persistent {
             true if journey.is_queued() => [("limits.store", Some(limits.store)), ("store_limit", policy.store_limit)],
             true => continue,
+            false if journey.is_queued() && !is_read_throughout(run, journey, &residence.span) => {
+                let own = policy.memory_limit.zip(policy.store_limit).map(|(memory, store)| memory + store);
+                let all = limits.memory.saturating_add(limits.store);
+                [("limits.memory + limits.store", Some(all)), ("memory_limit + store_limit", own)]
+            }
             false => [("limits.memory", Some(limits.memory)), ("memory_limit", policy.memory_limit)],
         };
         for (scope, (name, limit)) in [(None, node), (Some(&journey.destination), destination)] {

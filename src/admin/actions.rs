@@ -165,7 +165,7 @@ pub(super) async fn forget_broker(
     let gathered = handle.ask_all::<Forgotten>(None, Request::ForgetBroker(broker.into())).await?;
     if let Some(missing) = gathered.missing.first() {
         let cause = format_args!("node {} has not answered, and may still keep messages for it", missing.node);
-        return Err(RejectionKind::Unavailable.because(cause).into());
+        return Err(RejectionKind::Unavailable.because(cause));
     }
     Ok(Json(Forgotten { subscriptions: gathered.answers.iter().map(|(_, it)| it.subscriptions).sum() }))
 }

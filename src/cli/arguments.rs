@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
 
-use super::bridge::BridgeArguments;
+use super::bridge::{BridgeArguments, MigrateArguments};
 use super::flags::ServeFlags;
 use super::init::InitArguments;
 use super::operate::Operation;
@@ -73,6 +73,8 @@ pub(super) enum Command {
     Import(ImportArguments),
     /// Move queued messages from or to a running ActiveMQ, losing none
     Bridge(Box<BridgeArguments>),
+    /// Move an ActiveMQ broker's queues, durable subscriptions and scheduled messages to a node
+    Migrate(Box<MigrateArguments>),
     /// Print the JSON Schema of a topology, for editors
     Schema,
     /// Print a script with which a shell completes these commands

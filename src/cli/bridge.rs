@@ -1,4 +1,4 @@
-//! `ferrymq bridge`: runs a bridge, reconnects it after failures, and shows its progress.
+//! `ferrymq bridge` and `ferrymq migrate`: take messages from one broker to another, and show the progress.
 
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -11,13 +11,13 @@ use tokio::time::sleep;
 use super::connect;
 use super::failure::Failure;
 use super::identity::Identity;
-use super::output::{self, counted};
+use super::output::{self, Report, counted};
 use super::process::{self, Stop};
 use super::progress::progress_counter;
 use crate::base::password::Secret;
 use crate::env::real::Real;
 use crate::message::{Kind, Pattern};
-use crate::protocol::{Bridge, ConnectionPair, Endpoint, Interruption, Route, Side};
+use crate::protocol::{Bridge, ConnectionPair, Endpoint, Interruption, Mover, Outcome, Route, Side};
 use crate::topology::ClientUrl;
 use crate::yaml::Interval;
 
@@ -48,6 +48,22 @@ pub(super) struct BridgeArguments {
     /// Stop when no message has come for this long, such as 5s [default: go on until interrupted]
     #[arg(long, value_name = "DURATION")]
     timeout: Option<Interval>,
+    #[command(flatten)]
+    at_source: AtSource,
+    #[command(flatten)]
+    at_target: AtTarget,
+}
+
+#[derive(Args)]
+#[command(after_help = "Passwords: $FERRYMQ_FROM_PASSWORD and $FERRYMQ_TO_PASSWORD. \
+                        Those of stores: $FERRYMQ_FROM_STORE_PASSWORD and $FERRYMQ_TO_STORE_PASSWORD.")]
+pub(super) struct MigrateArguments {
+    /// The OpenWire port of the ActiveMQ broker
+    #[arg(long, value_name = "URL")]
+    from: ClientUrl,
+    /// The OpenWire port of the node that replaces it
+    #[arg(long, value_name = "URL")]
+    to: ClientUrl,
     #[command(flatten)]
     at_source: AtSource,
     #[command(flatten)]
@@ -144,19 +160,47 @@ pub(super) fn bridge(arguments: BridgeArguments) -> Result<(), Failure> {
     let outcome = process::block_on(process::single_threaded()?, async {
         let (stop, progress) = (Stop::on_signal(STOP_TIME_LIMIT)?, progress_counter("Moving"));
         let bridge = Bridge::new(route, u64::from_be_bytes(Real::new().random()), &moved);
-        let show = async {
-            loop {
-                sleep(PROGRESS_INTERVAL).await;
-                progress.set_position(moved.load(Ordering::Relaxed));
-            }
-        };
         tokio::select! {
             biased;
             outcome = run_and_reconnect(bridge, &ends, &stop, &progress) => outcome,
-            never = show => never,
+            never = show_count(&progress, &moved) => never,
         }
     });
     outcome.and(output::print_line(format_args!("Moved {}.", counted(moved.into_inner() as usize, "message"))))
+}
+
+pub(super) fn migrate(MigrateArguments { from, to, at_source, at_target }: MigrateArguments) -> Result<(), Failure> {
+    let (source, target) =
+        (End::new(Side::Source, from, at_source.into())?, End::new(Side::Target, to, at_target.into())?);
+    let (ends, moved, mut outcomes) = (Ends { source, target }, AtomicU64::new(0), Vec::new());
+    let result = process::block_on(process::single_threaded()?, async {
+        let contact = async |side| if side == Side::Source { &ends.source } else { &ends.target }.contact().await;
+        let mut mover = Mover::new(contact, u64::from_be_bytes(Real::new().random()), &moved);
+        let progress = progress_counter("Moving");
+        tokio::select! {
+            biased;
+            result = mover.run(|outcome| outcomes.push(outcome)) => result.map_err(|failure| {
+                Failure::failed(format_args!("{}; it is safe to run this again", ends.describe(&failure)))
+            }),
+            never = show_count(&progress, &moved) => never,
+        }
+    });
+    let mut report = Report::default();
+    let row =
+        |it: &Outcome| [it.what.clone(), it.moved.to_string(), it.left.clone().unwrap_or_else(|| "nothing".into())];
+    report.table("Messages", ["OF", "MOVED", "LEFT ON THE BROKER"], outcomes.iter().map(row));
+    result.and(output::print(&report))?;
+    match outcomes.iter().any(|outcome| outcome.left.is_some()) {
+        true => Err(Failure::failed("not everything has been moved; run this again when the causes above are gone")),
+        false => Ok(()),
+    }
+}
+
+async fn show_count<T>(progress: &ProgressBar, moved: &AtomicU64) -> T {
+    loop {
+        sleep(PROGRESS_INTERVAL).await;
+        progress.set_position(moved.load(Ordering::Relaxed));
+    }
 }
 
 /// Only the first attempt to connect must succeed: a wrong address or password should not look like an outage.

@@ -50,6 +50,7 @@ pub fn main() -> ExitCode {
         Command::Init(arguments) => init::init(arguments),
         Command::Import(arguments) => setup::import(arguments),
         Command::Bridge(arguments) => bridge::bridge(*arguments),
+        Command::Migrate(arguments) => bridge::migrate(*arguments),
         Command::Schema => setup::print_schema(),
         Command::Completions { shell } => setup::completions(shell, Arguments::command()),
     };

@@ -10,6 +10,7 @@ use super::DurableKey;
 use crate::base::time::Timestamp;
 use crate::message::{Destination, Pattern, VISITED_BROKERS};
 use crate::selector::Selector;
+use crate::topology::Filter;
 
 /// Starts the client id under which a bridge keeps its durable subscriptions. No client may use it.
 const CLIENT_ID_PREFIX: &str = "ferrymq-bridge/";
@@ -66,6 +67,10 @@ pub(crate) struct BrokerConsumer {
     pub(crate) next_broker: Option<SmolStr>,
     /// The mesh sends it messages. If not, it only shows where the broker passes them on to.
     pub(crate) is_served: bool,
+    /// What its bridge lets through of a topic, so that no other bridge counts on it for more.
+    pub(crate) filter: Filter,
+    /// How many brokers such a message may have passed, if that is limited.
+    pub(crate) message_ttl: Option<usize>,
 }
 
 impl BridgeName {

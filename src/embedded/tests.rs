@@ -66,7 +66,7 @@ async fn what_a_consumer_leaves_comes_again_and_what_it_refuses_is_dead_lettered
 
 #[tokio::test]
 async fn a_full_destination_holds_its_producer_and_a_cancelled_call_breaks_nothing() {
-    let node = with_rules("destinations: [{match: 'queue://q', memory_limit: 4KiB}]").await;
+    let node = with_rules("destinations: [{match: 'queue://q', memory_limit: 4KiB, store_limit: 1KiB}]").await;
     let mut producer = node.producer().await.unwrap();
     let large = |fill| Message::bytes(vec![fill; 3000]).non_persistent();
     let sending = producer.send_all("queue://q", [1, 2, 3, 4].map(large));

@@ -49,6 +49,12 @@ fn openwire() {
 }
 
 #[test]
+fn the_recording_of_a_brokers_bridge_is_played_to_its_end() {
+    let commands = super::openwire(&fs::read(folder("tests/samples/openwire/v12-duplex.broker")).unwrap());
+    assert!(commands >= 15, "it makes {commands} commands");
+}
+
+#[test]
 fn selector() {
     smoke(super::selector, &["fuzz/seeds/selector"], 1);
 }

@@ -13,7 +13,7 @@ const PAGE_BYTES: u64 = 4096;
 /// The memory limit of a broker that has no `systemUsage`.
 const DEFAULT_MEMORY_BYTES: u64 = 1 << 30;
 
-const NOT_READ: &str = "the messages in it are not read; move them with `ferrymq bridge`";
+const NOT_READ: &str = "the messages in it are not read; move them with `ferrymq migrate`";
 
 pub(super) fn read(broker: &Element, node: &str) -> Option<Entry> {
     let data = || folder(broker, "dataDirectory", node, false);

@@ -7,12 +7,11 @@ use bytes::BytesMut;
 use smol_str::SmolStr;
 use tokio::time::Instant;
 
-use super::client_identity::ClientIdentity;
 use super::write_buffer::WriteBuffer;
 use crate::base::time::Timestamp;
 use crate::broker::api::{self, AdvertUpdate, Command, ConsumerId, Delivery, Reply, RequestId};
 use crate::message::VISITED_BROKERS;
-use crate::security::Login;
+use crate::security::{Login, Principal};
 
 /// The most parts that a composite destination may have.
 pub(super) const MAX_PARTS: usize = 100;
@@ -24,6 +23,9 @@ pub(super) const COMPRESSED: &str = "JMS_FerryMQ_Compressed";
 pub(super) fn is_hidden(property: &str) -> bool {
     property == COMPRESSED || property == VISITED_BROKERS
 }
+
+/// Looks up a client's present rights. `None` if it has no login.
+pub(super) type RightsLookup<'a> = &'a dyn Fn() -> Option<Principal>;
 
 pub(super) trait ProtocolAdapter: Send {
     /// `Connecting` from when it has produced an `Action::Connect`, which needs a request id, until that is answered.
@@ -40,7 +42,7 @@ pub(super) trait ProtocolAdapter: Send {
 
     /// Returns a command that is not the translation of a frame. It is called after every event, also while the
     /// connection is paused.
-    fn poll(&mut self, _now: Instant, _: &ClientIdentity, _output: &mut WriteBuffer) -> Result<Option<Command>, Fault> {
+    fn poll(&mut self, _now: Instant, _: RightsLookup, _output: &mut WriteBuffer) -> Result<Option<Command>, Fault> {
         Ok(None)
     }
 

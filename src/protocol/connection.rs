@@ -140,7 +140,7 @@ impl<D: ProtocolAdapter> Connection<D> {
             return false;
         }
         while !self.closing && self.pending_connect.is_none() {
-            match self.adapter.poll(now, &self.identity, &mut self.write_buffer) {
+            match self.adapter.poll(now, &|| self.identity.principal(), &mut self.write_buffer) {
                 Ok(Some(command)) => self.take(command, now),
                 Ok(None) => break,
                 Err(fault) => self.fail(fault, now),

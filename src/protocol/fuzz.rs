@@ -1,9 +1,11 @@
 //! Entry points for the fuzzers, which feed a client's bytes to an adapter without a socket. Each returns the number of
 //! commands produced.
 
+use std::slice::Chunks;
 use std::sync::Arc;
 
 use bytes::BytesMut;
+use tokio::time::Instant;
 
 use super::adapter::{Fault, Phase, ProtocolAdapter};
 use super::node_info::NodeInfo;
@@ -21,37 +23,62 @@ const MAX_ROUNDS: usize = 3;
 const READ_BYTES: usize = 61;
 
 pub(crate) fn stomp_session(input: &[u8], broker: impl FnMut(Command) -> Vec<Output>) -> usize {
-    play(stomp::Stomp::new(1, MAX_BODY_BYTES), input, broker)
+    play(&mut stomp::Stomp::new(1, MAX_BODY_BYTES), &mut Input::new(input), broker)
 }
 
-pub(crate) fn openwire_session(input: &[u8], broker: impl FnMut(Command) -> Vec<Output>) -> usize {
+pub(crate) fn openwire_session(input: &[u8], mut broker: impl FnMut(Command) -> Vec<Output>) -> usize {
     let shared = Arc::new(openwire::SharedState::new(NodeInfo::default(), MAX_BODY_BYTES));
-    play(openwire::OpenWire::new(shared, ([127, 0, 0, 1], 1).into(), false, 1), input, broker)
+    let (mut adapter, mut input) =
+        (openwire::OpenWire::new(shared, ([127, 0, 0, 1], 1).into(), false, 1), Input::new(input));
+    let commands = play(&mut adapter, &mut input, &mut broker);
+    if adapter.phase() == Phase::HandedOver { play(&mut adapter.into_bridge(), &mut input, broker) } else { commands }
 }
 
-fn play(mut adapter: impl ProtocolAdapter, input: &[u8], mut broker: impl FnMut(Command) -> Vec<Output>) -> usize {
-    let (mut read_buffer, mut write_buffer, mut commands) = (BytesMut::new(), WriteBuffer::default(), 0);
-    let outcome = input.chunks(READ_BYTES).try_for_each(|read| {
-        read_buffer.extend_from_slice(read);
-        while !matches!(adapter.phase(), Phase::Connecting | Phase::HandedOver) {
-            let command = match adapter.next_command(&mut read_buffer, Timestamp(1), &mut write_buffer)? {
-                Some(command) => command,
-                None if adapter.memory_need().is_some() => continue,
-                None => break,
+struct Input<'a> {
+    reads: Chunks<'a, u8>,
+    buffer: BytesMut,
+}
+
+impl<'a> Input<'a> {
+    fn new(bytes: &'a [u8]) -> Self {
+        Self { reads: bytes.chunks(READ_BYTES), buffer: BytesMut::new() }
+    }
+}
+
+fn play(
+    adapter: &mut impl ProtocolAdapter,
+    input: &mut Input,
+    mut broker: impl FnMut(Command) -> Vec<Output>,
+) -> usize {
+    let (mut write_buffer, mut commands) = (WriteBuffer::default(), 0);
+    let mut run = || {
+        while adapter.phase() != Phase::HandedOver {
+            let translated = match adapter.phase() {
+                Phase::Connecting => None,
+                _ => adapter.next_command(&mut input.buffer, Timestamp(1), &mut write_buffer)?,
             };
+            let mut next = match translated {
+                None if adapter.memory_need().is_some() => continue,
+                None => adapter.poll(Instant::now(), &|| None, &mut write_buffer)?,
+                command => command,
+            };
+            if next.is_none() {
+                let Some(read) = input.reads.next() else { break };
+                input.buffer.extend_from_slice(read);
+                continue;
+            }
             commands += 1;
-            let mut next = Some(command);
             for _ in 0..MAX_ROUNDS {
                 let Some(command) = next.take() else { break };
                 for output in broker(command) {
-                    next = answer(&mut adapter, output, &mut write_buffer)?.or(next);
+                    next = answer(adapter, output, &mut write_buffer)?.or(next);
                 }
             }
             write_buffer.discard();
         }
         Ok(())
-    });
-    outcome.unwrap_or_else(|fault| adapter.report(&fault, &mut write_buffer));
+    };
+    run().unwrap_or_else(|fault| adapter.report(&fault, &mut write_buffer));
     commands
 }
 

@@ -29,7 +29,7 @@ mod write_buffer;
 pub(crate) use self::event::{ClientEvent, ClientNumber};
 pub(crate) use self::http::HttpClients;
 pub(crate) use self::node_info::NodeInfo;
-pub(crate) use self::openwire::bridge::{Bridge, ConnectionPair, Endpoint, Interruption, Route, Side};
+pub(crate) use self::openwire::bridge::{Bridge, ConnectionPair, Endpoint, Interruption, Mover, Outcome, Route, Side};
 #[cfg(feature = "sim")]
 pub(crate) use self::openwire::jms;
 pub(crate) use self::server::{Port, serve};

@@ -2,13 +2,16 @@
 
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use smol_str::SmolStr;
+use smol_str::{SmolStr, format_smolstr};
 use tokio::sync::watch;
 
 use crate::base::identity::NodeName;
 use crate::base::lock::locked;
 use crate::message::VirtualNaming;
 use crate::topology::{BrokerLink, BrokerSettings, NodeSettings, Topology};
+
+/// Starts the broker id of every node.
+pub(super) const NODE_ID_PREFIX: &str = "ID:ferrymq:";
 
 /// What a node tells its clients about itself.
 #[derive(Clone, Debug, Default)]
@@ -23,8 +26,7 @@ pub(crate) struct NodeInfo {
 #[derive(Debug, Default)]
 pub(super) struct MeshInfo {
     pub(super) node: SmolStr,
-    /// Starts the broker id of each of the mesh's nodes.
-    pub(super) id_prefix: String,
+    mesh: String,
     pub(super) digest: u64,
     /// Those beside the usual one.
     pub(super) virtual_namings: Vec<VirtualNaming>,
@@ -36,16 +38,21 @@ impl MeshInfo {
         let links = topology.broker_links_of(name).map(|link| (link.clone(), topology.brokers[&link.broker].clone()));
         Self {
             node: name.as_str().into(),
-            id_prefix: format!("ID:ferrymq:{}:", topology.mesh),
+            mesh: topology.mesh.clone(),
             digest: topology.digest,
             virtual_namings: topology.policies.virtual_namings.to_vec(),
             broker_links: links.collect(),
         }
     }
 
+    /// The broker id of one run of this node.
+    pub(super) fn broker_id(&self, nonce: u64) -> SmolStr {
+        format_smolstr!("{NODE_ID_PREFIX}{}:{}-{nonce:016x}", self.mesh, self.node)
+    }
+
     /// Whether a broker id is that of a node of this mesh.
     pub(super) fn is_own_id(&self, id: &str) -> bool {
-        id.starts_with(&self.id_prefix)
+        id.strip_prefix(NODE_ID_PREFIX).and_then(|rest| rest.split_once(':')).is_some_and(|(mesh, _)| mesh == self.mesh)
     }
 }
 

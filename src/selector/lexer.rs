@@ -5,6 +5,9 @@ use smol_str::SmolStr;
 use super::error::{Cause, Fault};
 use super::operand::{Comparison, Number, Operator};
 
+/// The prefix by which a selector compares strings with numbers.
+pub(crate) const CONVERT_STRINGS: &str = "convert_string_expressions:";
+
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Token {
     Name(SmolStr),
@@ -82,7 +85,7 @@ impl<'a> Lexer<'a> {
     pub(super) fn new(text: &'a str) -> Self {
         let mut lexer = Self { text, start: 0, end: 0, prefixes: Prefixes::default() };
         loop {
-            if lexer.eat("convert_string_expressions:") {
+            if lexer.eat(CONVERT_STRINGS) {
                 lexer.prefixes.convert_strings = true;
             } else if lexer.eat("hyphenated_props:") {
                 lexer.prefixes.hyphenated_names = true;

@@ -24,6 +24,7 @@ use self::expression::Expression;
 use self::field::Fields;
 pub(crate) use self::index::SelectorIndex;
 pub(crate) use self::key::{Key, Shape};
+pub(crate) use self::lexer::CONVERT_STRINGS;
 use self::lexer::Lexer;
 pub(crate) use self::operand::Typing;
 use crate::message::Head;
@@ -85,7 +86,7 @@ impl Selector {
     /// The text for ActiveMQ, which compares strings with numbers only if a prefix asks for it.
     pub(crate) fn for_activemq(&self) -> String {
         let lacks_prefix = self.0.typing == Typing::Lenient && !Lexer::new(&self.0.text).prefixes.convert_strings;
-        format!("{}{}", if lacks_prefix { "convert_string_expressions:" } else { "" }, self.0.text)
+        format!("{}{}", if lacks_prefix { CONVERT_STRINGS } else { "" }, self.0.text)
     }
 
     fn source(&self) -> (&str, Typing) {

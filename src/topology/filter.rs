@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::message::{Destination, Head, Pattern, VirtualNaming};
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Filter {
     /// Empty means all.
     pub(crate) include: Vec<Pattern>,
@@ -57,6 +57,11 @@ impl Filter {
         let last = head.died_in().unwrap_or(&head.destination);
         head.died_in().is_none_or(|queue| self.allows(queue))
             && head.former_destinations().iter().all(|source| self.allows_source(source, last))
+    }
+
+    /// Whether the message may cross, by its destination and by those that it has been in.
+    pub(crate) fn allows_message(&self, head: &Head) -> bool {
+        self.is_open() || (self.allows(&head.destination) && self.allows_past(head))
     }
 
     fn allows_source(&self, source: &Destination, copy: &Destination) -> bool {

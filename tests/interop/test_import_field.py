@@ -296,3 +296,32 @@ def test_a_client_takes_over_its_id_where_link_stealing_is_allowed():
             new.subscribe("/topic/prices", headers=durable)
             new.send("/topic/prices", "1")
             assert texts(new.take(1)) == ["1"]
+
+
+def test_non_persistent_messages_beyond_a_queues_memory_limit_go_to_disk():
+    """Older stock files give each queue 1 MB, and STOMP's messages are not persistent by default."""
+    limit = policies('<policyEntry queue="&gt;" producerFlowControl="true" memoryLimit="1mb"/>')
+    with BrokerFromXml(limit) as broker, Client(broker.port) as producer, Client(broker.port) as consumer:
+        producer.send_all("/queue/jobs", (f"{number:<10240}" for number in range(500)), {})
+        consumer.subscribe("/queue/jobs")
+        assert [int(text) for text in texts(consumer.take(500))] == list(range(500))
+
+
+def test_a_virtual_topic_may_have_another_name_and_prefix():
+    """Applications have these queue names built in."""
+    renamed = virtual('<virtualTopic name="events.&gt;" prefix="Sub.*."/>')
+    with BrokerFromXml(renamed) as broker, Client(broker.port) as billing, Client(broker.port) as mail:
+        billing.subscribe("/queue/Sub.billing.events.orders")
+        mail.subscribe("/queue/Sub.mail.events.orders")
+        mail.send_all("/topic/events.orders", ["1", "2"])
+        assert texts(billing.drain(3)) == texts(mail.drain()) == ["1", "2"]
+
+
+def test_a_selector_aware_virtual_topic_copies_only_what_a_consumer_selects():
+    aware = virtual('<virtualTopic name="VirtualTopic.&gt;" selectorAware="true"/>')
+    with BrokerFromXml(aware) as broker, Client(broker.port) as client:
+        client.subscribe("/queue/Consumer.a.VirtualTopic.x", headers={"selector": "colour = 'red'"})
+        for colour in ("blue", "red"):
+            client.send("/topic/VirtualTopic.x", colour, {"colour": colour})
+        client.subscribe("/queue/Consumer.a.VirtualTopic.x")
+        assert texts(client.drain(2)) == ["red"]

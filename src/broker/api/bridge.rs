@@ -33,6 +33,6 @@ pub(crate) struct AdvertUpdate {
 
 impl BridgeSettings {
     pub(crate) fn bars(&self, head: &Head) -> bool {
-        !self.filter.is_open() && !(self.filter.allows(&head.destination) && self.filter.allows_past(head))
+        !self.filter.allows_message(head)
     }
 }

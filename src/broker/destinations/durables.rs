@@ -48,6 +48,8 @@ pub(crate) struct DurableBinding {
     /// Another node is its home now, so it accepts only what was already on its way here.
     pub(super) resigned: bool,
     created: Option<Timestamp>,
+    /// It replaces a subscription that was deleted or changed.
+    is_successor: bool,
     /// Its client id, if it is a bridge's.
     pub(super) bridge: Option<SmolStr>,
 }
@@ -91,8 +93,9 @@ pub(crate) struct Durables {
 impl DurableBinding {
     /// Whether the message was sent before this new home existed. It may then be a copy that was meant for another
     /// home, which this node has not heard of. A producer with a slow clock has the same effect, hence the time limit.
+    /// A message without a timestamp counts only if an earlier subscription is known to have existed.
     pub(super) fn is_younger_than(&self, head: &Head, now: Timestamp) -> bool {
-        let is_older = |created| head.timestamp.0 > 0 && head.timestamp < created;
+        let is_older = |created| if head.timestamp.0 == 0 { self.is_successor } else { head.timestamp < created };
         self.created.is_some_and(|created| is_older(created) && now.since(created) < SETTLING_TIME)
     }
 }
@@ -432,7 +435,16 @@ impl Durables {
             let hidden = open_hidden(cx, queues, &name);
             let (digest, selector) = (key.digest(), demand.selector);
             let bridge = BridgeName::is_client_id(&key.client_id).then(|| key.client_id.clone());
-            let binding = DurableBinding { hidden, digest, inherited_from, selector, resigned, created, bridge };
+            let binding = DurableBinding {
+                hidden,
+                digest,
+                inherited_from,
+                selector,
+                resigned,
+                created,
+                is_successor: generation > 1,
+                bridge,
+            };
             self.bindings.edit(&demand.pattern, |bindings| match is_new {
                 true => bindings.insert(hidden, binding.clone()),
                 false => bindings.remove(&hidden),

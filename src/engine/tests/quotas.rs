@@ -43,7 +43,7 @@ fn clients_that_never_read_hold_little_together_and_one_that_reads_gets_everythi
 
 #[test]
 fn waiting_sends_first_hold_their_connections_and_then_are_refused() {
-    let mut rig = Rig::new(&["buffers: 100KiB"], &[], "{match: 'queue://q', memory_limit: 1KiB}");
+    let mut rig = Rig::new(&["buffers: 100KiB"], &[], "{match: 'queue://q', memory_limit: 1KiB, store_limit: 1KiB}");
     let mut offer = |number| {
         let client = rig.connect(A);
         let receipt = rig.offer(client, message("queue://q", number).sized(30 * KIB).non_persistent());

@@ -10,8 +10,8 @@ use tokio::io::{ReadHalf, WriteHalf};
 use tokio::time::{Instant, sleep_until};
 
 use super::codec::commands::{
-    Base, BrokerInfo, ClientKey, ConnectionId, ConnectionInfo, Id, KeepAliveInfo, MessageDispatch, NONE_DELIVERED,
-    RemoveInfo, Reply, SessionInfo, ShutdownInfo, Throwable, WireFormatInfo,
+    Base, BrokerInfo, ClientKey, ConnectionId, ConnectionInfo, ConsumerInfo, Id, KeepAliveInfo, MessageDispatch,
+    NONE_DELIVERED, RemoveInfo, Reply, SessionInfo, ShutdownInfo, Throwable, WireFormatInfo,
 };
 use super::codec::{Decoder, Encoder, Format, Malformed, Object, values};
 use super::handshake::{Framing, MAGIC, NEWEST_VERSION, OLDEST_BRIDGE_VERSION, OLDEST_VERSION, PROVIDER};
@@ -93,6 +93,8 @@ pub(super) enum Event {
     Message(Box<MessageDispatch>),
     /// The answer to the request of this number.
     Answer(i32, Result<(), ClientError>),
+    /// The broker's durable subscriptions, if it was asked for them.
+    Subscriptions(Vec<ConsumerInfo>),
 }
 
 pub(super) struct Client {
@@ -297,6 +299,7 @@ impl Client {
                 None => return Ok(None),
                 Some(Reply::Dispatch(dispatch)) => Event::Message(dispatch),
                 Some(Reply::Response(response)) => Event::Answer(response.request, Ok(())),
+                Some(Reply::Subscriptions(list)) => Event::Subscriptions(list.subscriptions.unwrap_or_default()),
                 Some(Reply::Vote(response)) => Event::Answer(response.request, Ok(())),
                 Some(Reply::Exception(response)) => Event::Answer(response.request, Err(response.exception.into())),
                 Some(Reply::Error(error)) => return Err(error.exception.into()),

@@ -13,6 +13,7 @@ use super::codec::commands::{
     self as wire, ConsumerControl, ConsumerInfo, MessageAck, MessageDispatch, MessagePull, NONE_DELIVERED, Throwable,
 };
 use super::exception::{Class, Failure, required};
+use super::moved::MOVER;
 use super::names::{self, Key};
 use super::outbound::Outbound;
 use crate::broker::api::{
@@ -21,7 +22,7 @@ use crate::broker::api::{
 };
 use crate::message::{Pattern, TEMPORARY_ADVISORIES};
 use crate::protocol::write_buffer::WriteBuffer;
-use crate::selector::{Selector, Typing};
+use crate::selector::{CONVERT_STRINGS, Selector, SelectorError, Typing};
 
 /// The kinds of [`MessageAck`].
 pub(super) const DELIVERED: i8 = 0;
@@ -58,6 +59,15 @@ pub(super) struct Consumers {
 
 fn key(id: &wire::ConsumerId) -> Key {
     (id.session, id.value)
+}
+
+/// ActiveMQ puts a prefix before a STOMP client's selector. A subscription that is moved from there must have the selector
+/// that the client will give the node, which would otherwise start the subscription anew.
+fn parse_selector(text: &str, connection: &str) -> Result<Selector, SelectorError> {
+    match text.strip_prefix(CONVERT_STRINGS).filter(|_| connection.starts_with(MOVER)) {
+        Some(own) => Selector::parse(own, Typing::Lenient),
+        None => Selector::parse(text, Typing::Strict),
+    }
 }
 
 impl Consumers {
@@ -97,7 +107,7 @@ impl Consumers {
         let (first, mut patterns) = names::parts(required(info.destination.as_deref(), "destination")?, Pattern::new)?;
         patterns.insert(0, first);
         let selector = info.selector.filter(|text| !text.trim().is_empty());
-        let selector = selector.map(|text| Selector::parse(&text, Typing::Strict)).transpose();
+        let selector = selector.map(|text| parse_selector(&text, connection)).transpose();
         // The advisory consumer also gets advisories that the broker does not know of, so its acknowledgements are
         // ignored.
         let watches = id.session == OWN_SESSION

@@ -224,6 +224,9 @@ impl Connection {
     pub(crate) async fn next(&mut self) -> Result<Event, ClientError> {
         Ok(match self.0.next(true).await? {
             client::Event::Answer(request, outcome) => Event::Answer(Request(request), outcome),
+            client::Event::Subscriptions(_) => {
+                return Err(ClientError::Malformed("a list that was not asked for".into()));
+            }
             client::Event::Message(dispatch) if dispatch.message.is_none() => Event::Nothing,
             client::Event::Message(dispatch) => {
                 let incomplete = || ClientError::Malformed("a message lacks an id or a valid destination".into());

@@ -12,6 +12,7 @@ mod handshake;
 #[cfg(feature = "sim")]
 pub(crate) mod jms;
 pub(super) mod maps;
+mod moved;
 mod names;
 pub(super) mod network;
 mod outbound;

@@ -62,6 +62,10 @@ pub(super) fn pattern_to_wire(pattern: &Pattern) -> wire::Destination {
     wire::Destination { kind: pattern.kind(), name: Some(pattern.name().into()) }
 }
 
+pub(super) fn shown(wire_name: &wire::Destination) -> String {
+    format!("{}{}", wire_name.kind.scheme(), wire_name.name.as_deref().unwrap_or_default())
+}
+
 pub(super) fn is_wire_form(wire_name: &wire::Destination, destination: &Destination) -> bool {
     wire_name.kind == destination.kind() && wire_name.name.as_deref() == Some(destination.name())
 }

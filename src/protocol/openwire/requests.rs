@@ -3,16 +3,17 @@
 use std::collections::VecDeque;
 use std::mem::take;
 use std::num::NonZeroU64;
+use std::sync::Arc;
 
 use smol_str::SmolStr;
 
 use super::codec::commands::{self as wire, ADD, ConnectionInfo, DestinationInfo, Id, REMOVE, RemoveInfo, Request};
 use super::consumers::{Consumers, DELIVERED};
 use super::exception::{Class, Failure, required};
-use super::names;
 use super::producers::{MAX_ID_BYTES, Producers};
 use super::purpose::Purpose;
 use super::transactions::Transactions;
+use super::{moved, names};
 use crate::broker::api::{Action, Bridged, Management, SendOptions, TransactionId, TransactionOp};
 use crate::message::Resend;
 use crate::security;
@@ -164,9 +165,11 @@ impl Translator {
         let arrival = arrival.filter(|_| message.fields.received_by_bridge);
         let bridged =
             arrival.map(|arrival| Bridged { arrival, redelivered: message.fields.redeliveries > 0, is_copied: false });
-        let (message, also) = self.producers.message(message, resend, self.max_body_bytes)?;
-        let options =
-            SendOptions { also, transaction, declared_temporaries: true, unattended, bridged, subscription: None };
+        let (mut message, also) = self.producers.message(message, resend, self.max_body_bytes)?;
+        let is_moved = bridged.is_some() && transaction.is_none();
+        let subscription =
+            is_moved.then(|| moved::take_address(&mut Arc::make_mut(&mut message).head)).flatten().map(Box::new);
+        let options = SendOptions { also, transaction, declared_temporaries: true, unattended, bridged, subscription };
         Ok(Action::Send(message, options))
     }
 

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
-use smol_str::{SmolStr, format_smolstr};
+use smol_str::SmolStr;
 use tokio::time::Instant;
 use tracing::warn;
 
@@ -53,8 +53,7 @@ impl SharedState {
 
     /// The first connection's `nonce` becomes part of the id, which distinguishes this run of the node from others.
     pub(super) fn broker_id(&self, nonce: u64) -> SmolStr {
-        let new = || format_smolstr!("{}{}-{nonce:016x}", self.node_info.mesh().id_prefix, self.node_info.name);
-        self.id.get_or_init(new).clone()
+        self.id.get_or_init(|| self.node_info.mesh().broker_id(nonce)).clone()
     }
 
     /// Describes this node to a client.

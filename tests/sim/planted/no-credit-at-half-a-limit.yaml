@@ -2,6 +2,7 @@ about: Two backlogs take more than half of b's memory, and less than all of it. 
 mesh: |
   nodes: {a: {address: "a:7400"}, b: {address: "b:7400", limits: {memory: 2MiB}}}
   links: [{between: [a, b]}]
+  destinations: [{match: "queue://one", store_limit: 1KiB}, {match: "queue://other", store_limit: 1KiB}]
 limit: 40s
 producers:
   - {name: one, node: b, to: "queue://one", count: 10, size: 64KiB, persistent: false}

@@ -3,7 +3,11 @@
 //! The bridge acknowledges a message at the source only after the target has confirmed it. So a failure can duplicate a
 //! message, but cannot lose it.
 
+mod backlog;
 mod copy;
+mod jobs;
+mod mover;
+mod probe;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::pin::pin;
@@ -15,12 +19,15 @@ use rustc_hash::FxHashMap;
 use smol_str::{SmolStr, format_smolstr};
 use tokio::time::{Instant, sleep, timeout};
 
+use self::backlog::Backlog;
 use self::copy::{BRIDGE_PREFIX, Fingerprint};
+pub(crate) use self::mover::{Mover, Outcome};
 use super::client::{Client, ClientError, Event, Failover, SESSION};
 use super::codec::commands::{
     Base, ConsumerId, ConsumerInfo, Destination, MessageAck, MessageDispatch, ProducerId, ProducerInfo,
 };
 use super::consumers::INDIVIDUAL;
+use super::names;
 use crate::base::password::Secret;
 use crate::env::Stream;
 use crate::message::Pattern;
@@ -82,6 +89,8 @@ pub(crate) struct Bridge<'a> {
     last_sequence: i64,
     forwarded: FxHashMap<Fingerprint, Forwarded>,
     moved: &'a AtomicU64,
+    /// Set if it moves only what the source held at one moment.
+    backlog: Option<Backlog>,
 }
 
 struct Transfer {
@@ -123,7 +132,16 @@ impl<'a> Bridge<'a> {
     pub(crate) fn new(route: Route, nonce: u64, moved: &'a AtomicU64) -> Self {
         let name = format_smolstr!("{BRIDGE_PREFIX}{nonce:016x}");
         let series = producer(&name);
-        Self { route, name, attempt: 0, series, last_sequence: 0, forwarded: FxHashMap::default(), moved }
+        Self {
+            route,
+            name,
+            attempt: 0,
+            series,
+            last_sequence: 0,
+            forwarded: FxHashMap::default(),
+            moved,
+            backlog: None,
+        }
     }
 
     pub(crate) fn moved(&self) -> u64 {
@@ -145,7 +163,7 @@ impl<'a> Bridge<'a> {
                 Client::connect(stream, format_smolstr!("{client_id}-{role}"), client_id.clone(), login, Failover::No);
             timeout(LOGIN_TIME_LIMIT, client).await.unwrap_or(Err(ClientError::Handshake))
         };
-        let mut target = log_in(target, "to").await.map_err(|error| Side::Target.lost(error))?;
+        let target = log_in(target, "to").await.map_err(|error| Side::Target.lost(error))?;
         let source =
             log_in(source, "from").await.map_err(|error| match error.is_class("InvalidClientIDException") {
                 true => {
@@ -153,9 +171,7 @@ impl<'a> Bridge<'a> {
                 }
                 false => Side::Source.lost(error),
             })?;
-        target.queue(&ProducerInfo { producer: Some(producer(&target.id)), ..ProducerInfo::default() });
-        let (unconfirmed, confirmed, acknowledging, subscribing, ending) = Default::default();
-        Ok(ConnectionPair { source, target, unconfirmed, confirmed, acknowledging, subscribing, ending })
+        Ok(ConnectionPair::new(source, target))
     }
 
     /// Moves messages until `stop`, or the idle limit.
@@ -164,7 +180,7 @@ impl<'a> Bridge<'a> {
         mut pair: ConnectionPair,
         stop: impl Future<Output = ()>,
     ) -> Result<(), Interruption> {
-        pair.subscribe(&self.route);
+        pair.subscribe(&self.route, self.backlog.as_ref());
         let (mut stop, mut last_work) = (pin!(stop), Instant::now());
         loop {
             pair.acknowledge();
@@ -187,7 +203,7 @@ impl<'a> Bridge<'a> {
                 }
                 event = pair.source.next(has_room) => match event.map_err(|error| Side::Source.lost(error))? {
                     Event::Message(dispatch) if taking => self.forward(&mut pair, *dispatch),
-                    Event::Message(_) => {}
+                    Event::Message(_) | Event::Subscriptions(_) => {}
                     Event::Answer(request, outcome) => {
                         outcome.map_err(|error| Side::Source.lost(error))?;
                         pair.subscribing.retain(|waiting| *waiting != request);
@@ -210,6 +226,9 @@ impl<'a> Bridge<'a> {
         let MessageDispatch { consumer, destination, message: Some(mut message), redeliveries, .. } = dispatch else {
             return;
         };
+        if self.backlog.as_mut().is_some_and(|backlog| backlog.has_ended(&message.fields, self.route.idle_limit)) {
+            return pair.ending = Some(Ok(()));
+        }
         let id = message.fields.id.take().unwrap_or_default();
         message.fields.destination.clone_from(&destination);
         let fingerprint = Fingerprint::of(&message.fields, &id);
@@ -235,7 +254,8 @@ impl<'a> Bridge<'a> {
             let cause = format!("it takes frames of up to {} bytes", pair.target.max_frame_bytes);
             return pair.give_up(&transfer, Interruption { side: Side::Target, cause, refused: true });
         }
-        match copy::copy(message, &id, &self.series, sequence, pair.target.is_node) {
+        let addressed = self.backlog.as_ref().map_or(Ok(()), |backlog| backlog.address(&mut message.fields));
+        match addressed.and_then(|()| copy::copy(message, &id, &self.series, sequence, pair.target.is_node)) {
             Ok(mut copy) => {
                 (copy.fields.base, copy.fields.producer) = (pair.target.request(), Some(producer(&pair.target.id)));
                 pair.target.queue(&copy);
@@ -281,7 +301,13 @@ impl<'a> Bridge<'a> {
 }
 
 impl ConnectionPair {
-    fn subscribe(&mut self, route: &Route) {
+    fn new(source: Client, mut target: Client) -> Self {
+        target.queue(&ProducerInfo { producer: Some(producer(&target.id)), ..ProducerInfo::default() });
+        let (unconfirmed, confirmed, acknowledging, subscribing, ending) = Default::default();
+        Self { source, target, unconfirmed, confirmed, acknowledging, subscribing, ending }
+    }
+
+    fn subscribe(&mut self, route: &Route, backlog: Option<&Backlog>) {
         for (value, queue) in (1..).zip(&route.queues) {
             let info = ConsumerInfo {
                 base: self.source.request(),
@@ -292,6 +318,7 @@ impl ConnectionPair {
                 selector: route.selector.as_ref().map(SmolStr::new),
                 ..ConsumerInfo::default()
             };
+            let info = backlog.map_or(info.clone(), |backlog| backlog.consumer(info));
             self.source.queue(&info);
             self.subscribing.push_back(info.base.id);
         }
@@ -313,8 +340,8 @@ impl ConnectionPair {
     /// Leaves a message at its source, and makes the bridge end with the first such failure.
     fn give_up(&mut self, Transfer { ack, .. }: &Transfer, failure: Interruption) {
         let id = ack.last.as_ref().map(copy::jms_id).unwrap_or_default();
-        let queue = ack.destination.as_ref().and_then(|queue| queue.name.as_deref()).unwrap_or_default();
-        let cause = format!("message {id} of queue://{queue} stays where it is: {}", failure.cause);
+        let place = ack.destination.as_deref().map(names::shown).unwrap_or_default();
+        let cause = format!("message {id} of {place} stays where it is: {}", failure.cause);
         if !matches!(self.ending, Some(Err(_))) {
             self.ending = Some(Err(Interruption { cause, ..failure }));
         }

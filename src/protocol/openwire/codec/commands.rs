@@ -134,7 +134,7 @@ one_of! {
     Reply {
         Dispatch(Box<MessageDispatch>), Response(Response), Exception(ExceptionResponse), Error(ConnectionError),
         KeepAlive(KeepAliveInfo), Shutdown(ShutdownInfo), ConsumerControl(ConsumerControl),
-        ConnectionControl(ConnectionControl), Vote(IntegerResponse),
+        ConnectionControl(ConnectionControl), Vote(IntegerResponse), Subscriptions(BrokerSubscriptionInfo),
     }
 }
 

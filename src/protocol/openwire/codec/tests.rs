@@ -191,7 +191,7 @@ proptest! {
         let mut rng = Rng { numbers: numbers.into_iter(), version: format.version, generated: Vec::new() };
         let (fields, body) = (MessageFields::arbitrary(&mut rng), rng.bytes());
         let with = |content| {
-            let fields = MessageFields { content: Some(content), ..fields.clone() };
+            let fields = MessageFields { content: Some(content), subject: None, ..fields.clone() };
             Message { kind: crate::message::BodyKind::Text, fields }
         };
         let (length, mut write_buffer) = (body.len() as u32, WriteBuffer::default());

@@ -34,8 +34,7 @@ use crate::base::password::Secret;
 use crate::base::time::Timestamp;
 use crate::broker::api::{self, Action, AdvertUpdate, Command, ConsumerId, Delivery, Management, Reply, RequestId};
 use crate::message::{ADVISORY_PREFIX, Kind};
-use crate::protocol::adapter::{Fault, HeartBeats, Phase, ProtocolAdapter};
-use crate::protocol::client_identity::ClientIdentity;
+use crate::protocol::adapter::{Fault, HeartBeats, Phase, ProtocolAdapter, RightsLookup};
 use crate::protocol::write_buffer::WriteBuffer;
 use crate::security::Login;
 
@@ -68,6 +67,7 @@ pub(in crate::protocol) struct Network {
     /// The broker's list of durable subscriptions, if it came before the login.
     early_list: Option<Vec<wire::ConsumerInfo>>,
     rights: Rights,
+    has_lost_right: bool,
     adverts: Adverts,
     demand: BrokerDemand,
     ways: Ways,
@@ -103,6 +103,7 @@ impl Network {
             own_login: None,
             early_list: None,
             rights: Rights::default(),
+            has_lost_right: false,
             adverts: Adverts::default(),
             demand: BrokerDemand::default(),
             ways: Ways::default(),
@@ -175,7 +176,7 @@ impl Network {
     /// Brings the subscriptions and the announcements up to date.
     fn update(&mut self, now: Instant, output: &mut WriteBuffer) {
         let Self { terms, adverts, demand, rights, requests, peer, .. } = self;
-        demand.publish(requests, &mut self.changed);
+        demand.publish(terms, rights, requests, &mut self.changed);
         for scope in mem::take(&mut self.changed) {
             if scope == Scope::Topics {
                 self.ways = Ways::new(terms, adverts, demand);
@@ -187,9 +188,10 @@ impl Network {
         }
     }
 
-    fn review(&mut self, now: Instant, identity: &ClientIdentity) {
+    fn review(&mut self, now: Instant, lookup: RightsLookup) {
         self.next_review = now + REVIEW_INTERVAL;
-        if self.rights.review(identity) {
+        if self.rights.review(lookup()) || self.has_lost_right {
+            self.demand.recheck(mem::take(&mut self.has_lost_right));
             self.changed.extend([Scope::Queues, Scope::Topics]);
         }
         self.forwarder.retry(&mut self.changed);
@@ -354,15 +356,12 @@ impl ProtocolAdapter for Network {
         }
     }
 
-    fn poll(
-        &mut self,
-        now: Instant,
-        identity: &ClientIdentity,
-        output: &mut WriteBuffer,
-    ) -> Result<Option<Command>, Fault> {
-        if self.stage == Stage::Open {
+    fn poll(&mut self, now: Instant, lookup: RightsLookup, output: &mut WriteBuffer) -> Result<Option<Command>, Fault> {
+        if self.stage == Stage::Joining {
+            self.rights.review(lookup());
+        } else if self.stage == Stage::Open {
             if self.next_review <= now {
-                self.review(now, identity);
+                self.review(now, lookup);
             }
             self.update(now, output);
             if let Some((last, count)) = self.unacknowledged.take() {
@@ -458,6 +457,9 @@ impl ProtocolAdapter for Network {
     fn consumer_ended(&mut self, consumer: ConsumerId, cause: &api::Error, _: &mut WriteBuffer) -> Result<(), Fault> {
         self.rights.warn(&self.terms.name().broker, format_args!("cannot subscribe for it: {cause}"));
         self.forwarder.pause(&mut self.requests, consumer, Instant::now());
+        if matches!(cause, api::Error::Denied(_) | api::Error::Withdrawn(_)) {
+            (self.has_lost_right, self.next_review) = (true, Instant::now());
+        }
         Ok(())
     }
 

@@ -17,7 +17,7 @@ use super::requests::Requests;
 use super::rights::Rights;
 use super::terms::{CONSUMER_ADVISORIES, Terms};
 use crate::demand::{Advert, BridgeFact, BridgeName, Durable, KeptTopics, StoredInterest};
-use crate::message::{Destination, Kind, Pattern, TEMPORARY_ADVISORIES, VirtualQueue};
+use crate::message::{Destination, Pattern, TEMPORARY_ADVISORIES, VirtualQueue};
 use crate::protocol::write_buffer::WriteBuffer;
 use crate::security::Right;
 use crate::selector::Selector;
@@ -271,8 +271,17 @@ impl Parts<'_> {
     /// It has no selector, because the broker would drop its backlog if that changed.
     fn want_durable(&mut self, wanted: &mut Wanted, topics: &Pattern, behind: Behind) {
         let (relayed, path) = behind.map(|(source, path)| (Some(source.clone()), path)).unwrap_or_default();
-        for topics in self.allowed(topics) {
-            wanted.insert(Announcement::Durable(KeptTopics { topics, relayed: relayed.clone() }), path.clone());
+        for topics in self.terms.narrow(topics) {
+            let kept = KeptTopics { topics, relayed: relayed.clone() };
+            // A right that is withdrawn must not make the broker delete what it has kept.
+            let is_announced = |(name, fact): &(BridgeName, BridgeFact)| {
+                name == self.terms.name() && matches!(fact, BridgeFact::Announced(own) if *own == kept)
+            };
+            if self.rights.allow(&self.terms.name().broker, Right::Write, &kept.topics)
+                || self.adverts.facts(&Scope::Topics).any(is_announced)
+            {
+                wanted.insert(Announcement::Durable(kept), path.clone());
+            }
         }
     }
 
@@ -313,11 +322,13 @@ impl Parts<'_> {
 
     /// The selector for the broker. If the node has dialled, it keeps a wildcard from the queues that the link excludes.
     fn selector_text(&self, pattern: &Pattern, selector: Option<&Selector>) -> Option<SmolStr> {
-        let settings = &self.terms.settings;
-        let is_applied = |it: &&Pattern| settings.dialled.is_some() && it.kind() == Kind::Queue && it.overlaps(pattern);
-        let conditions = Vec::from_iter(settings.filter.exclude.iter().filter(is_applied).map(not_in));
-        let narrowed = (!conditions.is_empty()).then(|| Selector::and(selector, &conditions.join(" AND ")).ok());
-        narrowed.flatten().as_ref().or(selector).map(|selector| selector.for_activemq().into())
+        let is_applied = |it: &Pattern| self.terms.settings.dialled.is_some() && it.overlaps(pattern);
+        let conditions = Vec::from_iter(self.terms.excluded_queues().filter(is_applied).map(|it| not_in(&it)));
+        let own = selector.map(Selector::for_activemq);
+        match conditions.join(" AND ") {
+            conditions if conditions.is_empty() => own.map(Into::into),
+            conditions => Some(Selector::and(selector, &conditions).map_or(conditions, |it| it.for_activemq()).into()),
+        }
     }
 
     fn begin(&mut self, announcement: &Announcement, path: &[SmolStr]) -> Arc<ConsumerId> {

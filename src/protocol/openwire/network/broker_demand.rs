@@ -5,17 +5,20 @@ use std::collections::{BTreeMap, BTreeSet};
 use smol_str::SmolStr;
 
 use super::super::codec::commands::{ADD, ConsumerId, ConsumerInfo, DestinationInfo, Id, Subject};
-use super::super::names;
+use super::super::{moved, names};
 use super::adverts::{Adverts, Scope};
 use super::announcer::DURABLE_PREFIX;
 use super::peer::path_from_wire;
 use super::requests::Requests;
+use super::rights::Rights;
 use super::terms::{Terms, Ttl};
 use crate::base::printable::Printable;
 use crate::base::time::Timestamp;
 use crate::demand::{Advert, BridgeFact, BrokerConsumer, DurableKey};
 use crate::message::{Kind, Pattern};
+use crate::security::Right;
 use crate::selector::{Selector, Typing};
+use crate::topology::Filter;
 
 /// Starts the name of a durable subscription that an ActiveMQ bridge keeps for another broker.
 const NETWORK_DURABLE_PREFIX: &str = "NC-DS_";
@@ -31,6 +34,8 @@ pub(super) struct BrokerDemand {
     durables: BTreeMap<DurableKey, Vec<BridgeFact>>,
     /// The facts that have begun or ended since the last call of `publish`.
     changes: Vec<(BridgeFact, bool)>,
+    /// The facts that the node is not told, for want of a right.
+    denied: BTreeSet<BridgeFact>,
 }
 
 fn scope_of(fact: &BridgeFact) -> Scope {
@@ -58,7 +63,8 @@ fn durable_key(info: &ConsumerInfo) -> Option<DurableKey> {
     Some(DurableKey { client_id: client_id.unwrap_or_default(), name: info.subscription.clone()? })
 }
 
-fn is_of_bridge(subscription: &str) -> bool {
+/// Whether a durable subscription is one that a bridge keeps for another broker or a mesh.
+pub(in crate::protocol::openwire) fn is_of_bridge(subscription: &str) -> bool {
     subscription.starts_with(NETWORK_DURABLE_PREFIX) || subscription.starts_with(DURABLE_PREFIX)
 }
 
@@ -66,6 +72,13 @@ fn is_of_bridge(subscription: &str) -> bool {
 fn is_known_as(key: &DurableKey, client_id: &str, name: &str) -> bool {
     let is_client = key.client_id == client_id || (is_of_bridge(name) && client_id.contains(key.client_id.as_str()));
     key.name == name && is_client
+}
+
+fn plain_consumer(terms: &Terms, pattern: Pattern) -> BrokerConsumer {
+    let filter = if pattern.kind() == Kind::Topic { terms.settings.filter.clone() } else { Filter::default() };
+    let (selector, durable, path, next_broker) = Default::default();
+    let (is_served, message_ttl) = (terms.settings.sends, terms.message_ttl.0);
+    BrokerConsumer { pattern, selector, durable, path, next_broker, is_served, filter, message_ttl }
 }
 
 /// What the mesh is told of a consumer.
@@ -88,11 +101,11 @@ fn describe(terms: &Terms, info: &ConsumerInfo, since: Timestamp) -> Vec<BrokerC
     let parts = [first].into_iter().chain(others).flat_map(|pattern| terms.narrow(&pattern));
     let consumer = |pattern: Pattern| BrokerConsumer {
         durable: durable.clone().filter(|_| pattern.kind() == Kind::Topic),
-        pattern,
         selector: selector.clone(),
         path: path.clone(),
         next_broker: next_broker.clone(),
         is_served,
+        ..plain_consumer(terms, pattern)
     };
     parts.map(consumer).filter(|it| is_served || (it.pattern.kind() == Kind::Topic && !path.is_empty())).collect()
 }
@@ -102,27 +115,33 @@ impl BrokerDemand {
     pub(super) fn start(&mut self, terms: &Terms, adverts: &Adverts) {
         let patterns = terms.static_destinations.iter().filter(|_| terms.settings.sends);
         for pattern in patterns.flat_map(|pattern| terms.narrow(pattern)) {
-            let (selector, durable, path, next_broker) = Default::default();
-            let consumer = BrokerConsumer { pattern, selector, durable, path, next_broker, is_served: true };
-            self.add(&BridgeFact::Consumer(consumer));
+            self.add(&BridgeFact::Consumer(plain_consumer(terms, pattern)));
         }
         for (_, fact) in adverts.facts(&Scope::Topics).filter(|(name, _)| name == terms.name()) {
             let BridgeFact::Consumer(consumer @ BrokerConsumer { durable: Some((key, _)), .. }) = fact else {
                 continue;
             };
-            let is_allowed = terms.narrow(&consumer.pattern).contains(&consumer.pattern);
-            if !is_allowed || (consumer.is_served && !terms.settings.sends) {
+            // The terms may have changed. What they still let through stays.
+            let renewed = Vec::from_iter(terms.narrow(&consumer.pattern).into_iter().map(|pattern| {
+                let BrokerConsumer { pattern, is_served, filter, message_ttl, .. } = plain_consumer(terms, pattern);
+                let is_served = is_served && consumer.is_served;
+                BridgeFact::Consumer(BrokerConsumer { pattern, is_served, filter, message_ttl, ..consumer.clone() })
+            }));
+            for new in &renewed {
+                if self.durables.get(key).is_none_or(|facts| !facts.contains(new)) {
+                    self.durables.entry(key.clone()).or_default().push(new.clone());
+                    self.add(new);
+                }
+            }
+            if !self.facts.get(&Scope::Topics).is_some_and(|facts| facts.contains_key(fact)) {
                 self.changes.push((fact.clone(), false));
-            } else if self.durables.get(key).is_none_or(|facts| !facts.contains(fact)) {
-                self.durables.entry(key.clone()).or_default().push(fact.clone());
-                self.add(fact);
             }
         }
     }
 
     pub(super) fn learn(&mut self, terms: &Terms, adverts: &Adverts, subject: Subject, now: Timestamp) {
         match subject {
-            Subject::Consumer(info) if info.browser => {}
+            Subject::Consumer(info) if info.browser || moved::is_movers(&info) => {}
             Subject::Consumer(info) if info.subscription.is_some() => self.learn_durable(terms, &info, now),
             Subject::Consumer(info) => {
                 let Some(id) = &info.consumer else { return };
@@ -158,7 +177,7 @@ impl BrokerDemand {
         }
         // A bridge's subscription is reported with its path when that bridge is connected.
         for info in list.iter().filter(|info| info.subscription.as_deref().is_some_and(|name| !is_of_bridge(name))) {
-            self.learn_durable(terms, info, now);
+            self.learn_durable(terms, &ConsumerInfo { broker_path: None, ..info.clone() }, now);
         }
         self.retain_durables(|key| {
             clients.get(key.name.as_str()).into_iter().flatten().any(|client| is_known_as(key, client, &key.name))
@@ -168,12 +187,14 @@ impl BrokerDemand {
     fn learn_durable(&mut self, terms: &Terms, info: &ConsumerInfo, now: Timestamp) {
         let Some(key) = durable_key(info) else { return };
         let earlier = self.durables.remove(&key).unwrap_or_default();
-        let since = earlier.iter().find_map(|fact| match fact {
-            BridgeFact::Consumer(BrokerConsumer { durable: Some((_, since)), .. }) => Some(*since),
-            _ => None,
-        });
-        let described = describe(terms, info, since.unwrap_or(now)).into_iter().filter(|it| it.durable.is_some());
-        let mut facts = Vec::from_iter(described.map(BridgeFact::Consumer));
+        let mut facts = Vec::new();
+        for mut consumer in describe(terms, info, now) {
+            // The node has one subscription for all the broker's to these topics, and the ways are ranked by its age.
+            let age = self.oldest_durable(&consumer.pattern);
+            let Some((_, since)) = &mut consumer.durable else { continue };
+            *since = age.unwrap_or(now);
+            facts.push(BridgeFact::Consumer(consumer));
+        }
         // Without a client id, the name may be that of several subscriptions.
         if key.client_id.is_empty() {
             facts.extend(Vec::from_iter(earlier.iter().filter(|fact| !facts.contains(fact)).cloned()));
@@ -183,6 +204,23 @@ impl BrokerDemand {
         if !facts.is_empty() {
             self.durables.insert(key, facts);
         }
+    }
+
+    fn oldest_durable(&self, topics: &Pattern) -> Option<Timestamp> {
+        let (selector, durable, path, next_broker, is_served, filter, message_ttl) = Default::default();
+        let first = BrokerConsumer {
+            pattern: topics.clone(),
+            selector,
+            durable,
+            path,
+            next_broker,
+            is_served,
+            filter,
+            message_ttl,
+        };
+        let facts = self.facts.get(&Scope::Topics)?.range(BridgeFact::Consumer(first)..);
+        let mut same = facts.map_while(|(fact, _)| fact.consumer().filter(|it| it.pattern == *topics));
+        same.find_map(|it| it.durable.as_ref().filter(|_| it.is_served)).map(|(_, since)| *since)
     }
 
     fn retain_durables(&mut self, is_kept: impl Fn(&DurableKey) -> bool) {
@@ -237,12 +275,30 @@ impl BrokerDemand {
         }
     }
 
-    /// Tells the node what has changed, and adds the scopes of that to `changed`.
-    pub(super) fn publish(&mut self, requests: &mut Requests, changed: &mut BTreeSet<Scope>) {
+    /// Tells the node what has changed, and adds the scopes of that to `changed`. It leaves out the consumers that the
+    /// bridge may not serve, since other bridges would count on it for those.
+    pub(super) fn publish(
+        &mut self,
+        terms: &Terms,
+        rights: &mut Rights,
+        requests: &mut Requests,
+        changed: &mut BTreeSet<Scope>,
+    ) {
         for (fact, holds) in self.changes.drain(..) {
             changed.insert(scope_of(&fact));
-            requests.advertise(fact, holds);
+            let served = fact.consumer().filter(|it| holds && it.is_served);
+            let is_denied = served.is_some_and(|it| !rights.allow(&terms.name().broker, Right::Read, &it.pattern));
+            let was_denied = if is_denied { !self.denied.insert(fact.clone()) } else { self.denied.remove(&fact) };
+            if !(is_denied && was_denied) {
+                requests.advertise(fact, holds && !is_denied);
+            }
         }
+    }
+
+    /// Makes the next [`Self::publish`] check the rights again: for all facts, or for those that it has left out.
+    pub(super) fn recheck(&mut self, all: bool) {
+        let facts = self.facts.values().flat_map(BTreeMap::keys).filter(|fact| all || self.denied.contains(fact));
+        self.changes.extend(facts.map(|fact| (fact.clone(), true)));
     }
 
     pub(super) fn in_scope(&self, scope: &Scope) -> impl Iterator<Item = &BridgeFact> {

@@ -163,8 +163,7 @@ impl Forwarder {
             let mut durables = parts.durables();
             self.deleted.retain(|topics| durables.remove(topics));
             let existing = open.keys().cloned().chain(durables.into_iter().map(|topics| (topics, Interest::Durable)));
-            let topics = Vec::from_iter(wanted.iter().map(|(topics, _)| topics.clone()));
-            let topics = index(topics.iter());
+            let topics = index(parts.demand.consumers(scope).filter(|it| it.is_served).map(|it| &it.pattern));
             for key in existing {
                 let is_needed = !topics.overlapping(&key.0).is_empty();
                 if is_needed { &mut wanted } else { &mut unwanted }.insert(key);

@@ -4,7 +4,7 @@ use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use super::super::codec::commands as wire;
-use super::super::exception::{Failure, required};
+use super::super::exception::{Class, Failure, required};
 use super::super::names;
 use super::super::producers::Producers;
 use super::adverts::Adverts;
@@ -14,7 +14,7 @@ use super::stamp::{self, Stamp};
 use super::terms::Terms;
 use super::ways::Ways;
 use crate::broker::api::{Action, Bridged, SendOptions};
-use crate::message::{Kind, Resend};
+use crate::message::Resend;
 
 /// A forwarded message is already due. With these properties, the node would schedule and repeat it again.
 const SCHEDULING: &str = "AMQ_SCHEDULED_";
@@ -36,16 +36,20 @@ pub(super) fn convert(
     let (mut message, _) = producers.message(message, Resend::Unknown, max_body_bytes)?;
     let head = &mut Arc::make_mut(&mut message).head;
     head.properties.retain(|(name, _)| !name.starts_with(SCHEDULING));
-    let entries = ids::restore(head, &producer).saturating_add(1);
+    // One that has passed several brokers may have left the mesh before, under its own id.
+    let entries = ids::restore(head, &producer).saturating_add(1).max(if path.len() > 1 { 2 } else { 1 });
+    let settings = &terms.settings;
+    let is_barred = !settings.receives || !settings.filter.allows(&head.destination);
 
     let (arrival, stamp) = if head.destination.kind().is_any_topic() {
-        let is_barred = head.destination.kind() == Kind::Topic && !terms.settings.filter.allows(&head.destination);
         if is_barred || path.iter().any(|id| terms.mesh.is_own_id(id)) {
             return Ok(None);
         }
         // It may come once for each subscription that the broker has made for the mesh, and through other brokers.
         head.resend = Resend::ById;
         (real_id, ways.stamp(adverts, head, path))
+    } else if is_barred && settings.dialled.is_some() {
+        return Err(Class::Security.because(format_args!("the link does not let {} cross", head.destination)));
     } else {
         let (marks, path) = (vec![stamp::mark(&terms.name().broker)], vec![terms.settings.broker_id.clone()]);
         (format!("{real_id}@{arrived}"), Stamp { marks, entries, path, served: Vec::new() })

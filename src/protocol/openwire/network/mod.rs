@@ -32,4 +32,5 @@ mod tests;
 mod ways;
 
 pub(in crate::protocol) use self::adapter::Network;
+pub(super) use self::broker_demand::is_of_bridge;
 pub(in crate::protocol) use self::dialling::{check_login, greet};

@@ -5,7 +5,6 @@ use std::fmt::Display;
 
 use crate::base::printable::Printable;
 use crate::message::Pattern;
-use crate::protocol::client_identity::ClientIdentity;
 use crate::security::{Denial, Principal, Right};
 
 /// A bridge logs this many different problems.
@@ -24,8 +23,8 @@ pub(super) struct Rights {
 
 impl Rights {
     /// Takes up the user's present rights. Returns whether the bridge should check its destinations again.
-    pub(super) fn review(&mut self, identity: &ClientIdentity) -> bool {
-        self.principal = identity.principal();
+    pub(super) fn review(&mut self, principal: Option<Principal>) -> bool {
+        self.principal = principal;
         std::mem::take(&mut self.has_denied)
     }
 

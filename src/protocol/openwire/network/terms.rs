@@ -25,7 +25,7 @@ const MAX_NAME_BYTES: usize = 256;
 
 /// How many brokers a message or a demand may pass. `None` is any number.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Ttl(Option<usize>);
+pub(super) struct Ttl(pub(super) Option<usize>);
 
 pub(super) struct Terms {
     pub(super) settings: Arc<BridgeSettings>,
@@ -183,6 +183,15 @@ impl Terms {
         let mut parts = filter.narrow(pattern);
         parts.retain(|part| part.exact().is_none_or(|name| filter.allows(&name)));
         parts
+    }
+
+    /// The queues that the filter keeps from crossing, among them those of the virtual topics that it excludes.
+    pub(super) fn excluded_queues(&self) -> impl Iterator<Item = Pattern> {
+        let usual = VirtualNaming::usual();
+        self.settings.filter.exclude.iter().filter_map(|pattern| match pattern.kind() {
+            Kind::Topic => usual.queues_of(&pattern.intersection(&usual.topics)?),
+            _ => Some(pattern.clone()),
+        })
     }
 
     /// `None` unless the topic is virtual. Otherwise whether its queues cross, so that its messages must not be copied

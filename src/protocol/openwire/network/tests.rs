@@ -16,7 +16,6 @@ use crate::base::time::Timestamp;
 use crate::broker::api::AdvertUpdate;
 use crate::demand::{Advert, BridgeFact, selects};
 use crate::message::{Head, Message, Pattern};
-use crate::protocol::node_info::MeshInfo;
 use crate::selector::Selector;
 
 fn try_terms(broker: &str, properties: &str) -> Result<Terms, String> {
@@ -27,7 +26,7 @@ fn try_terms(broker: &str, properties: &str) -> Result<Terms, String> {
         network_properties: Some(properties.into()),
         ..BrokerInfo::default()
     };
-    Terms::of_connector(&info, Arc::new(MeshInfo { id_prefix: "ID:mesh:".into(), ..MeshInfo::default() }))
+    Terms::of_connector(&info, Arc::default())
 }
 
 fn consumer(value: i64, path: &[&str], durable: Option<&str>) -> ConsumerInfo {
@@ -112,9 +111,33 @@ fn the_bridge_that_has_kept_a_durable_subscriptions_messages_longest_carries_the
 }
 
 #[test]
+fn no_bridge_counts_on_one_whose_filter_bars_the_message() {
+    let wide = |value, path| ConsumerInfo {
+        destination: Some(names::pattern_to_wire(&"topic://>".parse().unwrap()).into()),
+        ..consumer(value, path, None)
+    };
+    let (terms, mut demand) =
+        (try_terms("x", "name=A\nexcludedDestinations=[topic://news]").unwrap(), BrokerDemand::default());
+    demand.learn(&terms, &Adverts::default(), Subject::Consumer(Box::new(wide(1, &[]))), Timestamp(0));
+    let bridges = [(terms, demand), bridge("x", vec![(wide(1, &[]), 0)])];
+    assert_eq!(choices(&bridges), [Choice::Skip, Choice::Send { avoid: Vec::new() }]);
+}
+
+#[test]
+fn a_narrower_filter_keeps_the_durable_demand_that_it_still_lets_through() {
+    let all = Some(names::pattern_to_wire(&"topic://>".parse().unwrap()).into());
+    let before = [bridge("x", vec![(ConsumerInfo { destination: all, ..consumer(1, &[], Some("app")) }, 1)])];
+    let mut demand = BrokerDemand::default();
+    demand.start(&try_terms("x", "dynamicallyIncludedDestinations=[topic://news]").unwrap(), &adverts_of(&before));
+    assert_eq!(Vec::from_iter(demand.consumers(&Scope::Topics).map(|it| it.pattern.name())), ["news"]);
+}
+
+#[test]
 fn the_meshs_own_demand_attracts_nothing() {
-    let bridges =
-        [bridge("x", vec![(consumer(1, &["ID:mesh:a-1"], None), 0), (consumer(2, &["ID:mesh:b-1", "id-y"], None), 0)])];
+    let bridges = [bridge(
+        "x",
+        vec![(consumer(1, &["ID:ferrymq::a-1"], None), 0), (consumer(2, &["ID:ferrymq::b-1", "id-y"], None), 0)],
+    )];
     assert_eq!(choices(&bridges), [Choice::Skip]);
 }
 

@@ -11,7 +11,7 @@ use smol_str::SmolStr;
 use super::adverts::{Adverts, Scope};
 use super::broker_demand::BrokerDemand;
 use super::stamp::{self, Stamp};
-use super::terms::Terms;
+use super::terms::{Terms, Ttl};
 use crate::base::time::Timestamp;
 use crate::demand::{BridgeName, BrokerConsumer, selects};
 use crate::message::{Head, PatternMap};
@@ -87,7 +87,10 @@ impl Ways {
 
     pub(super) fn choose(&self, own: &BridgeName, head: &Head, stamp: &Stamp) -> Choice {
         let (mut first_ways, mut reached) = (BTreeMap::new(), BTreeMap::new());
-        for way in self.wanting(head).filter(|way| way.consumer.is_served) {
+        let carries = |BrokerConsumer { is_served, filter, message_ttl, .. }: &BrokerConsumer| {
+            *is_served && filter.allows_message(head) && Ttl(*message_ttl).allows(stamp.path.len())
+        };
+        for way in self.wanting(head).filter(|way| carries(&way.consumer)) {
             // A bridge does not get a message that its own broker has had.
             if !stamp.marks.is_empty() && stamp.marks.contains(&stamp::mark(&way.bridge.broker)) {
                 continue;

@@ -1,5 +1,6 @@
 import java.util.*;
 import javax.jms.*;
+import javax.jms.Queue;
 
 /** The Java halves of test_network.py. `old` is an ActiveMQ broker, and `b` a node. */
 public class Linked extends Case {
