@@ -68,6 +68,11 @@ class Sites(Mesh):
 
         wait_until(are_up, PATIENCE, f"{node} has {count} bridges up")
 
+    def migration(self, source: str, target: str) -> list[str]:
+        """The arguments of `ferrymq migrate`."""
+        urls = [f"tcp://{HOST}:{self.nodes[site].openwire}" for site in (source, target)]
+        return ["migrate", "--from", urls[0], "--to", urls[1]]
+
     def client(self, site: str, headers: dict[str, str] | None = None) -> Client:
         return Client(self.nodes[site].stomp, headers, auto_content_length=False)
 

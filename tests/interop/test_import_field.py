@@ -10,7 +10,7 @@ import time
 
 import pytest
 
-from broker_from_xml import BrokerFromXml, policies
+from broker_from_xml import BrokerFromXml, policies, virtual
 from client import PERSISTENT, Client, Refused, texts, wait_until
 from mesh import HOST, free_port
 from pki import Pki, SecureWire

@@ -1,30 +1,20 @@
-"""`ferrymq migrate`, from a real ActiveMQ broker to a node, and the whole procedure of docs/migration.md."""
+"""`ferrymq migrate`, from a real ActiveMQ broker to a node."""
 
-import itertools
 import re
-import signal
 import subprocess
 import threading
 import time
-from pathlib import Path
 
 import pytest
 
-from broker_from_xml import policies
 from client import PERSISTENT, texts
-from jms import Java
-from mesh import FERRYMQ, HOST
+from mesh import FERRYMQ
 from pki import ferrymq
 from sites import PATIENCE, Sites, await_demand
 
 pytestmark = [pytest.mark.operations, pytest.mark.ferrymq_only]
 
 NUMBERS = [str(number) for number in range(20)]
-
-
-def arguments(sites, source="old", target="a"):
-    urls = [f"tcp://{HOST}:{sites.nodes[site].openwire}" for site in (source, target)]
-    return ["migrate", "--from", urls[0], "--to", urls[1]]
 
 
 def subscriber(sites, site, name, topic, **headers):
@@ -44,7 +34,7 @@ def test_queues_durable_backlogs_and_scheduled_messages_move_once():
         due = time.monotonic() + 20
         node.subscribe("/topic/news.eu")
 
-        done = ferrymq(*arguments(sites))
+        done = ferrymq(*sites.migration("old", "a"))
         assert done.returncode == 0, done.stdout + done.stderr
         counts = dict(re.findall(r"^ +(.+?) +(\d+) +nothing$", done.stdout, re.MULTILINE))
         assert counts == {
@@ -53,7 +43,7 @@ def test_queues_durable_backlogs_and_scheduled_messages_move_once():
             "subscription feed of few to topic://news.eu": "2",
             "queues": "20",
         }
-        again = ferrymq(*arguments(sites))
+        again = ferrymq(*sites.migration("old", "a"))
         assert again.returncode == 0 and set(re.findall(r"(\d+) +nothing", again.stdout)) == {"0"}
 
         assert not node.drain(), "another subscriber got a backlog"
@@ -85,7 +75,7 @@ def test_a_subscriber_loses_nothing_when_its_backlog_moves_while_messages_keep_c
         publisher.start()
         try:
             time.sleep(1)
-            done = ferrymq(*arguments(sites))
+            done = ferrymq(*sites.migration("old", "a"))
             time.sleep(1)
         finally:
             stop.set()
@@ -104,10 +94,10 @@ def test_a_move_that_is_killed_goes_on_where_it_stopped():
             old.connection.send_frame("SEND", {"destination": "/queue/orders"} | PERSISTENT, body)
         old.send("/queue/orders", bodies[-1], seconds=120)
         node.subscribe("/queue/orders")
-        with subprocess.Popen([FERRYMQ, *arguments(sites)]) as first:
+        with subprocess.Popen([FERRYMQ, *sites.migration("old", "a")]) as first:
             messages = node.take(1, PATIENCE)
             first.kill()
-        done = ferrymq(*arguments(sites))
+        done = ferrymq(*sites.migration("old", "a"))
         assert done.returncode == 0, done.stdout + done.stderr
         assert sorted(texts(messages + node.drain(2))) == sorted(bodies)
 
@@ -117,46 +107,8 @@ def test_what_a_client_still_holds_is_reported_and_stays():
         old.subscribe("/queue/orders", "client")
         old.send("/queue/orders", "held")
         old.take(1)
-        done = ferrymq(*arguments(sites))
+        done = ferrymq(*sites.migration("old", "a"))
         assert done.returncode == 1
         assert "still connected to the broker" in done.stdout and "1 are held by consumers" in done.stdout
-        backwards = ferrymq(*arguments(sites, "a", "old"))
+        backwards = ferrymq(*sites.migration("a", "old"))
         assert backwards.returncode == 1 and "it is a node" in backwards.stderr
-
-
-class ThreeSites(Sites):
-    """The brokers `x`, `y` and `z` are all linked, with ActiveMQ's defaults. The node `nx` replaces `x`, and so on."""
-
-    def __init__(self):
-        super().__init__("nx ny nz", "x y z", "nx-ny ny-nz nx-nz", down="nx ny nz")
-        self.remaining = list("xyz")
-        flagging = (f'<policyEntry {kind}="&gt;" persistJMSRedelivered="true"/>' for kind in ("queue", "topic"))
-        self.inside = dict.fromkeys("xyz", policies(*flagging))
-        for one, other in ("xy", "yz", "zx"):
-            self.connector(one, other, 'duplex="true" decreaseNetworkConsumerPriority="true"')
-        for index, site in enumerate("xyz"):
-            for broker in "xyz"[index:]:
-                self.dial(f"n{site}", broker)
-
-    def start(self, *names):
-        """The Java runner asks for all that are down, but a node joins only at its turn."""
-        super().start(*(name for name in names if name in self.remaining))
-
-    def disturb(self, request):
-        step, _, site = request.partition(" ")
-        if step == "join":
-            self.remaining.append(f"n{site}")
-            self.start(f"n{site}")
-        elif step == "retire":
-            done = ferrymq(*arguments(self, site, f"n{site}"))
-            assert done.returncode == 0, done.stdout + done.stderr
-            self.kill(site, signal.SIGTERM)
-            self.remaining.remove(site)
-        for source, target in itertools.permutations(self.remaining, 2):
-            with self.clients(f"{source} {target}") as (producer, consumer):
-                await_demand(producer, consumer, "sites")
-
-
-def test_three_brokers_are_replaced_one_by_one_under_load():
-    with Java(Path(__file__).parent / "clients" / "network") as java, ThreeSites() as sites:
-        java.run("Migration.threeBrokersAreReplacedOneByOneUnderLoad", sites)

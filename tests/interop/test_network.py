@@ -12,7 +12,7 @@ from operate import Operator, fetch
 from pki import ferrymq
 from sites import PATIENCE, Sites, await_demand
 
-pytestmark = [pytest.mark.core, pytest.mark.ferrymq_only]
+pytestmark = [pytest.mark.jms, pytest.mark.ferrymq_only]
 
 SOURCES = Path(__file__).parent / "clients" / "network"
 NUMBERS = [str(number) for number in range(20)]

@@ -40,7 +40,7 @@ use super::clients::ConsumerKey;
 use crate::base::identity::NodeName;
 use crate::context::{Context, DestinationId};
 use crate::demand::{Advert, Arrival, Demand, DurableKey, LocalAdverts, RemoteView, selects};
-use crate::message::{CopyMarks, Destination, Kind, Pattern, Resend, VirtualQueue};
+use crate::message::{CopyMarks, Destination, Kind, Pattern, Resend, VISITED_BROKERS, VirtualQueue};
 use crate::queues::{DiscardCause, Role, Subqueues, Target, TransitState};
 use crate::store::{DeliveryCounts, Recovered, StoreError};
 
@@ -194,8 +194,10 @@ impl Destinations {
                 let topics = Pattern::subscribed_by(&queues[binding.hidden].name);
                 demand.selector == binding.selector && topics.as_ref() == Some(&demand.pattern)
             };
-            let may_have_two_homes =
-                contested.iter().any(is_this_one) || (arrival.by_link && binding.is_younger_than(head, cx.now.wall));
+            // The subscriber may also have had it on an ActiveMQ broker, before it moved here.
+            let is_from_elsewhere = || arrival.by_link || head.property(VISITED_BROKERS).is_some();
+            let may_have_two_homes = contested.iter().any(is_this_one)
+                || (binding.is_younger_than(head, cx.now.wall) && is_from_elsewhere());
             if !binding.resigned && !may_have_two_homes {
                 arrival.onward.push(queue);
             } else if !binding.resigned || arrival.by_link {

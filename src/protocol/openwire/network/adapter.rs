@@ -273,7 +273,7 @@ impl Network {
         if fields.base.response_required {
             self.respond(Some(fields.base.id), output);
         } else if let Some(subject) = fields.subject.take().filter(|_| self.terms.is_duplex) {
-            self.demand.learn(&self.terms, &self.adverts, subject, now);
+            self.demand.learn(&self.terms, subject, now);
             let count = self.unacknowledged.as_ref().map_or(0, |(_, count)| *count);
             self.unacknowledged = Some((message.fields, count + 1));
         }

@@ -14,7 +14,7 @@ use super::rights::Rights;
 use super::terms::{Terms, Ttl};
 use crate::base::printable::Printable;
 use crate::base::time::Timestamp;
-use crate::demand::{Advert, BridgeFact, BrokerConsumer, DurableKey};
+use crate::demand::{BridgeFact, BrokerConsumer, DurableKey};
 use crate::message::{Kind, Pattern};
 use crate::security::Right;
 use crate::selector::{Selector, Typing};
@@ -139,7 +139,7 @@ impl BrokerDemand {
         }
     }
 
-    pub(super) fn learn(&mut self, terms: &Terms, adverts: &Adverts, subject: Subject, now: Timestamp) {
+    pub(super) fn learn(&mut self, terms: &Terms, subject: Subject, now: Timestamp) {
         match subject {
             Subject::Consumer(info) if info.browser || moved::is_movers(&info) => {}
             Subject::Consumer(info) if info.subscription.is_some() => self.learn_durable(terms, &info, now),
@@ -162,7 +162,7 @@ impl BrokerDemand {
                 let (client_id, name) = (info.client_id.unwrap_or_default(), info.subscription.unwrap_or_default());
                 self.retain_durables(|key| !is_known_as(key, &client_id, &name));
             }
-            Subject::Destination(info) => self.learn_temporary(terms, adverts, &info),
+            Subject::Destination(info) => self.learn_temporary(terms, &info),
             _ => {}
         }
     }
@@ -229,7 +229,7 @@ impl BrokerDemand {
         }
     }
 
-    fn learn_temporary(&mut self, terms: &Terms, adverts: &Adverts, info: &DestinationInfo) {
+    fn learn_temporary(&mut self, terms: &Terms, info: &DestinationInfo) {
         let name = info.destination.as_deref().and_then(|name| names::single(name).ok());
         let Some(name) = name.filter(|name| name.kind().is_temporary() && terms.bridges_temporaries) else { return };
         let (scope, path) = (Scope::Temporary(name.clone()), path_from_wire(info.broker_path.as_deref()));
@@ -238,14 +238,9 @@ impl BrokerDemand {
         if info.operation != ADD {
             return self.remove_all(Some(Vec::from_iter(known)));
         }
-        // The broker also creates one for a consumer that the mesh has announced, and reports it without a path.
-        let is_announced = |advert: &Advert| match advert {
-            Advert::Bridge(fact) => fact.0.broker != terms.name().broker || matches!(fact.1, BridgeFact::ReplyTo(_)),
-            _ => true,
-        };
-        let is_echo = path.iter().any(|id| terms.mesh.is_own_id(id))
-            || adverts.is_owned_in_mesh(&name)
-            || adverts.in_scope(&scope).any(is_announced);
+        // The broker also creates one for a bridge's consumer, and reports it without a path, as that bridge's.
+        let creator = info.connection.as_ref().and_then(|id| id.value.as_deref());
+        let is_echo = path.iter().any(|id| terms.mesh.is_own_id(id)) || (path.is_empty() && creator != name.owner());
         if known.is_none() && !is_echo && terms.settings.sends && terms.consumer_ttl.allows(path.len()) {
             self.add(&BridgeFact::Temporary { name, path });
         }

@@ -48,7 +48,7 @@ fn news() -> Head {
 fn bridge(broker: &str, consumers: Vec<(ConsumerInfo, u64)>) -> (Terms, BrokerDemand) {
     let (terms, mut demand) = (try_terms(broker, "consumerTTL=-1").unwrap(), BrokerDemand::default());
     for (info, time) in consumers {
-        demand.learn(&terms, &Adverts::default(), Subject::Consumer(Box::new(info)), Timestamp(time));
+        demand.learn(&terms, Subject::Consumer(Box::new(info)), Timestamp(time));
     }
     (terms, demand)
 }
@@ -105,9 +105,21 @@ fn each_of_two_linked_brokers_is_kept_from_passing_a_message_to_the_other() {
 
 #[test]
 fn the_bridge_that_has_kept_a_durable_subscriptions_messages_longest_carries_them() {
-    let direct = bridge("y", vec![(consumer(1, &[], Some("app")), 9)]);
-    let through_x = bridge("x", vec![(consumer(1, &["id-y"], Some("app")), 5)]);
-    assert_eq!(choices(&[direct, through_x]), [Choice::Skip, Choice::Send { avoid: Vec::new() }]);
+    let [new, old] = [("A", 9), ("B", 5)].map(|(connector, time)| {
+        let (terms, mut demand) = (try_terms("x", &format!("name={connector}")).unwrap(), BrokerDemand::default());
+        demand.learn(&terms, Subject::Consumer(Box::new(consumer(1, &[], Some("app")))), Timestamp(time));
+        (terms, demand)
+    });
+    assert_eq!(choices(&[new, old]), [Choice::Skip, Choice::Send { avoid: Vec::new() }]);
+}
+
+#[test]
+fn no_bridge_counts_on_a_broker_to_pass_a_durable_subscriptions_messages_on() {
+    let through_x = || bridge("x", vec![(consumer(1, &["id-y"], Some("app")), 5), (consumer(2, &[], None), 5)]);
+    let direct = |durable| bridge("y", vec![(consumer(1, &[], durable), 9)]);
+    let avoiding = |ids: &[&str]| Choice::Send { avoid: ids.iter().map(|&id| id.into()).collect() };
+    assert_eq!(choices(&[direct(Some("app")), through_x()]), [avoiding(&[]), avoiding(&["id-y"])]);
+    assert_eq!(choices(&[direct(None), through_x()]), [avoiding(&[]), Choice::SendFlagged]);
 }
 
 #[test]
@@ -118,7 +130,7 @@ fn no_bridge_counts_on_one_whose_filter_bars_the_message() {
     };
     let (terms, mut demand) =
         (try_terms("x", "name=A\nexcludedDestinations=[topic://news]").unwrap(), BrokerDemand::default());
-    demand.learn(&terms, &Adverts::default(), Subject::Consumer(Box::new(wide(1, &[]))), Timestamp(0));
+    demand.learn(&terms, Subject::Consumer(Box::new(wide(1, &[]))), Timestamp(0));
     let bridges = [(terms, demand), bridge("x", vec![(wide(1, &[]), 0)])];
     assert_eq!(choices(&bridges), [Choice::Skip, Choice::Send { avoid: Vec::new() }]);
 }
@@ -161,7 +173,7 @@ fn a_durable_subscription_ends_when_it_is_deleted_or_is_missing_from_the_list() 
         subscription: Some("feed".into()),
         ..Default::default()
     };
-    demand.learn(&terms, &Adverts::default(), Subject::Unsubscribe(Box::new(info)), Timestamp(2));
+    demand.learn(&terms, Subject::Unsubscribe(Box::new(info)), Timestamp(2));
     assert_eq!(demand.consumers(&Scope::Topics).count(), 2);
     demand.learn_list(&terms, &[consumer(7, &[], Some("two"))], Timestamp(3));
     let left = demand.consumers(&Scope::Topics).filter_map(|it| it.durable.as_ref());

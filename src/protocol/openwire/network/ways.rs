@@ -41,9 +41,22 @@ pub(super) enum Choice {
 #[derive(Default)]
 pub(super) struct Ways(PatternMap<BTreeSet<Way>>);
 
+/// The lowest is the first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Rank<'a> {
+    /// A broker does not report the TTL of a durable subscription for another broker, so that may get nothing.
+    is_doubtful: bool,
+    is_transient: bool,
+    since: Option<Timestamp>,
+    distance: usize,
+    bridge: &'a BridgeName,
+}
+
 impl Way {
-    fn rank(&self, distance: usize) -> (Timestamp, usize, &BridgeName) {
-        (self.consumer.durable.as_ref().map_or(Timestamp(u64::MAX), |(_, since)| *since), distance, &self.bridge)
+    fn rank(&self, distance: usize) -> Rank<'_> {
+        let since = self.consumer.durable.as_ref().map(|(_, since)| *since);
+        let is_doubtful = since.is_some() && distance > 0;
+        Rank { is_doubtful, is_transient: since.is_none(), since, distance, bridge: &self.bridge }
     }
 }
 
@@ -86,7 +99,7 @@ impl Ways {
     }
 
     pub(super) fn choose(&self, own: &BridgeName, head: &Head, stamp: &Stamp) -> Choice {
-        let (mut first_ways, mut reached) = (BTreeMap::new(), BTreeMap::new());
+        let (mut first_ways, mut reached, mut kept_for) = (BTreeMap::new(), BTreeMap::new(), BTreeSet::new());
         let carries = |BrokerConsumer { is_served, filter, message_ttl, .. }: &BrokerConsumer| {
             *is_served && filter.allows_message(head) && Ttl(*message_ttl).allows(stamp.path.len())
         };
@@ -100,16 +113,24 @@ impl Ways {
                 *first = way.rank(distance).min(*first);
                 if way.bridge == *own {
                     reached.insert(broker, distance.checked_sub(1).map(|index| &way.ids[index]));
+                    kept_for.extend(way.consumer.durable.is_some().then_some(broker));
                 }
             }
         }
         // The broker itself leaves out those in the path.
         reached.retain(|_, id| id.is_none_or(|id| !stamp.path.contains(id)));
         let is_own = |(broker, id): &(&SmolStr, Option<&SmolStr>)| {
-            first_ways[broker].2 == own && id.is_none_or(|id| !stamp.served.contains(id))
+            first_ways[broker].bridge == own && id.is_none_or(|id| !stamp.served.contains(id))
         };
         let (owned, others): (Vec<_>, Vec<_>) = reached.into_iter().partition(is_own);
+        // A way that is not durable may lack a message that this bridge has kept.
+        let may_be_missed = |(broker, id): &(&SmolStr, Option<&SmolStr>)| {
+            kept_for.contains(broker)
+                && first_ways[broker].is_transient
+                && id.is_some_and(|id| !stamp.served.contains(id))
+        };
         match &owned[..] {
+            _ if others.iter().any(may_be_missed) => Choice::SendFlagged,
             [] => Choice::Skip,
             _ if others.is_empty() => Choice::Send { avoid: Vec::new() },
             [(_, None)] => Choice::Send { avoid: others.into_iter().filter_map(|(_, id)| id.cloned()).collect() },

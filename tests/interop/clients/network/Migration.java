@@ -6,7 +6,7 @@ import javax.jms.Queue;
 import org.apache.activemq.command.ActiveMQQueue;
 import org.apache.activemq.command.ActiveMQTopic;
 
-/** The applications of three sites, while test_migrate.py replaces the broker `x` by the node `nx`, and so on. */
+/** The applications of three sites, while test_three_sites.py replaces the broker `x` by the node `nx`, and so on. */
 public class Migration extends Case {
     private static final List<String> SITES = List.of("x", "y", "z");
     private static final Queue JOBS = new ActiveMQQueue("jobs"), REQUESTS = new ActiveMQQueue("requests");
