@@ -81,13 +81,21 @@ impl Plan {
             let groups = consumers
                 .filter_map(|it| self.topology.policies.virtual_queue(&it.from))
                 .filter(|it| it.topics.matches(&destination));
-            let fed = groups.filter_map(|queue| queue.fed_by(&destination));
+            let fed = groups.flat_map(|queue| queue.fed_by(&destination).into_iter().chain(queue.wildcard_queue()));
             waiting.extend(fed.map(|queue| ResolvedDestination { destination: queue.clone(), through: Some(queue) }));
             if forwarding.is_none_or(|forwarding| forwarding.keep) {
                 resolved.push(ResolvedDestination { destination, through });
             }
         }
         resolved
+    }
+
+    /// Whether the queue holds a wildcard consumer's own copies of a virtual topic's messages.
+    pub(super) fn is_wildcards_own(&self, queue: &Destination) -> bool {
+        let wildcards = self.scenario.consumers.iter().filter(|it| it.from.exact().is_none());
+        wildcards
+            .filter_map(|it| self.topology.policies.virtual_queue(&it.from)?.wildcard_queue())
+            .any(|it| it == *queue)
     }
 
     pub(super) fn limit(&self) -> Duration {

@@ -165,6 +165,10 @@ pub(super) fn virtual_topic_excuse(
     let queue = journey.through.as_ref()?;
     let routed = run.routed_by(journey);
     let mut excuse = Excuse::UnknownSubscription;
+    // Such a copy is made only while its origin sees both that consumer and another queue of its group.
+    if run.plan.is_wildcards_own(queue) {
+        return Some(excuse);
+    }
     for session in run.sessions_of(queue).filter(|it| had_heard(run, disturbances, journey.origin, it, journey.sent)) {
         excuse = if !run.plan.connects(journey.origin, session.node, queue) {
             Excuse::NoRoute

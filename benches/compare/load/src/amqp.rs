@@ -2,7 +2,6 @@
 //! publisher confirms, and acknowledges all that one read has brought at once.
 
 use crate::Result;
-use crate::options::Options;
 use crate::protocol::{Event, Protocol};
 use crate::wire::{put, take_body};
 
@@ -62,8 +61,8 @@ pub struct Amqp {
 }
 
 impl Amqp {
-    pub fn new(options: &Options) -> Self {
-        Self { name: options.name.clone(), confirmed: 0 }
+    pub fn new(name: &str) -> Self {
+        Self { name: name.into(), confirmed: 0 }
     }
 
     /// With its length in front.
