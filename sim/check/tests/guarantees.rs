@@ -254,14 +254,17 @@ fn a_node_may_not_draw_far_more_than_it_passes_on() {
 }
 
 #[test]
-fn producers_must_wait_at_a_limit() {
-    contrast(BoundedMemory, |fixture, wrong| {
-        let messages: Vec<_> = (0..if wrong { 4 } else { 3 }).map(|_| fixture.send(SMALL)).collect();
-        let session = fixture.subscribe(ANY_QUEUE, "a");
-        for message in messages {
-            fixture.consume(session, message);
-        }
-    });
+fn producers_must_wait_at_the_memory_limit_or_without_a_consumer_at_both_limits() {
+    for (is_read, most) in [(true, 3), (false, 4)] {
+        contrast(BoundedMemory, |fixture, wrong| {
+            let early = is_read.then(|| fixture.subscribe(ANY_QUEUE, "a"));
+            let messages: Vec<_> = (0..most + usize::from(wrong)).map(|_| fixture.send(SMALL)).collect();
+            let session = early.unwrap_or_else(|| fixture.subscribe(ANY_QUEUE, "a"));
+            for message in messages {
+                fixture.consume(session, message);
+            }
+        });
+    }
 }
 
 #[test]

@@ -50,10 +50,11 @@ fn waiting_sends_first_hold_their_connections_and_then_are_refused() {
         rig.pass(10);
         (client, receipt)
     };
-    let offers: Vec<_> = (0..9).map(&mut offer).collect();
+    // The first goes to the store, and fills it.
+    let offers: Vec<_> = (0..10).map(&mut offer).collect();
     let held = |rig: &Rig| offers.iter().filter(|(client, _)| rig.clients[client.0].held).count();
     assert_eq!(held(&rig), 5);
-    assert_limit(rig.wait_for(&offers[8].1), "bytes in sends");
-    assert_eq!(rig.read(A, to("queue://q")), range(0..8));
+    assert_limit(rig.wait_for(&offers[9].1), "bytes in sends");
+    assert_eq!(rig.read(A, to("queue://q")), range(0..9));
     assert_eq!(held(&rig), 0);
 }
