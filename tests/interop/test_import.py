@@ -109,7 +109,9 @@ def test_a_topology_that_was_written_as_xml_comes_back(imported, tmp_path, relay
     assert "Not carried over\n" not in notes
     links = [{key: value for key, value in link.items() if key != "dial"} for link in mesh.topology["links"]]
     assert sorted(topology["links"], key=str) == sorted(links, key=str)
-    assert sorted(topology["destinations"], key=str) == sorted(RULES, key=str)
+    # The file has a bare <virtualTopic/>, which makes every topic virtual.
+    all_virtual = {"match": "topic://>", "virtual": {}}
+    assert sorted(topology["destinations"], key=str) == sorted([*RULES, all_virtual], key=str)
     assert topology["users"] == [USERS[0] | {"groups": ["apps", "everyone"]}]
     assert topology["access"][0] == ACCESS[0]
     for name, node in mesh.topology["nodes"].items():

@@ -177,6 +177,7 @@ def test_what_is_kept_for_a_brokers_durable_subscription_ends_with_it_or_when_th
         # The broker's advisories do not say whose a STOMP subscription is. Its list, at the next connection, does.
         sites.kill("a")
         sites.start("a")
+        sites.await_bridges("a")
         await_kept(1)
         assert "still linked" in operator.attempt("forget", "old", "--yes").stderr
         sites.kill("old")
