@@ -73,10 +73,10 @@ fn a_link_must_open_after_the_start_and_after_a_long_cut() {
 
 #[test]
 fn only_a_full_limit_on_its_path_excuses_a_message_that_waits() {
-    let clients = "producers:\n  - {name: p, node: a, count: 9, to: 'queue://small', persistent: false}\n  \
-                   - {name: on-b, node: b, count: 9, to: 'queue://small', persistent: false, size: 1MiB, properties: {x: ['1']}}\n  \
-                   - {name: on-c, node: c, count: 9, to: 'queue://small', persistent: false, size: 1MiB, properties: {x: ['1']}}\n\
-                   consumers: [{name: c, node: b, from: 'queue://small', selector: 'x IS NULL'}]";
+    let clients = "producers:\n  - {name: p, node: a, count: 9, to: 'queue://limited', persistent: false}\n  \
+                   - {name: on-b, node: b, count: 9, to: 'queue://limited', persistent: false, size: 1MiB, properties: {x: ['1']}}\n  \
+                   - {name: on-c, node: c, count: 9, to: 'queue://limited', persistent: false, size: 1MiB, properties: {x: ['1']}}\n\
+                   consumers: [{name: c, node: b, from: 'queue://limited', selector: 'x IS NULL'}]";
     for (filler, node, count, stuck) in [(1, "b", 2, 0), (1, "b", 1, 1), (2, "c", 2, 1)] {
         let mut fixture = Fixture::of(clients);
         fixture.subscribe(0, "b");

@@ -22,6 +22,7 @@ mesh: |
   links: [{between: [a, b]}, {between: [b, c], exclude: ["queue://private"]}]
   destinations:
     - {match: "queue://small", memory_limit: 2MiB, store_limit: 1MiB}
+    - {match: "queue://limited", memory_limit: 2MiB}
     - {match: "queue://urgent", prioritized: true}
     - {match: "queue://tight", send_timeout: 5s}
     - {match: "queue://poison", redelivery: {max: 1, delay: 2s}}
