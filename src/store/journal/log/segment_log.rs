@@ -174,7 +174,10 @@ impl SegmentLog {
     /// If the disk filled up, durably removes the partial write.
     fn undo_if_full<T>(&mut self, result: Result<T, StoreError>) -> Result<T, StoreError> {
         if let Err(StoreError::Full(_)) = result {
-            self.head.truncate(self.end.offset)?;
+            // Making a shorter file longer would need room too.
+            if self.head.size()? > self.end.offset {
+                self.head.truncate(self.end.offset)?;
+            }
             self.allocated = self.end.offset;
             // Do not advance `synced`: the batches may refer to side journals that have not been synced.
             self.head.sync()?;
